@@ -1,0 +1,36 @@
+# Every target builds .venv first if it has to.
+PYTHON ?= python3
+ARGS ?= --op compare_strided --minutes 1
+BIN := .venv/bin
+READY := .venv/.ready
+# The oldest Triton that we support, kept beside the one in .venv.
+OLDEST_TRITON := .venv/triton-3.6
+
+.PHONY: run test test-oldest-triton lint format
+
+run: $(READY)
+	$(BIN)/fuzz $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+test-oldest-triton: $(READY) $(OLDEST_TRITON)
+	PYTHONPATH=$(CURDIR)/$(OLDEST_TRITON) $(BIN)/pytest -n auto --maxprocesses 4 tests/hooks tests/kernels
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(OLDEST_TRITON): | $(READY)
+	$(BIN)/pip install --quiet --no-deps --target $@ triton==3.6.0

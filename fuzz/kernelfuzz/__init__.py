@@ -1,0 +1,50 @@
+"""A differential fuzzer for GPU kernels.
+
+The names below load on first use, so that the `fuzz` command never pays for torch or Hypothesis.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernelfuzz.declaration.op import Op as Op
+    from kernelfuzz.declaration.op import op as op
+    from kernelfuzz.inputs.layouts import LAYOUTS as LAYOUTS
+    from kernelfuzz.inputs.scope import dtype as dtype
+    from kernelfuzz.inputs.scope import provoke as provoke
+    from kernelfuzz.inputs.shapes import size as size
+    from kernelfuzz.inputs.tensors import tensors as tensors
+    from kernelfuzz.inputs.tensors import views as views
+    from kernelfuzz.model.errors import DeclarationError as DeclarationError
+    from kernelfuzz.model.errors import Invalid as Invalid
+    from kernelfuzz.model.errors import Unspecified as Unspecified
+    from kernelfuzz.model.tensor import Tensor as Tensor
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "DeclarationError": "model.errors",
+    "Invalid": "model.errors",
+    "LAYOUTS": "inputs.layouts",
+    "Op": "declaration.op",
+    "Tensor": "model.tensor",
+    "Unspecified": "model.errors",
+    "dtype": "inputs.scope",
+    "op": "declaration.op",
+    "provoke": "inputs.scope",
+    "size": "inputs.shapes",
+    "tensors": "inputs.tensors",
+    "views": "inputs.tensors",
+}
+
+if not TYPE_CHECKING:  # A visible __getattr__ would let type checkers accept any misspelt name.
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kernelfuzz' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"kernelfuzz.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*_HOMES, "__version__"]

@@ -1,0 +1,1 @@
+"""Where kernels run: a CUDA device, or Triton's interpreter on the CPU."""

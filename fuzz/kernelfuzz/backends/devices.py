@@ -1,0 +1,76 @@
+"""Turns `--device` into the devices of this machine. Runs in the fork server, before Triton is imported."""
+
+import os
+import platform
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from importlib import import_module
+from multiprocessing import get_context
+from pathlib import Path
+
+from kernelfuzz.model.errors import UsageError
+from kernelfuzz.model.finding import Environment
+from kernelfuzz.model.options import Machine
+
+#: Device memory for one worker: a CUDA context, loaded kernels and small tensors.
+_WORKER_BYTES = 1 << 30
+_LIBRARIES = ("kernelfuzz", "torch", "triton", "numpy", "hypothesis")
+
+
+@dataclass(frozen=True)
+class _Gpu:
+    name: str
+    free_bytes: int
+
+
+def _look_for_gpus(wanted: list[int] | None) -> dict[int, _Gpu]:
+    import torch
+
+    present = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    return {
+        index: _Gpu(torch.cuda.get_device_name(index), torch.cuda.mem_get_info(index)[0])
+        for index in wanted or [0]
+        if index in present
+    }
+
+
+def _gpus(request: str) -> dict[int, _Gpu]:
+    import torch
+
+    wanted = [int(index) for index in request.partition(":")[2].split(",") if index] or None
+    gpus: dict[int, _Gpu] = {}
+    if torch.backends.cuda.is_built():
+        # In a child, because a process that has touched CUDA cannot fork one that uses it.
+        with ProcessPoolExecutor(1, mp_context=get_context("fork")) as child:
+            gpus = child.submit(_look_for_gpus, wanted).result()
+        cause = f"torch sees no CUDA device {next((i for i in wanted or [0] if i not in gpus), '')}"
+    else:
+        cause = f"torch {torch.__version__} is built without CUDA"
+    if request != "auto" and len(gpus) < len(set(wanted or [0])):
+        raise UsageError(f"--device {request}: {cause}. Use --device cpu to run Triton's interpreter.")
+    return gpus
+
+
+def open_machine(request: str) -> Machine:
+    """Sets the backend's environment for this process and all that it forks."""
+    gpus = {} if request == "cpu" else _gpus(request)
+    cores = len(os.sched_getaffinity(0))
+    if gpus:
+        os.environ.pop("TRITON_INTERPRET", None)
+        # Thousands of one-off variants have no place in the cache of the user's real work.
+        os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "triton"))
+        import_module("kernelfuzz.hooks.compiler").hash_compiler()
+        names = ", ".join(sorted({gpu.name for gpu in gpus.values()}))
+        fitting = min(gpu.free_bytes for gpu in gpus.values()) // _WORKER_BYTES * len(gpus)
+        return Machine(_environment("cuda", names), tuple(f"cuda:{i}" for i in gpus), max(1, min(cores, fitting)))
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+    return Machine(_environment("cpu", "Triton's interpreter"), ("cpu",), cores)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelfuzz"
+
+
+def _environment(device: str, name: str) -> Environment:
+    versions = {library: str(import_module(library).__version__) for library in _LIBRARIES}
+    return Environment(device, name, versions | {"python": platform.python_version()})

@@ -1,0 +1,13 @@
+"""A result has the reference's dtype if the op is exact, and otherwise its sort: float, integer or bool."""
+
+from kernelfuzz.checks.evidence import Output
+from kernelfuzz.model.dtypes import sort_of
+from kernelfuzz.model.verdict import Failure, Kind
+
+
+def check_dtype(output: Output, *, exact: bool) -> Failure | None:
+    got, expected = output.got.dtype.name, output.expected.dtype.name
+    if got == expected or (not exact and sort_of(got) == sort_of(expected)):
+        return None
+    wanted = expected if exact else f"any {sort_of(expected)} dtype"
+    return Failure(Kind.WRONG_DTYPE, f"{output.label} has the wrong dtype", (f"got {got}, expected {wanted}",))

@@ -1,0 +1,57 @@
+"""What the checks look at: plain arrays, already off the device."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernelfuzz.model.dtypes import DTYPES, Array
+from kernelfuzz.model.layout import Layout
+
+#: Elements that a failure spells out.
+SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Memory:
+    """One guarded buffer before and after the call, as unsigned integers of the element's size."""
+
+    #: An input's label, or None for a tensor that the op allocated at `site`.
+    label: str | None
+    site: str | None
+    dtype: str
+    layout: Layout
+    #: The storage's first index in `before` and `after`.
+    start: int
+    #: The indices that belong to the tensor.
+    owned: Array | slice
+    before: Array
+    after: Array
+
+    @cached_property
+    def changed(self) -> Array:
+        changed: Array = self.before != self.after
+        return changed
+
+    def values(self, raw: Array) -> Array:
+        return raw.view(DTYPES[self.dtype])
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result of the op beside the reference's."""
+
+    label: str
+    got: Array
+    expected: Array
+
+
+def index_text(index: Array) -> str:
+    return f"[{', '.join(map(str, index))}]" if len(index) else "[()]"
+
+
+def value_text(array: Array, index: Array) -> str:
+    value = array[tuple(index)]
+    if array.dtype == np.bool_ and (byte := array.view(np.uint8)[tuple(index)]) > 1:
+        return f"the byte {byte:#04x}"
+    return str(value)

@@ -1,0 +1,26 @@
+"""An input that the op does not declare under `mutates` keeps its bits and its layout."""
+
+import numpy as np
+
+from kernelfuzz.checks.evidence import SHOWN, Memory, index_text, value_text
+from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.verdict import Failure, Kind
+
+
+def check_unchanged(memory: Memory, layout_after: Layout) -> Failure | None:
+    changed = np.argwhere(memory.changed[memory.owned])
+    if len(changed):
+        before, after = (memory.values(np.asarray(raw[memory.owned])) for raw in (memory.before, memory.after))
+        details = [
+            f"{len(changed)} of {memory.layout.size} element(s) changed",
+            *(
+                f"{memory.label}{index_text(index)}: was {value_text(before, index)}, is {value_text(after, index)}"
+                for index in changed[:SHOWN]
+            ),
+        ]
+    elif layout_after != memory.layout:
+        details = [f"it now has shape {layout_after.shape}, strides {layout_after.strides}"]
+    else:
+        return None
+    details.append("if the op is meant to write to it, list the argument under mutates=")
+    return Failure(Kind.INPUT_MODIFIED, f"input {memory.label} was modified", tuple(details), group=str(memory.label))

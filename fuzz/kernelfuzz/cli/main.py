@@ -1,0 +1,124 @@
+"""The commands and their options. Everything slow is imported only once a command runs."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from kernelfuzz import __version__
+from kernelfuzz.model.verdict import Kind
+
+_EXIT_STATUS = "Exit status: 0 clean, 1 findings, 2 wrong usage or bad input, 3 could not check, 130 interrupted."
+_COUNT = click.IntRange(min=1)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _duration(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and value > 0):
+        raise click.BadParameter(f"{value:g} is no length of time. Give a number above 0.")
+    return value
+
+
+def _device(context: click.Context, option: click.Parameter, value: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+(,[0-9]+)*)?", value):
+        raise click.BadParameter(f"{value!r} is no device. Give auto, cpu, cuda or a list such as cuda:0,1.")
+    return value
+
+
+_op_option = click.option(
+    "--op", "ops", metavar="SPEC", multiple=True,
+    help="A built-in name, all, file.py, file.py:name or package.module:name. Repeatable.",
+)  # fmt: skip
+_RUN_OPTIONS = (
+    _op_option,
+    click.option("--device", default="auto", callback=_device, metavar="auto|cpu|cuda[:0,1]",
+                 help="auto is CUDA if there is a GPU, else Triton's interpreter."),
+    click.option("--workers", type=_COUNT, metavar="N", help="Parallel workers. Default: one per core."),
+    click.option("--corpus", type=click.Path(file_okay=False, path_type=Path), metavar="DIR",
+                 help="The folder of saved findings. Default: ./corpus."),
+    click.option("--fault", metavar="NAME", help="Swap in a deliberately faulty built-in kernel. See `fuzz list`."),
+    click.option("--skip", type=click.Choice([kind.value for kind in Kind]), metavar="KIND", multiple=True,
+                 help="Leave out a kind of finding. Repeatable."),
+    click.option("--timeout", type=float, callback=_duration, metavar="S",
+                 help="Seconds without progress that make a hang. Default: 5, or 10 on a GPU."),
+    click.option("--report", type=_FILE, metavar="FILE", multiple=True, help="Write a .json report. Repeatable."),
+)  # fmt: skip
+
+
+def _run_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_RUN_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _finish(command: str, **arguments: Any) -> None:
+    from kernelfuzz.cli import commands
+    from kernelfuzz.model.errors import KernelfuzzError
+
+    try:
+        status = getattr(commands, command)(**arguments)
+    except KernelfuzzError as error:
+        click.echo(f"error: {error}", err=True)
+        status = error.exit_status
+    raise SystemExit(status)
+
+
+@click.group(
+    "fuzz", invoke_without_command=True, epilog=_EXIT_STATUS, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@_run_options
+@click.option("--minutes", type=float, callback=_duration, metavar="M", help="The whole run's budget. Default: 1.")
+@click.option("--seconds", type=float, callback=_duration, metavar="S", help="The budget in seconds.")
+@click.option("--cases", type=_COUNT, metavar="N", help="Stop after N cases of each op. Alone, it lifts the budget.")
+@click.option("--seed", type=int, metavar="N", help="Default: a new one each run.")
+@click.option("--max-findings", type=_COUNT, metavar="N", help="Stop once N findings are shrunk.")
+@click.version_option(__version__, prog_name="kernelfuzz")
+@click.pass_context
+def cli(context: click.Context, /, **options: Any) -> None:
+    """Fuzz GPU kernels against a reference, on the layouts, sizes and values that tests leave out.
+
+    \b
+      fuzz --op compare_strided --minutes 10
+      fuzz --op my_ops.py:rms_norm
+    """
+    if context.invoked_subcommand is None:
+        _finish("fuzz", **options)
+    for option in context.command.params:
+        if context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[0]} stands before `{context.invoked_subcommand}`. Put it after.")
+
+
+@cli.command(epilog=_EXIT_STATUS)
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@_run_options
+def replay(**options: Any) -> None:
+    """Run saved findings again: files, folders, or the whole corpus."""
+    _finish("replay", **options)
+
+
+@cli.command("list")
+@_op_option
+def list_ops(**options: Any) -> None:
+    """List the built-in ops and their faults, or the ops that --op names."""
+    _finish("list_ops", **options)
+
+
+@cli.command()
+@click.argument("file", type=_FILE)
+def show(file: Path) -> None:
+    """Print a saved finding."""
+    _finish("show", file=file)
+
+
+def main() -> None:
+    try:
+        cli.main(prog_name="fuzz", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        raise SystemExit(2) from None
+    except click.Abort:
+        raise SystemExit(130) from None

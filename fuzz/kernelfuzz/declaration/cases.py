@@ -1,0 +1,103 @@
+"""An op's strategies as one strategy of cases, which hold plain data only."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+
+from kernelfuzz.declaration.op import Op, Strategies
+from kernelfuzz.inputs.dice import ROLLS, sometimes
+from kernelfuzz.inputs.memory import layout_of, to_numpy
+from kernelfuzz.inputs.scope import SCOPE
+from kernelfuzz.model.case import Arguments, Case, TorchDtype, argument_of, leaves
+from kernelfuzz.model.codec import encode
+from kernelfuzz.model.dtypes import dtype_name
+from kernelfuzz.model.errors import DeclarationError
+from kernelfuzz.model.layout import Layout, row_major
+from kernelfuzz.model.tensor import Tensor
+from kernelfuzz.model.verdict import Kind
+
+#: The share of cases that keep every tensor contiguous.
+_PLAIN_SHARE = 0.12
+
+
+@st.composite
+def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset()) -> Case:
+    scope = draw(SCOPE)
+    scope.sizes, scope.skip = op.sizes, op.skip | skip
+    scope.dtype = draw(st.sampled_from(op.dtypes))
+    scope.plain = sometimes(draw(ROLLS), 1 - _PLAIN_SHARE) is None
+    case = Case(_draw(draw, "inputs", op.inputs, op), _draw(draw, "tuning", op.tuning, op))
+    if both := case.inputs.keys() & case.tuning.keys():
+        raise DeclarationError(f"{min(both)!r} is in both inputs and tuning. Keep it in one.")
+    for label, tensor in case.tensors().items():
+        if argument_of(label) in op.mutates and tensor.layout.overlaps():
+            apart = Layout(tensor.shape, row_major(tensor.shape), tensor.layout.offset)
+            case = case.with_tensor(label, replace(tensor, layout=apart))
+    return case
+
+
+def _draw(draw: st.DrawFn, role: str, strategies: Strategies, op: Op) -> Arguments:
+    if isinstance(strategies, Mapping):
+        kept = fixed_arguments(op)
+        declared = {name: value for name, value in strategies.items() if name not in kept[role]}
+    else:
+        declared = draw(strategies)
+    if not isinstance(declared, Mapping) or not all(isinstance(name, str) for name in declared):
+        raise DeclarationError(f"{role} yielded {declared!r}. It must yield a dict from argument name to value.")
+    return {name: _as_data(name, value, draw) for name, value in declared.items()}
+
+
+def _as_data(label: str, value: Any, draw: st.DrawFn | None) -> Any:
+    """`value` with the strategies in it drawn, and torch's objects replaced by plain ones."""
+    if isinstance(value, st.SearchStrategy) and draw is not None:
+        return _as_data(label, draw(value), draw)
+    if type(value) in (list, tuple, torch.Size):
+        items = [_as_data(f"{label}[{n}]", item, draw) for n, item in enumerate(value)]
+        return items if isinstance(value, list) else tuple(items)
+    if type(value) is dict and all(type(key) is str for key in value):
+        return {key: _as_data(f"{label}[{key!r}]", item, draw) for key, item in value.items()}
+    if isinstance(value, torch.Tensor):
+        return Tensor.of(to_numpy(value), layout_of(value))
+    if isinstance(value, torch.dtype):
+        return TorchDtype(dtype_name(value))
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        return Tensor.of(value)
+    try:
+        if not isinstance(value, list | tuple | dict):  # A subclass would come back as its base.
+            encode(value)
+            return value
+    except TypeError:
+        pass
+    raise DeclarationError(
+        f"{label} was drawn as {value!r}, and a corpus file cannot hold a {type(value).__name__}. "
+        "Draw a string or a number in its place, and look the object up in the op and its reference."
+    )
+
+
+@cache
+def fixed_arguments(op: Op) -> dict[str, Arguments]:
+    """The constants of `inputs` and of `tuning` that are not data, such as a function or an enum.
+
+    They are in no case and no corpus file. The executor takes them from the declaration.
+    """
+    return {
+        role: {name: value for name, value in given.items() if _is_opaque(value)} if isinstance(given, Mapping) else {}
+        for role, given in (("inputs", op.inputs), ("tuning", op.tuning))
+    }
+
+
+def _is_opaque(constant: object) -> bool:
+    if any(isinstance(leaf, st.SearchStrategy) for _, leaf in leaves(constant)):
+        return False
+    try:
+        _as_data("", constant, None)
+    except DeclarationError:
+        return True
+    return False

@@ -1,0 +1,113 @@
+"""Imports the user's ops. Runs in searchers and executors, never in the coordinator."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+from kernelfuzz.declaration.op import Op
+from kernelfuzz.hooks.frames import raised_at, user_site
+from kernelfuzz.model.errors import DeclarationError, KernelfuzzError, choose_from, describe
+from kernelfuzz.model.finding import OpId, OpRef, Source
+
+
+def mistake(doing: str, error: BaseException) -> DeclarationError:
+    """An error in the user's own code, with their line in place of a traceback."""
+    site = user_site(raised_at(error))
+    if isinstance(error, SyntaxError) and error.filename:
+        site = None  # Its message has the place.
+    cause = str(error) if isinstance(error, KernelfuzzError) else describe(error)
+    return DeclarationError(f"{doing}{f' at {site}' if site else ''}: {cause}")
+
+
+def describe_ops(source: Source) -> list[OpRef]:
+    return [
+        OpRef(OpId(op.name, source.builtin), source, (inspect.getdoc(op.function) or "").partition("\n")[0])
+        for op in _load(source).values()
+    ]
+
+
+def load_op(ref: OpRef) -> Op:
+    return _load(ref.source)[ref.id.name]
+
+
+@cache
+def _load(source: Source) -> dict[str, Op]:
+    location, attribute = source.parts
+    try:
+        module = _import_file(Path(location)) if location.endswith(".py") else _import_module(location)
+    except BaseException as error:
+        raise mistake(f"importing {location} failed", error) from None
+    ops = _select(module, location, attribute)
+    if source.faulty_kernel:
+        home, _, function = source.faulty_kernel.partition(":")
+        ops = [replace(op, function=getattr(importlib.import_module(home), function)) for op in ops]
+    by_name: dict[str, Op] = {}
+    for op in ops:
+        if by_name.setdefault(op.name, op) is not op:
+            raise DeclarationError(f"{location} has two ops named {op.name!r}. Give one another name=.")
+        if op.reference is None and op.torch_reference is None:
+            raise DeclarationError(
+                f"{op.name} has nothing to be compared with. Give it reference= or torch_reference=."
+            )
+    return by_name
+
+
+def _select(module: ModuleType, location: str, attribute: str | None) -> list[Op]:
+    declared = {name: value for name, value in vars(module).items() if isinstance(value, Op)}
+    if not declared:
+        raise DeclarationError(f"{location} declares no op. Decorate a top-level function with @kf.op(...).")
+    if attribute is None:
+        return list(declared.values())
+    known = {op.name: op for op in declared.values()} | declared
+    if attribute not in known:
+        raise DeclarationError(f"{location} has no op {attribute!r}. {choose_from(attribute, known)}")
+    return [known[attribute]]
+
+
+def _search_first(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _import_module(name: str) -> ModuleType:
+    if not name.startswith("kernelfuzz."):
+        _search_first(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    """As pytest would: the file sees its neighbours and the working directory, and its package if it has one."""
+    path = path.absolute()
+    root = path.parent
+    while (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    _search_first(Path.cwd())
+    _search_first(root)
+    parts = path.relative_to(root).with_suffix("").parts
+    if all(part.isidentifier() for part in parts):
+        name = ".".join(parts).removesuffix(".__init__")
+        if _leads_to(name.partition(".")[0], root):
+            return importlib.import_module(name)
+    # The file's name is no module name, or is taken: `select.py`, or a second folder's `ops.py`.
+    name = f"_kernelfuzz_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def _leads_to(top_level: str, root: Path) -> bool:
+    try:
+        spec = importlib.util.find_spec(top_level)
+    except ValueError:
+        return False
+    origin = Path(spec.origin) if spec and spec.origin else None
+    return origin in (root / f"{top_level}.py", root / top_level / "__init__.py")

@@ -1,0 +1,169 @@
+"""`kf.op`: a kernel, its reference and its input strategies."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hypothesis import strategies as st
+
+from kernelfuzz.inputs.scope import kind_named
+from kernelfuzz.inputs.sizes import Sizes
+from kernelfuzz.inputs.tensors import parse_dtypes
+from kernelfuzz.model.errors import DeclarationError, choose_from
+from kernelfuzz.model.verdict import Kind
+
+Strategies = Mapping[str, Any] | st.SearchStrategy[Any]
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """What `kf.op` makes of a function. Calling it calls that function."""
+
+    function: Function
+    name: str
+    inputs: Strategies
+    tuning: Strategies
+    reference: Function | None
+    torch_reference: Function | None
+    sizes: Mapping[str, Sizes]
+    dtypes: tuple[str, ...]
+    exact: bool
+    atol: float | None
+    rtol: float | None
+    mutates: frozenset[str]
+    refuses: tuple[type[BaseException], ...]
+    skip: frozenset[Kind]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def op(
+    *,
+    inputs: Strategies,
+    tuning: Strategies | None = None,
+    reference: Function | None = None,
+    torch_reference: Function | None = None,
+    sizes: Mapping[str, tuple[int, int] | list[int] | int] | None = None,
+    dtypes: object = ("float32",),
+    exact: bool = False,
+    atol: float | None = None,
+    rtol: float | None = None,
+    mutates: str | Iterable[str] = (),
+    refuses: type[BaseException] | tuple[type[BaseException], ...] = (),
+    skip: str | Iterable[str] = (),
+    name: str | None = None,
+) -> Callable[[Function], Op]:
+    """Declares a callable as an op. It gets torch tensors on the device, by keyword.
+
+    Args:
+        inputs: Name to a strategy or a constant; or one strategy that yields such a dict.
+        tuning: Like `inputs`, but for the kernel alone: whatever must not change the result.
+        reference: Takes contiguous NumPy copies, by the same keywords.
+        torch_reference: Takes CPU torch tensors instead.
+        sizes: Size name to an inclusive `(low, high)` or a list of values. The default is `(1, 64)`.
+        dtypes: One is drawn per case, for every tensor that names none.
+        exact: Results must equal the reference's, dtype included. Otherwise it gets floats as float64.
+        atol: With `rtol`, replaces the allowed error.
+        rtol: With `atol`, replaces the allowed error.
+        mutates: Arguments that the op may write to.
+        refuses: Exceptions by which the op declines a valid input before any launch.
+        skip: Kinds of finding to leave out.
+        name: The default is the function's name.
+    """
+    tuning = {} if tuning is None else tuning
+    _check_strategies(inputs=inputs, tuning=tuning)
+    _check_references(reference=reference, torch_reference=torch_reference)
+    _check_tolerances(exact, atol=atol, rtol=rtol)
+    if not isinstance(sizes, Mapping | None):
+        raise DeclarationError(f'sizes={sizes!r} is no dict. Write it as {{"D": (1, 1024)}}.')
+    if name is not None and not (isinstance(name, str) and name):
+        raise DeclarationError(f"name={name!r} is no name. Give a string that is not empty.")
+    ranges = {key: Sizes.parse(key, given) for key, given in (sizes or {}).items()}
+    names, kinds = parse_dtypes(dtypes), frozenset(map(kind_named, _several(skip)))
+    written, declined = frozenset(_several(mutates)), _exception_types(refuses)
+    if isinstance(inputs, Mapping):
+        check_mutated(written, inputs)
+
+    def declare(function: Function) -> Op:
+        if not callable(function):
+            raise DeclarationError(f"kf.op was applied to {function!r}, which cannot be called.")
+        return Op(
+            function=function,
+            name=name or getattr(function, "__name__", type(function).__name__),
+            inputs=inputs,
+            tuning=tuning,
+            reference=reference,
+            torch_reference=torch_reference,
+            sizes=ranges,
+            dtypes=names,
+            exact=exact,
+            atol=atol,
+            rtol=rtol,
+            mutates=written,
+            refuses=declined,
+            skip=kinds,
+        )
+
+    return declare
+
+
+def _several(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _check_strategies(**arguments: object) -> None:
+    for name, given in arguments.items():
+        if not isinstance(given, Mapping | st.SearchStrategy):
+            hint = " Call it: a composite becomes a strategy only then." if callable(given) else ""
+            raise DeclarationError(f"{name}={given!r} is neither a dict nor a strategy that yields one.{hint}")
+
+
+def _check_references(**references: object) -> None:
+    given = {name: function for name, function in references.items() if function is not None}
+    if len(given) > 1:
+        raise DeclarationError("Both reference= and torch_reference= are given. Keep one.")
+    for name, function in given.items():
+        if not callable(function):
+            raise DeclarationError(f"{name}={function!r} cannot be called. Pass the function itself.")
+
+
+def _check_tolerances(exact: bool, **tolerances: object) -> None:
+    for name, value in tolerances.items():
+        if value is None:
+            continue
+        if not (isinstance(value, int | float) and math.isfinite(value) and value >= 0):
+            raise DeclarationError(f"{name}={value!r} is no tolerance. Give a number that is 0 or more.")
+        if exact:
+            raise DeclarationError(f"exact=True allows no error, but {name}={value!r} does. Keep one.")
+
+
+def _exception_types(refuses: object) -> tuple[type[BaseException], ...]:
+    types = tuple(refuses) if isinstance(refuses, tuple | list) else (refuses,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in types):
+        raise DeclarationError(f"refuses={refuses!r} is no exception type. Give a class, or a tuple of classes.")
+    return types
+
+
+def check_mutated(mutates: Iterable[str], inputs: Iterable[str]) -> None:
+    for name in mutates:
+        if name not in inputs:
+            raise DeclarationError(f"mutates: {name!r} is no input. {choose_from(name, inputs)}")
+
+
+def check_keywords(role: str, function: Function, arguments: Mapping[str, object]) -> None:
+    """Tells a call that cannot even start from one that fails."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return  # Built-in functions may have none.
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise DeclarationError(
+            f"the {role} cannot be called with the keywords {', '.join(arguments)}: {error}. "
+            "Give its parameters the names of the arguments."
+        ) from None

@@ -1,0 +1,1 @@
+"""A run: its budget, its search, its shrinking and its findings."""

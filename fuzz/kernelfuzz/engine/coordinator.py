@@ -1,0 +1,153 @@
+"""Owns a run's clock, workers and findings. It imports neither torch nor the user's code."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from threading import Event as Flag
+
+from kernelfuzz.engine.jobs import Describe, Described, Done, Job, Replay, Search, Shrunk, Sighted
+from kernelfuzz.engine.ledger import Ledger
+from kernelfuzz.engine.pool import Pool, Worker
+from kernelfuzz.engine.schedule import Schedule
+from kernelfuzz.model.errors import KernelfuzzError, UsageError
+from kernelfuzz.model.events import CaseJudged, Emit, ErrorMet, FileReplayed, Noted, TimePassed, TimeSpent
+from kernelfuzz.model.finding import Finding, OpId, OpRef, Source
+from kernelfuzz.model.options import Machine, Options
+from kernelfuzz.worker.spawner import Child, Spawner
+
+TICK = 0.1
+#: Searchers stop at the deadline by themselves. This is for their last words.
+_GRACE = 1.0
+#: Seconds without progress that make a hang. A GPU's first launches load libraries, and processes share it.
+_TIMEOUTS = {"cpu": 5.0, "cuda": 10.0}
+
+
+class Clock:
+    def __init__(self, budget: float | None, interrupt: Flag, emit: Emit) -> None:
+        self._start = self._ticked = time.monotonic()
+        self.deadline = self._start + (budget or math.inf)
+        self.interrupt = interrupt
+        self._emit = emit
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def tick(self) -> None:
+        if time.monotonic() - self._ticked >= TICK:
+            self._ticked = time.monotonic()
+            self._emit(TimePassed(self.elapsed()))
+
+
+class Coordinator:
+    def __init__(self, options: Options, machine: Machine, spawner: Spawner, clock: Clock, emit: Emit) -> None:
+        self.machine = machine
+        self.workers = options.workers or machine.workers
+        self._options, self._clock, self._emit = options, clock, emit
+        self._ledger = Ledger(options.corpus, options.max_findings, clock.elapsed, emit)
+        self._schedule: Schedule | None = None
+        self._may_shrink = False
+        self._described: dict[Source, list[OpRef]] = {}
+        self._judged: Counter[Worker] = Counter()
+        timeout = options.timeout or _TIMEOUTS[machine.environment.device]
+
+        def spawn(number: int) -> Child:
+            device = machine.devices[number % len(machine.devices)]
+            return Child(spawner, "kernelfuzz.engine.searcher:main", device, timeout, options.skip, clock.deadline)
+
+        self._pool = Pool(self.workers, spawn)
+
+    def describe(self, sources: Iterable[Source]) -> list[OpRef]:
+        """The ops that loaded, in order. The others have been reported."""
+        unique = list(dict.fromkeys(sources))
+        self._work_through([Describe(source) for source in unique])
+        ops: dict[OpId, OpRef] = {}
+        for op in (op for source in unique for op in self._described.get(source, ())):
+            other = ops.setdefault(op.id, op)
+            if other.source.parts[0] != op.source.parts[0]:
+                raise UsageError(
+                    f"{other.source.spec} and {op.source.spec} both have an op named {op.id.name!r}, "
+                    "and would share its corpus. Give one another name=."
+                )
+        return list(ops.values())
+
+    def replay(self, jobs: list[Replay], *, may_shrink: bool) -> None:
+        self._may_shrink = may_shrink
+        self._work_through(jobs)
+
+    def search(self, ops: list[OpRef]) -> None:
+        self._schedule = Schedule(ops, self._options.seed, self._options.cases, self._clock.left(), self.workers)
+        self._work(self._schedule.next_round)
+
+    def close(self) -> None:
+        for worker in self._pool.busy:
+            self._finish(worker)
+        self._ledger.close()
+        self._pool.close()
+
+    def _work_through(self, jobs: Iterable[Job]) -> None:
+        queue = iter(jobs)
+        self._work(lambda: next(queue, None))
+
+    def _work(self, next_job: Callable[[], Job | None]) -> None:
+        """Until the jobs, the time or the allowed findings run out."""
+        clock, ledger = self._clock, self._ledger
+        while not clock.interrupt.is_set() and clock.left() > -_GRACE and (ledger.shrinking or not ledger.full):
+            if clock.left() > 0 and not ledger.full:
+                self._pool.assign(next_job)
+            if not self._pool.busy:
+                return
+            for worker, message in self._pool.receive(TICK):
+                self._handle(worker, message)
+            clock.tick()
+
+    def _handle(self, worker: Worker, message: object) -> None:
+        match worker.job, message:
+            case Describe(source), Described(ops):
+                self._described[source] = ops
+            case Replay() as job, CaseJudged() as judged:
+                self._replayed(job, judged)
+            case Search(), CaseJudged() | Noted() as event:
+                self._judged[worker] += isinstance(event, CaseJudged)
+                self._emit(event)
+            case Search(op), Sighted(case, failure):
+                finding = Finding(op.id, case, failure, self.machine.environment, op.source.fault)
+                worker.answer(self._ledger.sight(worker, finding))
+            case Search(), Shrunk() as shrunk:
+                self._ledger.improve(worker, shrunk)
+            case job, KernelfuzzError() as error:
+                self._report(job, error)
+            case _, Done():
+                self._finish(worker)
+
+    def _replayed(self, job: Replay, judged: CaseJudged) -> None:
+        self._emit(judged)
+        self._emit(FileReplayed(job.path, job.op.id, judged.verdict))
+        if failure := judged.verdict.failure:
+            today = replace(
+                job.finding, failure=failure, environment=self.machine.environment, fault=job.op.source.fault
+            )
+            self._ledger.still_fails(job.path, today, may_shrink=self._may_shrink)
+
+    def _report(self, job: Job | None, error: KernelfuzzError) -> None:
+        """An error ends its op's search, or its file's replay, and nothing else."""
+        match job:
+            case Describe(source):
+                place = "" if source.parts[0] in str(error) else f"{source.spec}: "
+                self._emit(ErrorMet(f"{place}{error}", UsageError.exit_status))
+            case Replay(op, path):
+                self._emit(ErrorMet(f"{path}: {error}", error.exit_status, op.id))
+            case Search(op) if self._schedule and self._schedule.drop(op):
+                self._emit(ErrorMet(f"{op.id.name}: {error}", error.exit_status, op.id))
+
+    def _finish(self, worker: Worker) -> None:
+        self._ledger.settle(worker)
+        job, seconds = worker.job, time.monotonic() - worker.started
+        if isinstance(job, Search) and self._schedule:
+            self._schedule.finish(job, self._judged.pop(worker, 0), seconds)
+        if isinstance(job, Search | Replay):
+            self._emit(TimeSpent(job.op.id, seconds / self.workers))

@@ -1,0 +1,67 @@
+"""What the coordinator and a searcher say to each other.
+
+A job is answered by any number of messages, CaseJudged events and errors among them, and then by Done.
+Times are on the monotonic clock.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.finding import Finding, OpRef, Source
+from kernelfuzz.model.verdict import Failure
+
+
+@dataclass(frozen=True)
+class Describe:
+    source: Source
+
+
+@dataclass(frozen=True)
+class Replay:
+    op: OpRef
+    path: Path
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Search:
+    """One seeded round. It ends after `cases` cases, at `until`, or once it has shrunk a new failure."""
+
+    op: OpRef
+    seed: int
+    cases: int
+    until: float
+    #: Whether this is the op's first round.
+    first: bool
+
+
+Job = Describe | Replay | Search
+
+
+@dataclass(frozen=True)
+class Described:
+    ops: list[OpRef]
+
+
+@dataclass(frozen=True)
+class Sighted:
+    """A signature that is new to this searcher. The coordinator answers True if it is to shrink it."""
+
+    case: Case
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    """The smallest case so far. The last one of a round is what gets saved."""
+
+    case: Case
+    failure: Failure
+    finished: bool = False
+    flaky: bool = False
+
+
+@dataclass(frozen=True)
+class Done:
+    pass

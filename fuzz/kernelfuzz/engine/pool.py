@@ -1,0 +1,67 @@
+"""The coordinator's searchers: started when there is work for them, and listened to all at once."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+
+from kernelfuzz.engine.jobs import Done, Job
+from kernelfuzz.model.errors import CannotCheck
+from kernelfuzz.worker.spawner import Child, ending
+
+
+@dataclass(eq=False)
+class Worker:
+    number: int
+    child: Child | None = None
+    job: Job | None = None
+    started: float = 0.0
+
+    def answer(self, message: object) -> None:
+        if self.child is not None:
+            try:
+                self.child.connection.send(message)
+            except OSError:
+                return  # It is dead, which `Pool.receive` will see and report.
+
+
+class Pool:
+    def __init__(self, size: int, spawn: Callable[[int], Child]) -> None:
+        self._spawn = spawn
+        self.workers = [Worker(number) for number in range(size)]
+
+    @property
+    def busy(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.job is not None]
+
+    def assign(self, next_job: Callable[[], Job | None]) -> None:
+        for worker in self.workers:
+            if worker.job is None:
+                if (job := next_job()) is None:
+                    return
+                worker.child = worker.child or self._spawn(worker.number)
+                worker.job, worker.started = job, time.monotonic()
+                worker.answer(job)
+
+    def receive(self, timeout: float) -> Iterator[tuple[Worker, object]]:
+        """A searcher that dies reads as an error, then Done. Its next job gets a new one."""
+        children = {worker.child.connection: (worker, worker.child) for worker in self.busy if worker.child}
+        ready = wait(list(children), timeout)
+        for worker, child in (pair for connection, pair in children.items() if connection in ready):
+            try:
+                message = child.connection.recv()
+            except (EOFError, OSError):
+                cause = f"{ending(child.end())}: {child.log.last_line()}"
+                child.close()
+                worker.child = None
+                yield worker, CannotCheck(f"the process that loads the op and draws its cases ended by {cause}")
+                message = Done()
+            yield worker, message
+            if isinstance(message, Done):
+                worker.job = None
+
+    def close(self) -> None:
+        """The processes themselves end with the fork server."""
+        for worker in self.workers:
+            if worker.child is not None:
+                worker.child.close()

@@ -1,0 +1,116 @@
+"""The engine's entry points. Each tells its whole story through `emit`, ends with RunEnded, and raises nothing."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from threading import Event as Flag
+
+from kernelfuzz.engine.coordinator import TICK, Clock, Coordinator
+from kernelfuzz.engine.jobs import Replay
+from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError
+from kernelfuzz.model.events import Emit, ErrorMet, Noted, RunEnded, RunStarted
+from kernelfuzz.model.finding import Finding, OpId, OpRef, Source
+from kernelfuzz.model.options import Options
+from kernelfuzz.store import corpus
+from kernelfuzz.worker.forkserver import ForkServer
+
+_PRELOAD = ["kernelfuzz.engine.searcher", "kernelfuzz.worker.executor"]
+
+
+def fuzz(options: Options, emit: Emit, interrupt: Flag) -> None:
+    """Replays each op's corpus, then searches."""
+
+    def plan(coordinator: Coordinator) -> None:
+        ops = coordinator.describe(options.sources)
+        if not ops:
+            return
+        emit(
+            RunStarted(coordinator.machine.environment, tuple(ops), coordinator.workers, options.seed, options.seconds)
+        )
+        folders = dict.fromkeys(corpus.folder_of(options.corpus, op.id) for op in ops)
+        saved = _read_all((file for folder in folders for file in corpus.files_in(folder)), emit)
+        coordinator.replay(_replays(saved, ops), may_shrink=True)
+        coordinator.search(ops)
+
+    _run(options, plan, emit, interrupt)
+
+
+def replay(
+    options: Options, paths: Sequence[Path], builtins: Mapping[str, Source] | None, emit: Emit, interrupt: Flag
+) -> None:
+    """Replays files, and the files in folders.
+
+    With `builtins`, every file must find its op there or among the options' sources. With None, the
+    sources also select: a folder's files of other ops are passed over.
+    """
+
+    def plan(coordinator: Coordinator) -> None:
+        files = dict.fromkeys(file for path in paths for file in (corpus.files_in(path) if path.is_dir() else [path]))
+        saved = _read_all(files, emit)
+        wanted = {finding.op for finding in saved.values()}
+        offered = [source for name, source in (builtins or {}).items() if OpId(name, builtin=True) in wanted]
+        ops = coordinator.describe([*options.sources, *offered])
+        if interrupt.is_set():
+            return
+        jobs = _replays(saved, ops)
+        used = tuple(op for op in ops if op.id in wanted)
+        emit(RunStarted(coordinator.machine.environment, used, coordinator.workers, None, None))
+        matched = {job.path for job in jobs}
+        orphans = [path for path in saved if path not in matched]
+        unwanted = [path for path in orphans if builtins is None and path not in paths]
+        for path in (path for path in orphans if builtins is not None or path in paths):
+            emit(ErrorMet(f"{path}: {_no_such_op(saved[path].op)}", UsageError.exit_status))
+        if unwanted:
+            emit(Noted(f"passed over {len(unwanted)} file(s) of other ops"))
+        if len(unwanted) == len(files):
+            raise CannotCheck(f"no corpus file to replay in {', '.join(map(str, paths))}")
+        coordinator.replay(jobs, may_shrink=False)
+
+    _run(options, plan, emit, interrupt)
+
+
+def describe(options: Options, emit: Emit, interrupt: Flag) -> None:
+    """Loads the ops, and names them in RunStarted."""
+
+    def plan(coordinator: Coordinator) -> None:
+        ops = tuple(coordinator.describe(options.sources))
+        emit(RunStarted(coordinator.machine.environment, ops, coordinator.workers, None, None))
+
+    _run(options, plan, emit, interrupt)
+
+
+def _run(options: Options, plan: Callable[[Coordinator], None], emit: Emit, interrupt: Flag) -> None:
+    clock = Clock(options.seconds, interrupt, emit)
+    try:
+        with closing(ForkServer(options.device, _PRELOAD)) as server:
+            machine = None
+            while machine is None and clock.left() > 0 and not interrupt.is_set():
+                machine = server.machine(TICK)
+                clock.tick()
+            if machine is not None:
+                with closing(Coordinator(options, machine, server.spawner, clock, emit)) as coordinator:
+                    plan(coordinator)
+    except KernelfuzzError as error:
+        emit(ErrorMet(str(error), error.exit_status))
+    emit(RunEnded(clock.elapsed(), interrupt.is_set()))
+
+
+def _read_all(files: Iterable[Path], emit: Emit) -> dict[Path, Finding]:
+    saved = {}
+    for file in files:
+        try:
+            saved[file] = corpus.read(file)
+        except UsageError as error:
+            emit(ErrorMet(str(error), error.exit_status))
+    return saved
+
+
+def _replays(saved: Mapping[Path, Finding], ops: Iterable[OpRef]) -> list[Replay]:
+    by_id = {op.id: op for op in ops}
+    return [Replay(by_id[finding.op], path, finding) for path, finding in saved.items() if finding.op in by_id]
+
+
+def _no_such_op(op: OpId) -> str:
+    if op.builtin:
+        return f"its op is the built-in {op.name!r}, which is not among this run's ops. See `fuzz list`."
+    return f"its op {op.name!r} is not loaded. Name the file that declares it: --op FILE.py"

@@ -1,0 +1,134 @@
+"""The process that draws cases. It imports the user's ops for their strategies, and runs no kernel."""
+
+import time
+from multiprocessing.connection import Connection
+
+from kernelfuzz.declaration.loading import describe_ops, load_op
+from kernelfuzz.engine.jobs import Describe, Described, Done, Job, Replay, Search, Shrunk, Sighted
+from kernelfuzz.engine.rounds import run_round
+from kernelfuzz.engine.shrinking import Shrinker
+from kernelfuzz.engine.simplifying import simplify
+from kernelfuzz.inputs.drawn import plain_case
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzError
+from kernelfuzz.model.events import CaseJudged, Noted
+from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.verdict import Failure, Kind, Signature, Verdict, not_checked
+from kernelfuzz.worker.runner import OutOfTime, Runner
+from kernelfuzz.worker.spawner import fork_spawner
+
+#: One finding may not starve the other ops of a long run.
+_SHRINK_SECONDS = 180.0
+#: While a hang shrinks, this much silence will do, or more if the op's passing cases need it.
+_QUICK_TIMEOUT = 0.4
+
+
+def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], deadline: float) -> None:
+    searcher = Searcher(connection, Runner(fork_spawner(connection), device, timeout), skip, deadline)
+    while True:
+        try:
+            searcher.do(connection.recv())
+        except OutOfTime:
+            pass
+        except KernelfuzzError as error:
+            connection.send(error)
+        connection.send(Done())
+
+
+class Searcher:
+    def __init__(self, connection: Connection, runner: Runner, skip: frozenset[Kind], deadline: float) -> None:
+        self._connection, self._runner, self._skip, self._deadline = connection, runner, skip, deadline
+        self._known: set[tuple[OpRef, Signature]] = set()
+
+    def do(self, job: Job) -> None:
+        match job:
+            case Describe(source):
+                self._connection.send(Described(describe_ops(source)))
+            case Replay(op, _, finding):
+                self._judge(op, finding.case)
+            case Search():
+                self._search(job)
+
+    def _run(self, op: OpRef, case: Case, deadline: float, timeout: float | None = None) -> Verdict:
+        return self._runner.run(op, plain_case(case), self._skip | load_op(op).skip, deadline, timeout)
+
+    def _judge(self, op: OpRef, case: Case) -> Verdict:
+        """Runs a case that counts."""
+        stalled = False
+        try:
+            verdict = self._run(op, case, self._deadline)
+            if verdict.failure and verdict.failure.kind is Kind.HANG and not self._has_hung(op):
+                # One silence may be a busy machine's. A hang is believed when a second executor shows it.
+                stalled = True
+                verdict = self._run(op, case, self._deadline)
+        except OutOfTime as cut:
+            if (stalled or cut.silence > self._runner.timeout / 2) and not self._has_hung(op):
+                reason = "the budget ended while the op seemed to hang"
+                self._connection.send(CaseJudged(op.id, not_checked(reason), case.structure()))
+                raise CannotCheck(f"{reason}, on {case.arguments}. Run for longer to confirm it.") from None
+            raise
+        self._connection.send(CaseJudged(op.id, verdict, case.structure()))
+        return verdict
+
+    def _has_hung(self, op: OpRef) -> bool:
+        return any(known == op and kind is Kind.HANG for known, (kind, _) in self._known)
+
+    def _is_ours_to_shrink(self, op: OpRef, case: Case, failure: Failure) -> bool:
+        if (op, failure.signature) in self._known:
+            return False
+        self._known.add((op, failure.signature))
+        self._connection.send(Sighted(plain_case(case), failure))
+        return bool(self._connection.recv())
+
+    def _search(self, job: Search) -> None:
+        shrinker: Shrinker | None = None
+
+        def examine(case: Case) -> Shrinker | None:
+            nonlocal shrinker
+            if job.first and any(tensor.grad for tensor in case.tensors().values()):
+                self._connection.send(Noted(f"{job.op.id.name}: grad=True has no effect; only the forward is checked"))
+            failure = self._judge(job.op, case).failure
+            if failure and self._is_ours_to_shrink(job.op, case, failure):
+                shrinker = self._shrinker(job.op, case, failure)
+            return shrinker
+
+        finished = False
+        try:
+            run_round(load_op(job.op), self._skip, job, examine)
+            if shrinker:
+                simplify(shrinker.best, shrinker.still_fails)
+                finished = True
+        except OutOfTime:
+            pass
+        if shrinker:
+            self._confirm(job.op, shrinker, finished=finished)
+
+    def _shrinker(self, op: OpRef, case: Case, failure: Failure) -> Shrinker:
+        hangs = failure.kind is Kind.HANG
+        full = self._runner.timeout
+        timeout = min(full, max(_QUICK_TIMEOUT, 4 * self._runner.longest_silence.get(op, 0))) if hangs else None
+        # What the quick timeout takes for a hang counts for nothing until the full one confirms it.
+        deadline = min(time.monotonic() + _SHRINK_SECONDS, self._deadline - (full + 1.5 if hangs else 0))
+
+        def run(candidate: Case) -> Failure | None:
+            try:
+                return self._run(op, candidate, deadline, timeout).failure
+            except DeclarationError:
+                return None  # The search reports it, should it draw such a case.
+
+        def improved(smaller: Case, its_failure: Failure) -> None:
+            if not hangs:
+                self._connection.send(Shrunk(plain_case(smaller), its_failure))
+
+        return Shrinker(case, failure, run, improved)
+
+    def _confirm(self, op: OpRef, shrinker: Shrinker, *, finished: bool) -> None:
+        """The smallest case must fail in a new executor. Failing that, the first; failing that, it is flaky."""
+        first, first_failure = shrinker.first
+        for case in (shrinker.best, first):
+            self._runner.discard()
+            failure = self._run(op, case, self._deadline).failure
+            if failure and failure.signature == first_failure.signature:
+                self._connection.send(Shrunk(plain_case(case), failure, finished and case is shrinker.best))
+                return
+        self._connection.send(Shrunk(plain_case(first), first_failure, flaky=True))

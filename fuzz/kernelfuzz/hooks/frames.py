@@ -1,0 +1,88 @@
+"""Whose code a stack frame runs: the user's, a compiler's, or a library's."""
+
+import ast
+import linecache
+import os
+import re
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from traceback import walk_tb
+from types import FrameType
+
+#: A file and a line in it.
+Place = tuple[str, int]
+
+_PACKAGE = Path(__file__).parents[1]
+_OURS_AS_USER = tuple(f"{_PACKAGE / folder}{os.sep}" for folder in ("kernels", "references", "ops"))
+_STDLIB = sysconfig.get_path("stdlib")
+_LIBRARY = re.compile(r"-packages/(torch|triton|numpy|hypothesis|ml_dtypes)/|^<")
+#: Code that may rightly take minutes on first use: compilers, autotuners and imports.
+_TOOLING = re.compile(
+    r"/triton/(compiler/|runtime/build\.py|testing\.py|backends/\w+/compiler\.py)"
+    r"|/torch/(_dynamo/convert_frame|_inductor/(compile_fx|codecache|async_compile)|utils/cpp_extension)\.py"
+    r"|/cupy/cuda/compiler\.py|^<frozen importlib"
+)
+
+
+@cache
+def is_users(file: str) -> bool:
+    """The built-in ops, and any kernel library under test, count as the user's."""
+    if file.startswith(f"{_PACKAGE}{os.sep}"):
+        return file.startswith(_OURS_AS_USER)
+    return not (_LIBRARY.search(file) or (file.startswith(_STDLIB) and "-packages/" not in file))
+
+
+def is_tooling(file: str) -> bool:
+    return _TOOLING.search(file) is not None
+
+
+def is_interpreter(file: str) -> bool:
+    return file.endswith("/triton/runtime/interpreter.py")
+
+
+def outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def place_of(frame: FrameType) -> Place:
+    return frame.f_code.co_filename, frame.f_lineno or 0
+
+
+def raised_at(error: BaseException) -> list[Place]:
+    """Innermost first."""
+    return [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)][::-1]
+
+
+def user_site(stack: Iterable[Place]) -> str | None:
+    """`file.py:12` for the first place that is the user's."""
+    return next((f"{_shown(file)}:{line}" for file, line in stack if is_users(file)), None)
+
+
+@cache
+def _shown(file: str) -> Path:
+    path = Path(file).resolve()
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def in_while_loop(place: Place) -> bool:
+    file, line = place
+    return any(first <= line <= last for first, last in _while_loops(file))
+
+
+@cache
+def _while_loops(file: str) -> list[tuple[int, int]]:
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        return []
+    return [(node.lineno, node.end_lineno or node.lineno) for node in ast.walk(tree) if isinstance(node, ast.While)]
+
+
+def last_dump(log: str) -> list[Place]:
+    """The current thread's stack, innermost first, from the last dump that `faulthandler` wrote to `log`."""
+    dumps = re.findall(r"^(?:Current thread|Stack) .*\n((?:  .*\n)+)", log, re.MULTILINE)
+    return [(file, int(line)) for file, line in re.findall(r'File "(.*)", line (\d+)', dumps[-1] if dumps else "")]

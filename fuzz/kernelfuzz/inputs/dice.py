@@ -1,0 +1,26 @@
+"""The one kind of choice that our strategies make: a roll from 0 to 255, where lower is simpler.
+
+Hypothesis draws wider ranges with a heavy bias toward small numbers, and reorders `one_of` branches
+in ways that do not keep a value. A roll is uniform, so odds are exact, and shrinks by bisection.
+"""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from hypothesis import strategies as st
+
+T = TypeVar("T")
+
+SIDES = 256
+ROLLS = st.integers(0, SIDES - 1)
+
+
+def pick(roll: int, options: Sequence[T]) -> T:
+    """Each option equally often, the first for a roll of 0. Repeat an option to favour it."""
+    return options[roll * len(options) // SIDES]
+
+
+def sometimes(roll: int, chance: float) -> int | None:
+    """None for low rolls. With the given chance, a small number that counts up from 0."""
+    threshold = round(SIDES * (1 - chance))
+    return roll - threshold if roll >= threshold else None

@@ -1,0 +1,51 @@
+"""A tensor that remembers which of its parts may still be simplified."""
+
+from dataclasses import dataclass, field
+
+from kernelfuzz.inputs.values import Domain
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.dtypes import Array
+from kernelfuzz.model.layout import Shape
+from kernelfuzz.model.tensor import Tensor
+
+
+@dataclass
+class Freedom:
+    """What the shrinker may change without leaving the inputs that the op's strategies describe."""
+
+    #: The values may be any of this domain. None: they must stay.
+    domain: Domain | None = None
+    #: The layout may be any of these. Empty: it must stay.
+    layouts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class DrawnTensor(Tensor):
+    """Lives in a searcher only.
+
+    A composite strategy that reads a tensor's values or strides may derive another argument from
+    them, or filter on them. Reading therefore pins them: a shrunk case is always a possible draw.
+    """
+
+    freedom: Freedom = field(default_factory=Freedom, compare=False)
+
+    @property
+    def strides(self) -> Shape:
+        self.freedom.layouts = ()
+        return self.layout.strides
+
+    @property
+    def offset(self) -> int:
+        self.freedom.layouts = ()
+        return self.layout.offset
+
+    def numpy(self) -> Array:
+        self.freedom.domain = None
+        return super().numpy()
+
+
+def plain_case(case: Case) -> Case:
+    """The case as other processes and the corpus get it."""
+    return case.map(
+        lambda _, leaf: Tensor(leaf.dtype, leaf.layout, leaf.data, leaf.grad) if isinstance(leaf, DrawnTensor) else leaf
+    )

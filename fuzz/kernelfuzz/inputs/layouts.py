@@ -1,0 +1,134 @@
+"""Layouts as independent twists of a contiguous tensor.
+
+Each twist is one small number, whatever the rank, and names axes by their place among those longer
+than 1. So when Hypothesis drops or shortens the axes that do not matter, a twist stays on one that does.
+"""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice, permutations
+
+from hypothesis import strategies as st
+
+from kernelfuzz.inputs.dice import ROLLS, sometimes
+from kernelfuzz.model.errors import DeclarationError, choose_from
+from kernelfuzz.model.layout import Layout, Shape
+
+#: Each twist's chance. Those that only matter for some shapes come up more often.
+_CHANCES = {
+    "offset": 0.3,
+    "padded": 0.3,
+    "stepped": 0.25,
+    "permuted": 0.35,
+    "broadcast": 0.12,
+    "overlapping": 0.1,
+    "unit-strides": 0.25,
+}
+LAYOUTS = ("contiguous", *_CHANCES)
+#: The chance that a tensor is twisted at all.
+_TWISTED = 0.85
+
+#: Unaligned for any vector load, and aligned to 16 bytes and beyond.
+_OFFSETS = (1, 2, 3, 4, 5, 7, 8, 16, 17, 64)
+_UNIT_STRIDES = (2, 0, 3, 16, 7, 64, 1000)
+
+Twists = Mapping[str, int]
+
+
+def parse_layouts(layouts: str | Iterable[str] | None) -> tuple[str, ...]:
+    names = LAYOUTS if layouts is None else (layouts,) if isinstance(layouts, str) else tuple(layouts)
+    if not names:
+        raise DeclarationError(f"layouts={layouts!r} allows no tensor. Choose from: {', '.join(LAYOUTS)}.")
+    for name in names:
+        if name not in LAYOUTS:
+            raise DeclarationError(f"layouts: {name!r} is no layout. {choose_from(str(name), LAYOUTS)}")
+    return names
+
+
+def draw_twists(draw: st.DrawFn, shape: Shape, layouts: tuple[str, ...], *, plain: bool) -> Twists:
+    """Without "contiguous" among `layouts`, at least one twist takes effect if the shape lets any."""
+    allowed = [name for name in _CHANCES if name in layouts]
+    if not allowed:
+        return {}
+    # Every roll is drawn even if unused: a change to one must not shift the choices that follow.
+    twisted = sometimes(draw(ROLLS), _TWISTED) is not None and not plain
+    rolls = {name: draw(ROLLS) for name in allowed}
+    codes = {name: sometimes(roll, _CHANCES[name]) for name, roll in rolls.items()}
+    twists = {name: code for name, code in codes.items() if twisted and code is not None}
+    if "contiguous" in layouts:
+        return twists
+    options = [twists, *({name: roll} for name, roll in rolls.items())]
+    return next((option for option in options if arrange(shape, option) != Layout.contiguous(shape)), {})
+
+
+def arrange(shape: Shape, twists: Twists) -> Layout:
+    long_axes = [axis for axis in reversed(range(len(shape))) if shape[axis] > 1]
+    order = _memory_order(shape, twists.get("permuted"))
+    steps = _steps(long_axes, twists.get("stepped"))
+    repeated = _some(long_axes, twists.get("broadcast"))
+    strides = [0] * len(shape)
+    stride = 1
+    for depth, axis in enumerate(reversed(order)):
+        if axis not in repeated:
+            strides[axis] = stride * steps.get(axis, 1)
+            stride = strides[axis] * max(shape[axis], 1)
+        stride = _padded(stride, depth, len(shape), twists.get("padded"))
+    if (code := twists.get("overlapping")) is not None:
+        _overlap(shape, strides, code)
+    if (code := twists.get("unit-strides")) is not None:
+        unit_axes = [axis for axis in reversed(range(len(shape))) if shape[axis] == 1]
+        for axis in _some(unit_axes, code // len(_UNIT_STRIDES)):
+            wanted = _UNIT_STRIDES[code % len(_UNIT_STRIDES)]
+            strides[axis] = wanted + (wanted == strides[axis])
+    offset = _OFFSETS[twists["offset"] % len(_OFFSETS)] if "offset" in twists else 0
+    return Layout(shape, tuple(strides), offset)
+
+
+def _some(axes: list[int], code: int | None) -> list[int]:
+    """A non-empty subset: one axis mostly, two or all now and then."""
+    if code is None or not axes:
+        return []
+    turn, first = divmod(code, len(axes))
+    count = (1, 1, 2, 1, len(axes))[turn % 5]
+    return (axes[first:] + axes[:first])[:count]
+
+
+def _steps(long_axes: list[int], code: int | None) -> dict[int, int]:
+    if code is None:
+        return {}
+    return dict.fromkeys(_some(long_axes, code // 3)[:3], (2, 2, 3)[code % 3])
+
+
+def _memory_order(shape: Shape, code: int | None) -> list[int]:
+    """The axes from outermost to innermost."""
+    axes = list(range(len(shape)))
+    if code is None or len(axes) < 2:
+        return axes
+    variant, style = divmod(code, 5)
+    if style == 0:
+        return axes[::-1]  # column-major
+    if style == 1:
+        return [*axes[:-2], axes[-1], axes[-2]]  # transposed matrices
+    if style == 2 and len(axes) > 2:
+        return [axes[0], *axes[2:], axes[1]]  # channels-last
+    others = list(islice(permutations(axes), 1, 720))
+    return list(others[(variant * 2 + style) * 37 % len(others)])
+
+
+def _padded(stride: int, depth: int, rank: int, code: int | None) -> int:
+    """The stride of the next axis out, if the axis at `depth` is a slice of a wider one."""
+    if code is None or rank < 2:
+        return stride
+    place, amount = divmod(code, 6)
+    if depth != (0 if place % 2 == 0 else (place // 2 + 1) % (rank - 1)):
+        return stride
+    # A few elements more, up to the next multiple that an allocator would choose, or one of two halves.
+    return (stride + 1, stride + 2, stride + 5, (stride // 8 + 1) * 8, (stride // 16 + 1) * 16, stride * 2)[amount]
+
+
+def _overlap(shape: Shape, strides: list[int], code: int) -> None:
+    """Lets one axis advance by less than the extent of the next one in, as `unfold` does."""
+    moving = sorted((axis for axis, size in enumerate(shape) if size > 1 and strides[axis]), key=strides.__getitem__)
+    if len(moving) > 1:
+        hop, pair = divmod(code, len(moving) - 1)
+        inner, outer = moving[pair : pair + 2]
+        strides[outer] = strides[inner] * (1 + hop % (shape[inner] - 1))

@@ -1,0 +1,54 @@
+"""What is bound once per case: the op's dtype and its named sizes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hypothesis import strategies as st
+
+from kernelfuzz.inputs.dice import ROLLS, sometimes
+from kernelfuzz.inputs.sizes import Sizes
+from kernelfuzz.model.errors import DeclarationError, choose_from
+from kernelfuzz.model.layout import Shape
+from kernelfuzz.model.verdict import Kind
+
+#: Rare enough to leave the budget to valid inputs, common enough to try every mistake within seconds.
+PROVOKING_SHARE = 0.08
+
+
+@dataclass
+class Scope:
+    """An op fills this in before its strategies draw. Under a plain `@given` the defaults stand."""
+
+    dtype: str = "float32"
+    sizes: Mapping[str, Sizes] = field(default_factory=dict)
+    skip: frozenset[Kind] = frozenset()
+    #: Every tensor that may be contiguous is. Fast paths need that of all operands at once.
+    plain: bool = False
+    bound: dict[str, int] = field(default_factory=dict)
+    #: The axes of each `*name`, under the name with its star.
+    groups: dict[str, Shape] = field(default_factory=dict)
+
+
+SCOPE = st.shared(st.builds(Scope), key="kernelfuzz.scope")
+
+
+def kind_named(name: str) -> Kind:
+    if name not in list(Kind):
+        raise DeclarationError(f"{name!r} is not a kind of finding. {choose_from(name, Kind)}")
+    return Kind(name)
+
+
+def dtype() -> st.SearchStrategy[str]:
+    """The name of the dtype drawn for this case."""
+    return SCOPE.map(lambda scope: scope.dtype)
+
+
+def provoke(kind: str) -> st.SearchStrategy[bool]:
+    """Whether to make this case one that exists only to provoke `kind`, such as an invalid input.
+
+    True for about one case in twelve, and never while that kind is skipped.
+    """
+    provoked = kind_named(kind)
+    return st.tuples(SCOPE, ROLLS).map(
+        lambda drawn: provoked not in drawn[0].skip and sometimes(drawn[1], PROVOKING_SHARE) is not None
+    )

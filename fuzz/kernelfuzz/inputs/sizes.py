@@ -1,0 +1,80 @@
+"""Which sizes are drawn from a range: mostly small, often at an edge, and any of them in time."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from kernelfuzz.inputs.dice import SIDES, pick
+from kernelfuzz.model.errors import DeclarationError
+
+#: Of a die's 256 sides, those that go to the smallest sizes and to edges. The rest cover the whole range.
+_SMALL_SIDES = 112
+_EDGE_SIDES = 56
+#: One empty axis empties the tensor, so 0 gets few sides.
+_ZERO_SIDES = 8
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """An inclusive range, or the listed `values` in it."""
+
+    low: int
+    high: int
+    values: tuple[int, ...] = ()
+
+    @staticmethod
+    def parse(name: str, given: object) -> "Sizes":
+        items: list[Any] = list(given) if isinstance(given, tuple | list | range) else [given]
+        if items and all(isinstance(item, int | np.integer) and item >= 0 for item in items):
+            numbers = [int(item) for item in items]
+            if not isinstance(given, tuple):
+                return Sizes(min(numbers), max(numbers), tuple(sorted(numbers)))
+            if len(numbers) == 2 and numbers[0] <= numbers[1]:
+                return Sizes(numbers[0], numbers[1])
+        raise DeclarationError(
+            f"sizes[{name!r}]={given!r} is no set of sizes. Give a tuple (low, high) "
+            "with 0 <= low <= high, or a list of the values."
+        )
+
+    def choose(self, roll: int, fine: int = 0, room: int | None = None) -> int:
+        """A size that grows with `roll`, and passes `room` only if the smallest size does.
+
+        A wide range has more sizes than a die has sides; `fine` picks among those that share one.
+        """
+        if self.values:
+            size = pick(roll, self.values)
+        else:
+            start, width = _sides(self.low, self.high)[roll]
+            size = start + fine % width
+        if room is None or size <= max(room, self.low):
+            return size
+        high = max(room, self.low)
+        return Sizes(self.low, high, tuple(v for v in self.values if v <= high)).choose(roll, fine)
+
+    @property
+    def widest_side(self) -> int:
+        return 1 if self.values else max(width for _, width in _sides(self.low, self.high))
+
+
+DEFAULT_SIZES = Sizes(1, 64)
+DEFAULT_RANKS = Sizes(0, 3)
+
+
+@lru_cache(maxsize=1024)
+def _sides(low: int, high: int) -> list[tuple[int, int]]:
+    """For each side of a die, in rising order, its first size and how many sizes it covers."""
+    if high == 0:
+        return [(0, 1)] * SIDES
+    first = max(low, 1)
+    small = range(first, min(first + 8, high + 1))
+    # Block sizes are powers of two, and masks go wrong one to either side of them.
+    near = {(1 << power) + step for power in range(3, high.bit_length() + 1) for step in (-1, 0, 1)}
+    edges = sorted(size for size in near | {high - 1, high} if first <= size <= high)
+    sizes = [0] * (_ZERO_SIDES if low == 0 else 0)
+    sizes += [small[int(len(small) * (side / _SMALL_SIDES) ** 1.5)] for side in range(_SMALL_SIDES)]
+    sizes += [edges[side * (len(edges) - 1) // (_EDGE_SIDES - 1)] for side in range(_EDGE_SIDES)]
+    cuts = [int(cut) for cut in np.geomspace(first, high + 1, SIDES - len(sizes) + 1)]
+    spans = [(start, max(stop - start, 1)) for start, stop in zip(cuts[:-1], [*cuts[1:-1], high + 1], strict=True)]
+    return sorted([(size, 1) for size in sizes] + spans)

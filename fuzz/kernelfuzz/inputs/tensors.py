@@ -1,0 +1,99 @@
+"""The tensor strategies."""
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from kernelfuzz.inputs.drawn import DrawnTensor, Freedom
+from kernelfuzz.inputs.layouts import arrange, draw_twists, parse_layouts
+from kernelfuzz.inputs.scope import SCOPE
+from kernelfuzz.inputs.shapes import ShapeSpec, draw_shape, parse_shape
+from kernelfuzz.inputs.values import Domain, domain_of, draw_values
+from kernelfuzz.model.dtypes import Array, dtype_name
+from kernelfuzz.model.errors import DeclarationError
+from kernelfuzz.model.tensor import Tensor
+
+ShapeLike = str | Sequence[int | str]
+Layouts = str | Iterable[str] | None
+
+_SELF_OVERLAPPING = ("broadcast", "overlapping")
+
+
+def parse_dtypes(dtypes: object) -> tuple[str, ...]:
+    given = list(dtypes) if isinstance(dtypes, list | tuple) else [dtypes]
+    if not given:
+        raise DeclarationError(f'dtypes={dtypes!r} allows no tensor. Name at least one, such as "float32".')
+    return tuple(map(dtype_name, given))
+
+
+def tensors(
+    shape: ShapeLike,
+    *,
+    dtypes: object = None,
+    layouts: Layouts = None,
+    min_value: float | None = None,
+    max_value: float | None = None,
+    allow_nan: bool = False,
+    allow_infinity: bool = False,
+    grad: bool = False,
+) -> st.SearchStrategy[Tensor]:
+    """Tensors of `shape`: a tuple of ints, or a string of sizes such as `"*batch 2*D"`.
+
+    Without `dtypes` the tensor has the case's dtype, and without `layouts` any layout. Floats default
+    to ±1000 and integers to their whole range. An infinity is drawn only on a side with no bound given.
+    """
+    for name, bound in (("min_value", min_value), ("max_value", max_value)):
+        if bound is not None and (not isinstance(bound, Real) or math.isnan(bound)):
+            raise DeclarationError(f"{name}={bound!r} is no bound. Give a number, or leave it out.")
+    if min_value is not None and max_value is not None and min_value > max_value:
+        raise DeclarationError(f"min_value={min_value!r} is above max_value={max_value!r}. Swap them.")
+    if allow_infinity and min_value is not None and max_value is not None:
+        raise DeclarationError(
+            f"allow_infinity=True has no effect between min_value={min_value!r} and max_value={max_value!r}. "
+            "Drop one of the three."
+        )
+    limits = (min_value, max_value, allow_nan, allow_infinity)
+    domains = None if dtypes is None else [domain_of(name, *limits) for name in parse_dtypes(dtypes)]
+    return _tensors(parse_shape(shape), domains, limits, parse_layouts(layouts), grad)
+
+
+@st.composite
+def _tensors(
+    draw: st.DrawFn,
+    spec: ShapeSpec,
+    domains: list[Domain] | None,
+    limits: tuple[float | None, float | None, bool, bool],
+    layouts: tuple[str, ...],
+    grad: bool,
+) -> Tensor:
+    scope = draw(SCOPE)
+    shape = draw_shape(draw, scope, spec)
+    domain = draw(st.sampled_from(domains)) if domains else domain_of(scope.dtype, *limits)
+    twists = draw_twists(draw, shape, layouts, plain=scope.plain)
+    layout, values = arrange(shape, twists), draw_values(draw, domain, shape)
+    if any(name in twists for name in _SELF_OVERLAPPING):
+        values = layout.settle(values)
+    return DrawnTensor(domain.dtype, layout, values.tobytes(), grad, Freedom(domain, layouts))
+
+
+def views(array: Any, *, layouts: Layouts = None) -> st.SearchStrategy[Tensor]:
+    """The given values, in a drawn layout. Elements share an address only where their values are equal.
+
+    `array` is a `Tensor`, or anything that `np.asarray` takes.
+    """
+    values = array.numpy() if isinstance(array, Tensor) else np.array(array)
+    return _views(values, dtype_name(values.dtype), parse_layouts(layouts))
+
+
+@st.composite
+def _views(draw: st.DrawFn, values: Array, dtype: str, layouts: tuple[str, ...]) -> Tensor:
+    twists = draw_twists(draw, values.shape, layouts, plain=draw(SCOPE).plain)
+    layout = arrange(values.shape, twists)
+    if any(name in twists for name in _SELF_OVERLAPPING) and not layout.holds(values):
+        apart = {name: code for name, code in twists.items() if name not in _SELF_OVERLAPPING}
+        layout = arrange(values.shape, apart)
+    return DrawnTensor(dtype, layout, values.tobytes(), False, Freedom(None, layouts))

@@ -1,0 +1,1 @@
+"""Frozen data that every process shares. Nothing here imports torch."""

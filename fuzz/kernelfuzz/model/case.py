@@ -1,0 +1,89 @@
+"""A case: one concrete input of an op."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelfuzz.model.tensor import Tensor
+
+Arguments = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TorchDtype:
+    """Stands in a case for an argument such as `torch.float16`."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+
+def _children(value: object, label: str) -> list[tuple[str, Any]] | None:
+    if isinstance(value, dict):
+        return [(f"{label}[{key!r}]" if label else str(key), item) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return [(f"{label}[{index}]", item) for index, item in enumerate(value)]
+    return None
+
+
+def leaves(value: object, label: str = "") -> Iterator[tuple[str, Any]]:
+    """Everything inside nested dicts, lists and tuples, each with a label such as `offsets[1]`."""
+    children = _children(value, label)
+    if children is None:
+        yield label, value
+    for child_label, child in children or ():
+        yield from leaves(child, child_label)
+
+
+def map_leaves(convert: Callable[[str, Any], Any], value: Any, label: str = "") -> Any:
+    """`value` rebuilt from plain containers, with each leaf replaced by `convert(label, leaf)`."""
+    children = _children(value, label)
+    if children is None:
+        return convert(label, value)
+    items = [map_leaves(convert, child, child_label) for child_label, child in children]
+    if isinstance(value, dict):
+        return dict(zip(value, items, strict=True))
+    return tuple(items) if isinstance(value, tuple) else items
+
+
+def argument_of(label: str) -> str:
+    """The argument that a leaf's label belongs to."""
+    return label.partition("[")[0]
+
+
+@dataclass(frozen=True)
+class Case:
+    """The reference gets `inputs`; the kernel gets `tuning` as well. No name is in both."""
+
+    inputs: Arguments
+    tuning: Arguments = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> Arguments:
+        return self.inputs | self.tuning
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {label: leaf for label, leaf in leaves(self.arguments) if isinstance(leaf, Tensor)}
+
+    def map(self, convert: Callable[[str, Any], Any]) -> "Case":
+        return Case(map_leaves(convert, self.inputs), map_leaves(convert, self.tuning))
+
+    def with_tensor(self, label: str, tensor: Tensor) -> "Case":
+        return self.map(lambda at, leaf: tensor if at == label else leaf)
+
+    @property
+    def input_elements(self) -> int:
+        return sum(tensor.layout.size for tensor in self.tensors().values())
+
+    def structure(self) -> bytes:
+        """Equal for cases that differ in their tensors' values alone."""
+        return hashlib.blake2b(repr(self.arguments).encode(), digest_size=8).digest()
+
+    def digest(self) -> bytes:
+        """Equal for equal cases, NaNs included."""
+        digest = hashlib.blake2b(self.structure(), digest_size=16)
+        for tensor in self.tensors().values():
+            digest.update(tensor.data)
+        return digest.digest()

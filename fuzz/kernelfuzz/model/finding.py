@@ -1,0 +1,63 @@
+"""A finding, and the names of the op and the device that it belongs to."""
+
+from dataclasses import dataclass
+
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.verdict import Failure
+
+
+@dataclass(frozen=True)
+class OpId:
+    """A user's `pad` and the built-in `pad` are different ops."""
+
+    name: str
+    builtin: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where workers load ops from. It comes from the command line or the configuration, never from a file."""
+
+    #: `file.py`, `file.py:name`, `package.module` or `package.module:name`.
+    spec: str
+    builtin: bool = False
+    #: A built-in fault's name, and the `module:function` that then replaces the kernel.
+    fault: str | None = None
+    faulty_kernel: str | None = None
+
+    @property
+    def parts(self) -> tuple[str, str | None]:
+        """The file or module, and the op's name if one is given."""
+        location, colon, name = self.spec.rpartition(":")
+        return (location, name) if colon and not self.spec.endswith(".py") else (self.spec, None)
+
+
+@dataclass(frozen=True)
+class OpRef:
+    """An op as the coordinator knows it."""
+
+    id: OpId
+    source: Source
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class Environment:
+    #: `cpu` or `cuda`.
+    device: str
+    device_name: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    op: OpId
+    case: Case
+    failure: Failure
+    environment: Environment
+    fault: str | None = None
+    #: False until shrinking has run to its end.
+    shrunk: bool = False
+    #: True if a new executor did not fail on the case again.
+    flaky: bool = False
+    note: str = ""

@@ -1,0 +1,62 @@
+"""Where a tensor's elements lie in its storage."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelfuzz.model.dtypes import Array
+
+Shape = tuple[int, ...]
+
+
+def row_major(shape: Shape) -> Shape:
+    """The strides that torch gives a new tensor."""
+    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Strides and offset count elements, as in torch, and are never negative."""
+
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def contiguous(cls, shape: Shape) -> "Layout":
+        return cls(shape, row_major(shape))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def storage_size(self) -> int:
+        """The elements that a storage needs to hold this view."""
+        if self.size == 0:
+            return self.offset
+        return self.offset + 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    def positions(self) -> Array:
+        """Each element's index in the storage, in the view's shape."""
+        if self.size == 0:
+            return np.zeros(self.shape, np.int64)
+        index = np.array(self.offset, np.int64)
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            index = index[..., None] + np.arange(size, dtype=np.int64) * stride
+        return index
+
+    def overlaps(self) -> bool:
+        """Whether two elements share an address."""
+        return self.size > 1 and np.unique(self.positions()).size < self.size
+
+    def settle(self, values: Array) -> Array:
+        """What the view holds once `values` are written to it: where elements overlap, the first wins."""
+        _, first, owner = np.unique(self.positions().ravel(), return_index=True, return_inverse=True)
+        settled: Array = values.ravel()[first[owner]].reshape(self.shape)
+        return settled
+
+    def holds(self, values: Array) -> bool:
+        """Whether `values` agree wherever the view overlaps itself."""
+        return self.settle(values).tobytes() == values.tobytes()

@@ -1,0 +1,72 @@
+"""What running one case showed."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    WRONG_VALUE = "wrong-value"
+    WRONG_SHAPE = "wrong-shape"
+    WRONG_DTYPE = "wrong-dtype"
+    WRONG_GRADIENT = "wrong-gradient"
+    UNWRITTEN_OUTPUT = "unwritten-output"
+    INPUT_MODIFIED = "input-modified"
+    OUT_OF_BOUNDS_READ = "out-of-bounds-read"
+    OUT_OF_BOUNDS_WRITE = "out-of-bounds-write"
+    OFFSET_OVERFLOW = "offset-overflow"
+    RACE = "race"
+    COMPILE_ERROR = "compile-error"
+    LAUNCH_LIMIT = "launch-limit"
+    ACCEPTED_INVALID = "accepted-invalid"
+    EXCEPTION = "exception"
+    CRASH = "crash"
+    HANG = "hang"
+
+
+Signature = tuple[Kind, str]
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Kind
+    title: str
+    details: tuple[str, ...] = ()
+    site: str | None = None
+    #: Tells failures of one kind apart. It holds no size or value, so it stays put while a case shrinks.
+    group: str = ""
+
+    @property
+    def signature(self) -> Signature:
+        return self.kind, self.group
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    REFUSED = "refused"
+    NOT_CHECKED = "not_checked"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    failure: Failure | None = None
+    #: Why the case was refused or not checked.
+    reason: str = ""
+    #: Elements held to the reference. An empty result and a rightly rejected input pass with none.
+    compared: int = 0
+    #: Triton kernels launched.
+    launches: int = 0
+
+
+def failed(failure: Failure) -> Verdict:
+    return Verdict(Status.FAILED, failure)
+
+
+def not_checked(reason: str) -> Verdict:
+    return Verdict(Status.NOT_CHECKED, reason=reason)
+
+
+def unless_skipped(failure: Failure, skip: frozenset[Kind]) -> Verdict:
+    """A failure of a skipped kind is no finding, and no pass either."""
+    return not_checked(f"it fails with {failure.kind}, which is skipped") if failure.kind in skip else failed(failure)

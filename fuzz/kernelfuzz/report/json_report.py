@@ -1,0 +1,64 @@
+"""The JSON report. Its keys are a contract: add to them, and never rename one."""
+
+import json
+
+from kernelfuzz.model.events import FindingSettled
+from kernelfuzz.model.verdict import Status
+from kernelfuzz.report.summary import OpSummary, Summary
+
+FORMAT = 1
+
+
+def json_report(summary: Summary) -> str:
+    started = summary.started
+    environment = started.environment if started else None
+    report = {
+        "format": FORMAT,
+        "exit_status": summary.exit_status(),
+        "seconds": round(summary.elapsed, 2),
+        "seed": started.seed if started else None,
+        "workers": started.workers if started else 0,
+        "device_name": environment.device_name if environment else None,
+        "versions": environment.versions if environment else {},
+        "errors": [error.message for error in summary.errors] + summary.gaps(),
+        "ops": [_op(op, environment.device) for op in summary.ops.values()] if environment else [],
+        "files": [
+            {"path": str(path), "op": file.op.name, "verdict": file.verdict.status, "reason": file.verdict.reason}
+            for path, file in sorted(summary.files.items())
+        ],
+    }
+    return json.dumps(report, indent=2) + "\n"
+
+
+def _op(op: OpSummary, device: str) -> dict[str, object]:
+    return {
+        "op": op.op.id.name,
+        "builtin": op.op.id.builtin,
+        "fault": op.op.source.fault,
+        "device": device,
+        "seconds": round(op.seconds, 2),
+        "cases": op.cases,
+        "distinct_cases": len(op.structures),
+        **{status.value: op.verdicts[status] for status in Status},
+        "reasons": [
+            {"verdict": status, "reason": reason, "cases": count}
+            for (status, reason), count in op.reasons.most_common()
+        ],
+        "findings": [_finding(settled) for settled in op.findings],
+    }
+
+
+def _finding(settled: FindingSettled) -> dict[str, object]:
+    finding, failure = settled.finding, settled.finding.failure
+    return {
+        "kind": failure.kind,
+        "title": failure.title,
+        "trigger": "",
+        "site": failure.site,
+        "path": str(settled.path),
+        "first_seen_s": round(settled.first_seen, 2),
+        "input_elements": finding.case.input_elements,
+        "details": failure.details,
+        "shrunk": finding.shrunk,
+        "flaky": finding.flaky,
+    }

@@ -1,0 +1,85 @@
+"""Where a run stands, as lines and tables."""
+
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from kernelfuzz.model.verdict import Status
+from kernelfuzz.report.finding import text
+from kernelfuzz.report.summary import BAD_INPUT, CLEAN, COULD_NOT_CHECK, FINDINGS, INTERRUPTED, OpSummary, Summary
+
+_REASONS_SHOWN = 3
+_OUTCOMES = {
+    CLEAN: ("clean", "bold green"),
+    FINDINGS: ("failed", "bold red"),
+    BAD_INPUT: ("error", "bold red"),
+    COULD_NOT_CHECK: ("could not check", "bold yellow"),
+    INTERRUPTED: ("interrupted", "bold yellow"),
+}
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(max(round(seconds), 0), 60)
+    return f"{minutes}:{seconds:02}"
+
+
+def _words(status: Status) -> str:
+    return status.replace("_", " ")
+
+
+def progress_line(summary: Summary) -> Text:
+    budget = summary.started.budget if summary.started else None
+    time = f"{_clock(budget - summary.elapsed)} left" if budget else f"{_clock(summary.elapsed)} elapsed"
+    rate = summary.cases / max(summary.elapsed, 1e-9)
+    findings = summary.findings + len(summary.shrinking)
+    return text(
+        (time, "bold"),
+        f", {summary.cases:,} cases, {rate:,.0f}/s, ",
+        (f"{findings} finding(s)", "red" if findings else ""),
+        f", shrinking {len(summary.shrinking)}" if summary.shrinking else "",
+    )
+
+
+def op_line(op: OpSummary) -> Text:
+    verdicts = ", ".join(f"{op.verdicts[status]:,} {_words(status)}" for status in Status)
+    return text(f"{op.op.id.name}: {op.cases:,} cases ({len(op.structures):,} distinct): {verdicts}")
+
+
+def ops_table(summary: Summary) -> Table:
+    table = Table(box=None, header_style="dim", pad_edge=False, padding=(0, 0, 0, 1))
+    table.add_column("op", style="bold", overflow="fold")
+    for heading in ("cases", "distinct", *map(_words, Status), "findings"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    styles = ("", "", "green", "red", "yellow", "yellow", "bold red")
+    for op in summary.ops.values():
+        findings = len(op.findings) + sum(seen.finding.op == op.op.id for seen in summary.shrinking.values())
+        counts = (op.cases, len(op.structures), *(op.verdicts[status] for status in Status), findings)
+        cells = (Text(f"{count:,}", style if count else "dim") for count, style in zip(counts, styles, strict=True))
+        table.add_row(text(op.op.id.name), *cells)
+    return table
+
+
+def live_view(summary: Summary) -> RenderableType:
+    if summary.started is None:
+        return text(("loading torch, Triton and the ops", "dim"))
+    line = Table.grid(padding=(0, 1))
+    line.add_row(ProgressBar(summary.started.budget, summary.elapsed, width=16), progress_line(summary))
+    return Group(ops_table(summary), line)
+
+
+def closing_lines(summary: Summary) -> list[Text]:
+    """What was left unchecked and why, then the outcome."""
+    if not summary.ops and summary.errors:
+        return []
+    lines = []
+    for op in summary.ops.values():
+        name = op.op.id.name
+        for (status, reason), count in [] if summary.is_replay else op.reasons.most_common(_REASONS_SHOWN):
+            lines.append(text((f"{name}: {count:,} {_words(status)}: ", "yellow"), reason))
+        if op.compared and not op.launches and not op.findings:
+            lines.append(text((f"{name}: ", "yellow"), "no Triton kernel was launched in the cases that passed"))
+    lines += [] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()]
+    device = f" on {summary.started.environment.device}" if summary.started else ""
+    totals = f": {summary.findings} finding(s) in {summary.cases:,} cases{device}, {summary.elapsed:.1f} s"
+    return [*lines, text(_OUTCOMES[summary.exit_status()], totals)]

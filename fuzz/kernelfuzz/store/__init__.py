@@ -1,0 +1,1 @@
+"""Corpus files: their format and their folder."""

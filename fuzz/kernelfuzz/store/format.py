@@ -1,0 +1,120 @@
+"""A finding as the text of a corpus file. docs/corpus.md is the specification."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.codec import decode, encode
+from kernelfuzz.model.finding import Environment, Finding, OpId
+from kernelfuzz.model.verdict import Failure, Kind
+
+FORMAT = 1
+_LINE_WIDTH = 110
+
+
+class _Op(msgspec.Struct):
+    name: str
+    builtin: bool
+
+
+class _Failure(msgspec.Struct):
+    kind: Kind
+    title: str
+    site: str | None = None
+    details: list[str] = []
+
+
+class _Found(msgspec.Struct):
+    device: str
+    device_name: str = ""
+    versions: dict[str, str] = {}
+    fault: str | None = None
+
+
+class _Case(msgspec.Struct, forbid_unknown_fields=True):
+    inputs: dict[str, Any]
+    tuning: dict[str, Any] = {}
+
+
+class _File(msgspec.Struct, kw_only=True):
+    """The file has types of its own, so that renaming a field of the model cannot change the format."""
+
+    format: int
+    op: _Op
+    failure: _Failure
+    found: _Found
+    shrunk: bool = False
+    flaky: bool = False
+    note: str = ""
+    case: _Case
+
+
+def dumps(finding: Finding) -> str:
+    failure, environment, case = finding.failure, finding.environment, finding.case
+    inputs, tuning = ({name: encode(value) for name, value in part.items()} for part in (case.inputs, case.tuning))
+    file = _File(
+        format=FORMAT,
+        op=_Op(finding.op.name, finding.op.builtin),
+        failure=_Failure(failure.kind, failure.title, failure.site, list(failure.details)),
+        found=_Found(environment.device, environment.device_name, environment.versions, finding.fault),
+        shrunk=finding.shrunk,
+        flaky=finding.flaky,
+        note=finding.note,
+        case=_Case(inputs, tuning),
+    )
+    return _indented(msgspec.to_builtins(file), "") + "\n"
+
+
+def _indented(value: Any, indent: str) -> str:
+    """JSON with a line for each item, except where it fits on one or is a list of numbers."""
+    text = json.dumps(value, allow_nan=False)
+    if not isinstance(value, dict | list) or len(text) + len(indent) < _LINE_WIDTH:
+        return text
+    inner = indent + "  "
+    if isinstance(value, dict):
+        items, brackets = [f"{json.dumps(key)}: {_indented(item, inner)}" for key, item in value.items()], "{}"
+    elif any(isinstance(item, int | float) for item in value):
+        return text
+    else:
+        items, brackets = [_indented(item, inner) for item in value], "[]"
+    return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{brackets[1]}"
+
+
+def loads(text: str | bytes) -> Finding:
+    """Raises ValueError with the cause."""
+    try:
+        data = json.loads(text)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"it is not valid JSON ({error})") from None
+    number = data.get("format") if isinstance(data, dict) else None
+    if type(number) is int and number > FORMAT:
+        raise ValueError(f"it has format {number}, and this release reads up to {FORMAT}; upgrade kernelfuzz")
+    if number != FORMAT:
+        raise ValueError(f'it is no corpus file: those have "format": {FORMAT}')
+    try:
+        file = msgspec.convert(data, _File)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    failure, found = file.failure, file.found
+    return Finding(
+        op=OpId(file.op.name, file.op.builtin),
+        case=Case(_arguments(file.case.inputs), _arguments(file.case.tuning)),
+        failure=Failure(failure.kind, failure.title, tuple(failure.details), failure.site),
+        environment=Environment(found.device, found.device_name, found.versions),
+        fault=found.fault,
+        shrunk=file.shrunk,
+        flaky=file.flaky,
+        note=file.note,
+    )
+
+
+def _arguments(saved: dict[str, Any]) -> dict[str, Any]:
+    arguments = {}
+    for name, data in saved.items():
+        try:
+            arguments[name] = decode(data)
+        except (ValueError, OverflowError, msgspec.ValidationError) as error:
+            raise ValueError(f"argument {name}: {error}") from None
+    return arguments

@@ -1,0 +1,44 @@
+"""The disposable process in which kernels run."""
+
+import faulthandler
+import signal
+import threading
+from multiprocessing.connection import Connection
+
+from kernelfuzz.backends.base import Backend
+from kernelfuzz.backends.cpu import CpuBackend
+from kernelfuzz.backends.cuda import CudaBackend
+from kernelfuzz.declaration.loading import load_op
+from kernelfuzz.model.errors import KernelfuzzError
+from kernelfuzz.worker.call import Bench
+from kernelfuzz.worker.judge import judge
+from kernelfuzz.worker.protocol import Judged, Load, Run, Signal
+from kernelfuzz.worker.pulse import start_pulse
+
+
+def open_backend(device: str) -> Backend:
+    return CpuBackend() if device == "cpu" else CudaBackend(int(device.partition(":")[2]))
+
+
+def main(connection: Connection, device: str) -> None:
+    # Both write the Python stack to the log, where the searcher finds the line of a crash or a hang.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    lock = threading.Lock()
+
+    def send(message: object) -> None:
+        with lock:
+            connection.send(message)
+
+    bench = Bench(open_backend(device), send)
+    start_pulse(lambda: bench.op_is_running, lambda: send(Signal.PROGRESS))
+    while True:
+        try:
+            match connection.recv():
+                case Load(op):
+                    load_op(op)
+                    send(Signal.READY)
+                case Run(op, case, skip):
+                    send(Judged(judge(bench, load_op(op), case, skip), bench.spent))
+        except KernelfuzzError as error:
+            send(error)

@@ -1,0 +1,102 @@
+"""The root of a run's processes. It imports torch and Triton once, and never touches CUDA."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import pickle
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import psutil
+
+from kernelfuzz.backends.devices import cache_folder, open_machine
+from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
+from kernelfuzz.model.options import Machine
+from kernelfuzz.worker.spawner import Log, Spawner, serve, socket_pair
+
+_PR_SET_CHILD_SUBREAPER = 36
+#: Workers fill the cores between them, and a thread pool does not survive a fork.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+#: -P keeps the working directory, with its `torch/` or `select.py`, out of the way until an op is loaded.
+_BOOTSTRAP = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main(*sys.argv[2:])"
+
+
+class ForkServer:
+    """The coordinator's handle on the server."""
+
+    def __init__(self, device: str, preload: list[str]) -> None:
+        self._channel, theirs = socket_pair()
+        self._log = Log()
+        self._ready = False
+        self.spawner = Spawner(self._channel)
+        arguments = [str(Path(__file__).parents[2]), str(theirs.fileno()), device, *preload]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, *arguments],
+                pass_fds=[theirs.fileno()],
+                env={"HYPOTHESIS_STORAGE_DIRECTORY": str(cache_folder() / "hypothesis"), **os.environ, **_ONE_THREAD},
+                stdin=subprocess.DEVNULL,
+                stdout=self._log.file,
+                stderr=self._log.file,
+                start_new_session=True,  # Ctrl-C reaches the coordinator alone.
+            )
+
+    def machine(self, timeout: float) -> Machine | None:
+        """None while the server is still importing."""
+        if not select.select([self._channel], [], [], timeout)[0]:
+            return None
+        message = self._channel.recv(1 << 16)
+        if not message:
+            raise CannotCheck(f"torch and Triton did not load: {self._log.last_line()}")
+        answer: Machine | KernelfuzzError = pickle.loads(message)
+        if isinstance(answer, KernelfuzzError):
+            raise answer
+        self._ready = True
+        return answer
+
+    def close(self) -> None:
+        """Ends every process of the run."""
+        self._channel.close()
+        if not self._ready:
+            os.killpg(self._process.pid, signal.SIGKILL)
+        # Tearing down CUDA contexts can take longer. They are already killed, and the server sees it through.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1.5)
+        self._log.file.close()
+
+
+def main(descriptor: str, device: str, *preload: str) -> None:
+    channel = socket.socket(fileno=int(descriptor))
+    channel.set_inheritable(False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Shrinking a crash would leave hundreds of core files.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphans come back to us, to be ended below.
+    try:
+        machine = open_machine(device)
+    except KernelfuzzError as error:
+        channel.send(pickle.dumps(error))
+        return
+    for module in preload:
+        import_module(module)
+    gc.freeze()  # Else each child's first collection copies every page of torch's objects.
+    try:
+        channel.send(pickle.dumps(machine))
+        serve(channel)
+    finally:
+        _end_descendants()
+        os._exit(0)
+
+
+def _end_descendants() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            os.wait()

@@ -1,0 +1,145 @@
+"""A searcher's handle on its executor. The executor's death or silence is a verdict too."""
+
+import os
+import pickle
+import signal
+import time
+from dataclasses import dataclass
+
+from kernelfuzz.hooks.frames import is_tooling, last_dump, user_site
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
+from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.verdict import Failure, Kind, Verdict, not_checked, unless_skipped
+from kernelfuzz.worker.protocol import Judged, Load, Run, Signal
+from kernelfuzz.worker.spawner import Child, Spawner, ending
+
+#: A case that makes progress may take this many timeouts before it is given up as not checked.
+_SLOW_FACTOR = 12
+#: Importing an op may build an extension.
+_LOAD_SECONDS = 900.0
+#: Signals that a kernel does not cause: the system's out-of-memory killer, or a person.
+_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+#: A dying process can leave half a message.
+_BROKEN = (EOFError, OSError, pickle.UnpicklingError)
+
+
+@dataclass
+class OutOfTime(BaseException):
+    """The deadline came first. A BaseException, so that it passes through Hypothesis."""
+
+    #: For how long the op had been silent by then.
+    silence: float = 0.0
+
+
+class Runner:
+    def __init__(self, spawner: Spawner, device: str, timeout: float) -> None:
+        self.timeout = timeout
+        #: Per op, the longest silence that ended in a verdict.
+        self.longest_silence: dict[OpRef, float] = {}
+        self._spawner, self._device = spawner, device
+        self._executor: Child | None = None
+        self._loaded: set[OpRef] = set()
+
+    def discard(self) -> None:
+        """The next case gets a new executor."""
+        if self._executor is not None:
+            self._end(self._executor)
+
+    def run(
+        self, op: OpRef, case: Case, skip: frozenset[Kind], deadline: float, timeout: float | None = None
+    ) -> Verdict:
+        """`deadline` is on the monotonic clock, which all processes share."""
+        executor = self._ready(op, deadline)
+        executor.log.clear()
+        timeout = timeout or self.timeout
+        heard = time.monotonic()
+        too_slow = heard + _SLOW_FACTOR * self.timeout
+        phase, longest = Signal.READY, 0.0
+        try:
+            executor.connection.send(Run(op, case, skip))
+            while True:
+                hung = heard + timeout if phase is Signal.OP_CALLED else too_slow
+                limit = min(hung, too_slow, deadline)
+                if not executor.connection.poll(max(limit - time.monotonic(), 0)):
+                    break
+                message = executor.connection.recv()
+                now = time.monotonic()
+                longest, heard = max(longest, now - heard if phase is Signal.OP_CALLED else 0), now
+                if isinstance(message, KernelfuzzError):
+                    raise message
+                if isinstance(message, Judged):
+                    self.longest_silence[op] = max(longest, self.longest_silence.get(op, 0))
+                    if message.spent:
+                        self.discard()
+                    return message.verdict
+                phase = phase if message is Signal.PROGRESS else message
+        except _BROKEN:
+            return self._died(executor, phase, skip)
+        if limit == deadline:
+            self.discard()
+            raise OutOfTime(deadline - heard if phase is Signal.OP_CALLED else 0)
+        if limit == too_slow:
+            self.discard()
+            who = "op" if phase is Signal.OP_CALLED else "reference"
+            return not_checked(f"the {who} was still at work after {_SLOW_FACTOR * self.timeout:g} s; raise --timeout")
+        return self._hung(executor, skip)
+
+    def _ready(self, op: OpRef, deadline: float) -> Child:
+        if time.monotonic() >= deadline:
+            raise OutOfTime
+        if self._executor is None:
+            self._executor = Child(self._spawner, "kernelfuzz.worker.executor:main", self._device)
+        executor = self._executor
+        if op in self._loaded:
+            return executor
+        try:
+            executor.connection.send(Load(op))
+            answered = executor.connection.poll(max(min(_LOAD_SECONDS, deadline - time.monotonic()), 0))
+            answer = executor.connection.recv() if answered else None
+        except _BROKEN:
+            status, log = self._end(executor)
+            cause = (log.strip().splitlines() or ["it printed nothing"])[-1]
+            raise CannotCheck(f"an executor on {self._device} did not start ({ending(status)}): {cause}") from None
+        if answer is Signal.READY:
+            self._loaded.add(op)
+            return executor
+        self.discard()
+        if answer is None and time.monotonic() >= deadline:
+            raise OutOfTime
+        raise answer or CannotCheck(f"loading the op took more than {_LOAD_SECONDS:g} s")
+
+    def _end(self, executor: Child) -> tuple[int, str]:
+        """How the executor ended, and the end of what it printed."""
+        status, log = executor.end(), executor.log.tail()
+        executor.close()
+        self._executor = None
+        self._loaded.clear()
+        return status, log
+
+    def _died(self, executor: Child, phase: Signal, skip: frozenset[Kind]) -> Verdict:
+        status, log = self._end(executor)
+        if status in _FROM_OUTSIDE:
+            return not_checked(f"the executor was ended from outside by {ending(status)}; memory may have run out")
+        if phase is Signal.READY:
+            return not_checked(f"the executor ended before it called the op, by {ending(status)}")
+        if phase is Signal.OP_RETURNED and status == 1 and "Traceback" in log:
+            raise CannotCheck(f"kernelfuzz itself failed on a case. Please report this:\n{log[-4000:]}")
+        site = user_site(last_dump(log))
+        printed = log.partition("Fatal Python error")[0].strip().splitlines()[-3:]
+        title = f"the process ended by {ending(status)}"
+        return unless_skipped(Failure(Kind.CRASH, title, tuple(printed), site, group=f"{status} {site}"), skip)
+
+    def _hung(self, executor: Child, skip: frozenset[Kind]) -> Verdict:
+        executor.log.clear()
+        os.kill(executor.pid, signal.SIGUSR1)
+        for _ in range(50):
+            time.sleep(0.01)
+            if "Current thread" in executor.log.tail():
+                break
+        stack = last_dump(self._end(executor)[1])
+        if any(is_tooling(file) for file, _ in stack):  # A compiler that holds the GIL silences the pulse.
+            return not_checked(f"the op was still compiling after {self.timeout:g} s; raise --timeout")
+        # The line is wherever the loop happened to be, so it is no part of the signature.
+        details = (f"it made no progress for {self.timeout:g} s",)
+        return unless_skipped(Failure(Kind.HANG, "the op does not return", details, user_site(stack)), skip)
