@@ -1,13 +1,9 @@
 """Elementwise ops with torch's results."""
 
-from typing import Any
-
 import numpy as np
-import numpy.typing as npt
 
 from kernelfuzz import Invalid
-
-Array = npt.NDArray[Any]
+from kernelfuzz.references.arguments import Array, rounded
 
 COMPARISONS = {
     "eq": np.equal,
@@ -16,6 +12,14 @@ COMPARISONS = {
     "le": np.less_equal,
     "gt": np.greater,
     "ge": np.greater_equal,
+}
+UNARY = {"logical_not": np.logical_not, "negate": np.negative, "abs": np.abs}
+BINARY = {
+    "logical_and": np.logical_and,
+    "logical_or": np.logical_or,
+    "logical_xor": np.logical_xor,
+    "add": np.add,
+    "multiply": np.multiply,
 }
 
 
@@ -35,10 +39,7 @@ def _against_scalar(a: Array, scalar: bool | int | float) -> tuple[Array, Array]
         a = a.astype(np.float32)
     elif b.dtype == np.int64 and a.dtype == np.bool_:
         a = a.astype(np.int64)
-    with np.errstate(over="ignore"):
-        if a.dtype.kind not in "biu" and a.itemsize < 4:
-            b = b.astype(np.float32)  # torch rounds twice on the way to 16 bits.
-        return a, b.astype(a.dtype)
+    return a, rounded(b, a.dtype)
 
 
 def compare_strided(a: Array, b: Array | bool | int | float, op: str) -> Array:
@@ -47,3 +48,15 @@ def compare_strided(a: Array, b: Array | bool | int | float, op: str) -> Array:
     a, b = (a, b) if isinstance(b, np.ndarray) else _against_scalar(a, b)
     _check_pair(a, b)
     return np.asarray(COMPARISONS[op](a, b))
+
+
+def elementwise_strided(a: Array, b: Array | None, op: str) -> Array:
+    if op not in (UNARY if b is None else BINARY):
+        raise Invalid(f"{op!r} is no op of {1 if b is None else 2} operand(s)")
+    if a.dtype == np.bool_ and op in ("negate", "abs"):
+        raise Invalid(f"{op} of bool")
+    if b is None:
+        return np.asarray(UNARY[op](a))
+    _check_pair(a, b)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(BINARY[op](a, b))

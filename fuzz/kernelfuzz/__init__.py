@@ -9,12 +9,20 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from kernelfuzz.declaration.op import Op as Op
     from kernelfuzz.declaration.op import op as op
+    from kernelfuzz.inputs.forms import int_forms as int_forms
+    from kernelfuzz.inputs.forms import sequence_forms as sequence_forms
+    from kernelfuzz.inputs.indices import indices as indices
+    from kernelfuzz.inputs.jagged import offsets as offsets
     from kernelfuzz.inputs.layouts import LAYOUTS as LAYOUTS
+    from kernelfuzz.inputs.pads import pad_modes as pad_modes
+    from kernelfuzz.inputs.pads import pads as pads
     from kernelfuzz.inputs.scope import dtype as dtype
     from kernelfuzz.inputs.scope import provoke as provoke
     from kernelfuzz.inputs.shapes import size as size
     from kernelfuzz.inputs.tensors import tensors as tensors
     from kernelfuzz.inputs.tensors import views as views
+    from kernelfuzz.inputs.windows import interleave_offsets as interleave_offsets
+    from kernelfuzz.inputs.windows import tiles as tiles
     from kernelfuzz.model.errors import DeclarationError as DeclarationError
     from kernelfuzz.model.errors import Invalid as Invalid
     from kernelfuzz.model.errors import Unspecified as Unspecified
@@ -30,10 +38,18 @@ _HOMES = {
     "Tensor": "model.tensor",
     "Unspecified": "model.errors",
     "dtype": "inputs.scope",
+    "indices": "inputs.indices",
+    "int_forms": "inputs.forms",
+    "interleave_offsets": "inputs.windows",
+    "offsets": "inputs.jagged",
     "op": "declaration.op",
+    "pad_modes": "inputs.pads",
+    "pads": "inputs.pads",
     "provoke": "inputs.scope",
+    "sequence_forms": "inputs.forms",
     "size": "inputs.shapes",
     "tensors": "inputs.tensors",
+    "tiles": "inputs.windows",
     "views": "inputs.tensors",
 }
 

@@ -62,10 +62,14 @@ class Searcher:
                 stalled = True
                 verdict = self._run(op, case, self._deadline)
         except OutOfTime as cut:
-            if (stalled or cut.silence > self._runner.timeout / 2) and not self._has_hung(op):
-                reason = "the budget ended while the op seemed to hang"
-                self._connection.send(CaseJudged(op.id, not_checked(reason), case.structure()))
-                raise CannotCheck(f"{reason}, on {case.arguments}. Run for longer to confirm it.") from None
+            stalled = stalled or cut.silence > self._runner.timeout / 2
+            if stalled or cut.running > self._runner.timeout:
+                unfinished = not_checked("the op was still at work when the budget ended")
+                self._connection.send(CaseJudged(op.id, unfinished, case.structure()))
+            if stalled and not self._has_hung(op):
+                raise CannotCheck(
+                    f"the budget ended while it seemed to hang on {case.arguments}. Run for longer to confirm that."
+                ) from None
             raise
         self._connection.send(CaseJudged(op.id, verdict, case.structure()))
         return verdict

@@ -143,6 +143,14 @@ def _draw_group(draw: st.DrawFn, scope: Scope, term: str, room: int) -> Shape:
     return tuple(shape)
 
 
+def parse_size(argument: str, given: object) -> ShapeSpec:
+    """One axis: a number, a name, or arithmetic of them."""
+    spec = parse_shape(given)
+    if len(spec.terms) != 1 or isinstance(spec.terms[0], str):
+        raise DeclarationError(f'{argument}={given!r} is not one size. Give a number or a name such as "D".')
+    return spec
+
+
 def size(name: str) -> st.SearchStrategy[Any]:
     """The size that `name` has in this case. Arithmetic works as in a shape; a `*name` yields a tuple."""
     spec = parse_shape(name)

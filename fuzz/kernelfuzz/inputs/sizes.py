@@ -48,10 +48,17 @@ class Sizes:
         else:
             start, width = _sides(self.low, self.high)[roll]
             size = start + fine % width
-        if room is None or size <= max(room, self.low):
+        if room is None or size <= room:
             return size
-        high = max(room, self.low)
-        return Sizes(self.low, high, tuple(v for v in self.values if v <= high)).choose(roll, fine)
+        return (self.within(0, room) or Sizes(self.low, self.low)).choose(roll, fine)
+
+    def within(self, low: int, high: int) -> "Sizes | None":
+        """Those of these sizes from `low` to `high`, if any."""
+        low, high = max(low, self.low), min(high, self.high)
+        if not self.values:
+            return Sizes(low, high) if low <= high else None
+        values = tuple(value for value in self.values if low <= value <= high)
+        return Sizes(values[0], values[-1], values) if values else None
 
     @property
     def widest_side(self) -> int:

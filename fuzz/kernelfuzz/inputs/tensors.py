@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from kernelfuzz.inputs.drawn import DrawnTensor, Freedom
 from kernelfuzz.inputs.layouts import arrange, draw_twists, parse_layouts
-from kernelfuzz.inputs.scope import SCOPE
+from kernelfuzz.inputs.scope import SCOPE, Scope
 from kernelfuzz.inputs.shapes import ShapeSpec, draw_shape, parse_shape
 from kernelfuzz.inputs.values import Domain, domain_of, draw_values
-from kernelfuzz.model.dtypes import Array, dtype_name
+from kernelfuzz.model.dtypes import Array, dtype_name, sort_of
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.model.tensor import Tensor
 
@@ -28,6 +28,13 @@ def parse_dtypes(dtypes: object) -> tuple[str, ...]:
     if not given:
         raise DeclarationError(f'dtypes={dtypes!r} allows no tensor. Name at least one, such as "float32".')
     return tuple(map(dtype_name, given))
+
+
+def parse_integer_dtypes(dtypes: object) -> tuple[str, ...]:
+    names = parse_dtypes(dtypes)
+    if any(sort_of(name) != "integer" for name in names):
+        raise DeclarationError(f'dtypes={dtypes!r} must name integer dtypes only, such as "int32".')
+    return names
 
 
 def tensors(
@@ -73,8 +80,15 @@ def _tensors(
     scope = draw(SCOPE)
     shape = draw_shape(draw, scope, spec)
     domain = draw(st.sampled_from(domains)) if domains else domain_of(scope.dtype, *limits)
-    twists = draw_twists(draw, shape, layouts, plain=scope.plain)
-    layout, values = arrange(shape, twists), draw_values(draw, domain, shape)
+    return draw_tensor(draw, scope, draw_values(draw, domain, shape), domain, layouts, grad=grad)
+
+
+def draw_tensor(
+    draw: st.DrawFn, scope: Scope, values: Array, domain: Domain, layouts: tuple[str, ...], *, grad: bool = False
+) -> Tensor:
+    """Any values of `domain` would do, so those that come to share an address are made equal."""
+    twists = draw_twists(draw, values.shape, layouts, plain=scope.plain)
+    layout = arrange(values.shape, twists)
     if any(name in twists for name in _SELF_OVERLAPPING):
         values = layout.settle(values)
     return DrawnTensor(domain.dtype, layout, values.tobytes(), grad, Freedom(domain, layouts))

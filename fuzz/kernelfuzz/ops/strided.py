@@ -1,16 +1,14 @@
 """Elementwise ops on operands of any layout."""
 
-from typing import Any
-
 import numpy as np
 from hypothesis import strategies as st
 
 import kernelfuzz as kf
 from kernelfuzz.kernels import strided as kernels
-from kernelfuzz.ops.tuning import LAUNCH
+from kernelfuzz.ops.common import DTYPES, LAUNCH
+from kernelfuzz.ops.mistakes import Inputs, replaced, retyped, spoil
 from kernelfuzz.references import strided as references
 
-DTYPES = ["float32", "int64", "int32", "int16", "int8", "uint8", "bool", "float16", "float64"]
 SIZES = {"*shape": (0, 6), "shape": (0, 64)}
 
 #: Where a careless cast shows: past each integer type's end, and between two floats of a narrower type.
@@ -20,8 +18,8 @@ _EDGE_SCALARS = (
 )
 
 
-def _operands(shape: tuple[int, ...], **options: Any) -> st.SearchStrategy[kf.Tensor]:
-    return kf.tensors(shape, allow_nan=True, allow_infinity=True, **options)
+def _operands(shape: tuple[int, ...]) -> st.SearchStrategy[kf.Tensor]:
+    return kf.tensors(shape, allow_nan=True, allow_infinity=True)
 
 
 @st.composite
@@ -47,14 +45,44 @@ def _scalars(draw: st.DrawFn, a: kf.Tensor) -> bool | int | float:
     return value
 
 
+def _unbroadcastable(draw: st.DrawFn, inputs: Inputs) -> Inputs:
+    size = draw(st.integers(2, 4))
+    return {"a": draw(_operands((size,))), "b": draw(_operands((2, size + 1)))}
+
+
+def _mixed_dtypes(draw: st.DrawFn, inputs: Inputs) -> Inputs:
+    return {"b": draw(retyped(inputs["a"], DTYPES))}
+
+
+def _huge_scalar(draw: st.DrawFn, inputs: Inputs) -> Inputs:
+    return {"b": draw(st.sampled_from([2**63, -(2**63) - 1, 10**30]))}
+
+
+def _wrong_arity(draw: st.DrawFn, inputs: Inputs) -> Inputs:
+    return {"b": inputs["a"] if inputs["b"] is None else None}
+
+
 @st.composite
-def _compare_inputs(draw: st.DrawFn) -> dict[str, Any]:
+def _compare_inputs(draw: st.DrawFn) -> Inputs:
     shape = draw(kf.size("*shape"))
     op = draw(st.sampled_from(list(references.COMPARISONS)))
     against_tensor = draw(st.booleans())
     a = draw(_operands(draw(_broadcastable(shape))))
     b = draw(_operands(draw(_broadcastable(shape)))) if against_tensor else draw(_scalars(a))
-    return {"a": a, "b": b, "op": op}
+    mistakes = (replaced(op=["EQ", "=="]), _unbroadcastable, _mixed_dtypes, _huge_scalar)
+    return spoil(draw, {"a": a, "b": b, "op": op}, mistakes)
+
+
+@st.composite
+def _elementwise_inputs(draw: st.DrawFn) -> Inputs:
+    shape = draw(kf.size("*shape"))
+    op = draw(st.sampled_from([*references.UNARY, *references.BINARY]))
+    if op in ("negate", "abs") and draw(kf.dtype()) == "bool" and not draw(kf.provoke("accepted-invalid")):
+        op = "logical_not"
+    a = draw(_operands(draw(_broadcastable(shape))))
+    b = draw(_operands(draw(_broadcastable(shape)))) if op in references.BINARY else None
+    mistakes = (replaced(op=["subtract", ""]), _unbroadcastable, _mixed_dtypes, _wrong_arity)
+    return spoil(draw, {"a": a, "b": b, "op": op}, mistakes)
 
 
 compare_strided = kf.op(
@@ -65,3 +93,12 @@ compare_strided = kf.op(
     dtypes=DTYPES,
     exact=True,
 )(kernels.compare_strided)
+
+elementwise_strided = kf.op(
+    inputs=_elementwise_inputs(),
+    tuning=LAUNCH,
+    reference=references.elementwise_strided,
+    sizes=SIZES,
+    dtypes=DTYPES,
+    exact=True,
+)(kernels.elementwise_strided)

@@ -12,13 +12,20 @@ PERIOD = 0.1
 
 
 def is_progress(stack: list[FrameType], previous: list[FrameType]) -> bool:
-    """Compiling is progress. So is interpreting, since grids and `for` loops end, unless a `while` holds it."""
-    files = [frame.f_code.co_filename for frame in stack]
-    if any(map(is_tooling, files)):
+    """Compiling is progress. So is interpreting, since grids and `for` loops end, unless a `while` holds it.
+
+    Both stacks are innermost first.
+    """
+    if any(is_tooling(frame.f_code.co_filename) for frame in stack):
         return True
-    return any(map(is_interpreter, files)) and not any(
-        is_users(file) and frame in previous and in_while_loop(place_of(frame))
-        for file, frame in zip(files, stack, strict=True)
+    interpreting = [depth for depth, frame in enumerate(stack) if is_interpreter(frame.f_code.co_filename)]
+    if not interpreting:
+        return False
+    # While one launch lasts, the loops around it are not what takes the time.
+    suspects = stack[: interpreting[-1]] if stack[interpreting[-1]] in previous else stack
+    return not any(
+        frame in previous and is_users(frame.f_code.co_filename) and in_while_loop(place_of(frame))
+        for frame in suspects
     )
 
 

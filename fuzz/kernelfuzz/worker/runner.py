@@ -30,6 +30,8 @@ class OutOfTime(BaseException):
 
     #: For how long the op had been silent by then.
     silence: float = 0.0
+    #: For how long the case had been running.
+    running: float = 0.0
 
 
 class Runner:
@@ -53,8 +55,8 @@ class Runner:
         executor = self._ready(op, deadline)
         executor.log.clear()
         timeout = timeout or self.timeout
-        heard = time.monotonic()
-        too_slow = heard + _SLOW_FACTOR * self.timeout
+        sent = heard = time.monotonic()
+        too_slow = sent + _SLOW_FACTOR * self.timeout
         phase, longest = Signal.READY, 0.0
         try:
             executor.connection.send(Run(op, case, skip))
@@ -78,7 +80,7 @@ class Runner:
             return self._died(executor, phase, skip)
         if limit == deadline:
             self.discard()
-            raise OutOfTime(deadline - heard if phase is Signal.OP_CALLED else 0)
+            raise OutOfTime(deadline - heard if phase is Signal.OP_CALLED else 0, deadline - sent)
         if limit == too_slow:
             self.discard()
             who = "op" if phase is Signal.OP_CALLED else "reference"

@@ -1,0 +1,32 @@
+"""What the built-in ops' declarations share."""
+
+import math
+
+import numpy as np
+from hypothesis import strategies as st
+
+#: Simplest first.
+DTYPES = ["float32", "int32", "int64", "int16", "int8", "uint8", "bool", "float16", "float64"]
+
+#: Every built-in launcher takes these. Small blocks put block boundaries inside small tensors.
+LAUNCH = {
+    "block_size": st.sampled_from([128, 32, 256, 1024]),
+    "num_warps": st.sampled_from([4, 1, 2, 8]),
+}
+
+
+@st.composite
+def fills(draw: st.DrawFn, dtype: str) -> float:
+    """A fill value that the dtype can take: a plain one, one at its edges, or any with all its digits."""
+    if dtype == "bool":
+        return draw(st.sampled_from([0, 1, 0.5, -2]))
+    if "int" in dtype:
+        # A fill passes through float64, in which int64's largest value rounds up and out of range.
+        low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1024)
+        edges = [2.9, max(-2.9, low), low, high]
+    else:
+        low, high = float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+        edges = [0.1, -0.0, 1 + 2**-11 + 2**-30, low, high, -math.inf, math.inf, math.nan]
+    share = draw(st.integers(0, 255)) / 257
+    arbitrary = int(high * share + low * (1 - share)) // 2 + 1 if "int" in dtype else 1 + 1000 * share
+    return draw(st.sampled_from([0, 1, arbitrary, arbitrary, draw(st.sampled_from(edges))]))
