@@ -2,6 +2,7 @@
 
 import math
 import re
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -122,3 +123,7 @@ def main() -> None:
         raise SystemExit(2) from None
     except click.Abort:
         raise SystemExit(130) from None
+    except Exception:  # Python's own status would be 1, which means findings.
+        traceback.print_exc()
+        click.echo("error: kernelfuzz itself failed. Please report the traceback above.", err=True)
+        raise SystemExit(3) from None

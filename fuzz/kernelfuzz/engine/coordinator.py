@@ -11,7 +11,7 @@ from kernelfuzz.engine.jobs import Describe, Described, Done, Job, Replay, Searc
 from kernelfuzz.engine.ledger import Ledger
 from kernelfuzz.engine.pool import Pool, Worker
 from kernelfuzz.engine.schedule import Schedule
-from kernelfuzz.model.errors import KernelfuzzError, UsageError
+from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError
 from kernelfuzz.model.events import CaseJudged, Emit, ErrorMet, FileReplayed, Noted, TimePassed, TimeSpent
 from kernelfuzz.model.finding import Finding, OpId, OpRef, Source
 from kernelfuzz.model.options import Machine, Options
@@ -65,6 +65,8 @@ class Coordinator:
         """The ops that loaded, in order. The others have been reported."""
         unique = list(dict.fromkeys(sources))
         self._work_through([Describe(source) for source in unique])
+        for worker in self._pool.busy if self._clock.left() <= 0 else ():
+            self._report(worker.job, CannotCheck("it was still being imported when the budget ended"))
         ops: dict[OpId, OpRef] = {}
         for op in (op for source in unique for op in self._described.get(source, ())):
             other = ops.setdefault(op.id, op)
@@ -80,8 +82,9 @@ class Coordinator:
         self._work_through(jobs)
 
     def search(self, ops: list[OpRef]) -> None:
-        self._schedule = Schedule(ops, self._options.seed, self._options.cases, self._clock.left(), self.workers)
-        self._work(self._schedule.next_round)
+        schedule = Schedule(ops, self._options.seed, self._options.cases, self._clock.left(), self.workers)
+        self._schedule = schedule
+        self._work(lambda: schedule.next_round(held=self._ledger.crashing))
 
     def close(self) -> None:
         for worker in self._pool.busy:
@@ -138,7 +141,7 @@ class Coordinator:
         match job:
             case Describe(source):
                 place = "" if source.parts[0] in str(error) else f"{source.spec}: "
-                self._emit(ErrorMet(f"{place}{error}", UsageError.exit_status))
+                self._emit(ErrorMet(f"{place}{error}", error.exit_status))
             case Replay(op, path):
                 self._emit(ErrorMet(f"{path}: {error}", error.exit_status, op.id))
             case Search(op) if self._schedule and self._schedule.drop(op):

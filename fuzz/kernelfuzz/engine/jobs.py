@@ -26,7 +26,7 @@ class Replay:
 
 @dataclass(frozen=True)
 class Search:
-    """One seeded round. It ends after `cases` cases, at `until`, or once it has shrunk a new failure."""
+    """One seeded round. It ends after `cases` cases, at `until`, or after a signature that is new to it."""
 
     op: OpRef
     seed: int

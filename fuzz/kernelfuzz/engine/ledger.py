@@ -8,7 +8,7 @@ from kernelfuzz.engine.jobs import Shrunk
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.events import Emit, ErrorMet, FindingSeen, FindingSettled
 from kernelfuzz.model.finding import Finding, OpId
-from kernelfuzz.model.verdict import Signature
+from kernelfuzz.model.verdict import Kind, Signature
 from kernelfuzz.store import corpus
 
 _Key = tuple[OpId, Signature]
@@ -44,6 +44,11 @@ class Ledger:
     @property
     def shrinking(self) -> bool:
         return bool(self._shrinking)
+
+    @property
+    def crashing(self) -> set[OpId]:
+        """Ops with a crash being shrunk. Each step needs a new CUDA context, and the driver makes one at a time."""
+        return {entry.finding.op for entry in self._shrinking.values() if entry.finding.failure.kind is Kind.CRASH}
 
     def still_fails(self, path: Path, finding: Finding, *, may_shrink: bool) -> None:
         """A corpus file failed again; `finding` has today's failure."""

@@ -38,7 +38,7 @@ _SETTINGS = hypothesis.settings(
     backend="hypothesis",
 )
 
-#: Runs a case, and returns a Shrinker if it is one to shrink.
+#: Runs a case, and returns a Shrinker if it is one to shrink. It may raise Over.
 Examine = Callable[[Case], Shrinker | None]
 
 
@@ -46,7 +46,7 @@ class _StillFails(Exception):
     pass
 
 
-class _Over(BaseException):
+class Over(BaseException):
     """Ends a round at once, where an Exception would be shrunk."""
 
     def __init__(self, error: KernelfuzzError | None = None) -> None:
@@ -68,7 +68,7 @@ class _Round:
         self.examined.add(digest)
         self.shrinker = self._examine(case)
         if not self.shrinker and (len(self.examined) >= self._job.cases or time.monotonic() >= self._job.until):
-            raise _Over
+            raise Over
         return self.shrinker is not None
 
 
@@ -88,13 +88,13 @@ def _drive(op: Op, skip: frozenset[Kind], seed: int, state: _Round) -> None:
         try:
             fails = state.fails(case)
         except KernelfuzzError as error:
-            raise _Over(error) from None
+            raise Over(error) from None
         if fails:
             raise _StillFails
 
     try:
         test()
-    except _Over as over:
+    except Over as over:
         if over.error:
             raise over.error from None
     except _StillFails:

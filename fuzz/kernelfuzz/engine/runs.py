@@ -54,6 +54,8 @@ def replay(
             return
         jobs = _replays(saved, ops)
         used = tuple(op for op in ops if op.id in wanted)
+        if faulty := [source.fault for source in (*options.sources, *(builtins or {}).values()) if source.fault]:
+            _check_fault_is_used(faulty[0], used)
         emit(RunStarted(coordinator.machine.environment, used, coordinator.workers, None, None))
         matched = {job.path for job in jobs}
         orphans = [path for path in saved if path not in matched]
@@ -108,6 +110,11 @@ def _read_all(files: Iterable[Path], emit: Emit) -> dict[Path, Finding]:
 def _replays(saved: Mapping[Path, Finding], ops: Iterable[OpRef]) -> list[Replay]:
     by_id = {op.id: op for op in ops}
     return [Replay(by_id[finding.op], path, finding) for path, finding in saved.items() if finding.op in by_id]
+
+
+def _check_fault_is_used(fault: str, ops: Sequence[OpRef]) -> None:
+    if ops and not any(op.source.fault for op in ops):
+        raise UsageError(f"--fault {fault}: none of the files is of an op that has that fault. See `fuzz list`.")
 
 
 def _no_such_op(op: OpId) -> str:

@@ -3,11 +3,11 @@
 import hashlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from kernelfuzz.engine.jobs import Search
-from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.finding import OpId, OpRef
 
 _ROUND_CASES = 250
 #: Each op should get about this many turns, so that a slow turn evens out.
@@ -32,9 +32,9 @@ class Schedule:
         self._round_cases = min(_ROUND_CASES, -(-(cases or _ROUND_CASES * workers) // workers))
         self._turn = max(_MIN_TURN_SECONDS, seconds * workers / (len(ops) * _TURNS)) if len(ops) > 1 else math.inf
 
-    def next_round(self) -> Search | None:
+    def next_round(self, held: Container[OpId] = ()) -> Search | None:
         """For the op with the fewest workers, and among those the least time so far."""
-        waiting = [(op, share) for op, share in self._shares.items() if share.cases > 0]
+        waiting = [(op, share) for op, share in self._shares.items() if share.cases > 0 and op.id not in held]
         if not waiting:
             return None
         op, share = min(waiting, key=lambda item: (item[1].running, item[1].seconds))

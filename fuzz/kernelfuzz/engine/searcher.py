@@ -5,7 +5,7 @@ from multiprocessing.connection import Connection
 
 from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.engine.jobs import Describe, Described, Done, Job, Replay, Search, Shrunk, Sighted
-from kernelfuzz.engine.rounds import run_round
+from kernelfuzz.engine.rounds import Over, run_round
 from kernelfuzz.engine.shrinking import Shrinker
 from kernelfuzz.engine.simplifying import simplify
 from kernelfuzz.inputs.drawn import plain_case
@@ -82,7 +82,9 @@ class Searcher:
             return False
         self._known.add((op, failure.signature))
         self._connection.send(Sighted(plain_case(case), failure))
-        return bool(self._connection.recv())
+        if not self._connection.recv():
+            raise Over  # Another worker has it. The coordinator may want us out of its way.
+        return True
 
     def _search(self, job: Search) -> None:
         shrinker: Shrinker | None = None

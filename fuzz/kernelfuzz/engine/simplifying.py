@@ -19,8 +19,10 @@ _MAX_PIECES = 32
 
 
 def simplify(case: Case, still_fails: Callable[[Case], bool]) -> Case:
-    for label, first in case.tensors().items():
-        if isinstance(first, DrawnTensor):
+    drawn = {label: tensor for label, tensor in case.tensors().items() if isinstance(tensor, DrawnTensor)}
+    for label, first in drawn.items():
+        # One draw that stands in two places means that the two are meant to be equal.
+        if sum(other.freedom is first.freedom for other in drawn.values()) == 1:
 
             def attempt(tensor: DrawnTensor, label: str = label) -> bool:
                 nonlocal case

@@ -7,6 +7,7 @@ import re
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from traceback import walk_tb
 from types import FrameType
@@ -17,7 +18,11 @@ Place = tuple[str, int]
 _PACKAGE = Path(__file__).parents[1]
 _OURS_AS_USER = tuple(f"{_PACKAGE / folder}{os.sep}" for folder in ("kernels", "references", "ops"))
 _STDLIB = sysconfig.get_path("stdlib")
-_LIBRARY = re.compile(r"-packages/(torch|triton|numpy|hypothesis|ml_dtypes)/|^<")
+_LIBRARIES = tuple(
+    f"{Path(spec.origin).parent}{os.sep}"
+    for spec in map(find_spec, ("torch", "triton", "numpy", "hypothesis", "ml_dtypes"))
+    if spec and spec.origin
+)
 #: Code that may rightly take minutes on first use: compilers, autotuners and imports.
 _TOOLING = re.compile(
     r"/triton/(compiler/|runtime/build\.py|testing\.py|backends/\w+/compiler\.py)"
@@ -31,7 +36,7 @@ def is_users(file: str) -> bool:
     """The built-in ops, and any kernel library under test, count as the user's."""
     if file.startswith(f"{_PACKAGE}{os.sep}"):
         return file.startswith(_OURS_AS_USER)
-    return not (_LIBRARY.search(file) or (file.startswith(_STDLIB) and "-packages/" not in file))
+    return not (file.startswith(("<", *_LIBRARIES)) or (file.startswith(_STDLIB) and "-packages/" not in file))
 
 
 def is_tooling(file: str) -> bool:

@@ -20,6 +20,8 @@ def fills(draw: st.DrawFn, dtype: str) -> float:
     """A fill value that the dtype can take: a plain one, one at its edges, or any with all its digits."""
     if dtype == "bool":
         return draw(st.sampled_from([0, 1, 0.5, -2]))
+    low: float
+    high: float
     if "int" in dtype:
         # A fill passes through float64, in which int64's largest value rounds up and out of range.
         low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1024)

@@ -21,6 +21,7 @@ def json_report(summary: Summary) -> str:
         "device_name": environment.device_name if environment else None,
         "versions": environment.versions if environment else {},
         "errors": [error.message for error in summary.errors] + summary.gaps(),
+        "notes": sorted(summary.notes),
         "ops": [_op(op, environment.device) for op in summary.ops.values()] if environment else [],
         "files": [
             {"path": str(path), "op": file.op.name, "verdict": file.verdict.status, "reason": file.verdict.reason}

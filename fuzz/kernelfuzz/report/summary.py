@@ -48,6 +48,7 @@ class Summary:
     files: dict[Path, events.FileReplayed] = field(default_factory=dict)
     shrinking: dict[Path, events.FindingSeen] = field(default_factory=dict)
     errors: list[events.ErrorMet] = field(default_factory=list)
+    notes: set[str] = field(default_factory=set)
     elapsed: float = 0.0
     interrupted: bool = False
 
@@ -71,6 +72,8 @@ class Summary:
                 self.elapsed = event.elapsed
             case events.ErrorMet():
                 self.errors.append(event)
+            case events.Noted():
+                self.notes.add(event.message)
             case events.RunEnded():
                 self.elapsed, self.interrupted = event.elapsed, event.interrupted
 

@@ -82,6 +82,8 @@ def _excuse(bench: Bench, error: BaseException) -> str | None:
     """Why the error is no verdict on the kernel, if it is not."""
     if isinstance(error, _OUT_OF_MEMORY) or "out of memory" in str(error):
         return "memory ran out"
+    if "storage that is not resizable" in str(error):
+        return "the op grows a tensor through out=, which guarded memory does not allow"
     if isinstance(error, ImportError):
         raise mistake("an import inside the op failed", error)
     return bench.backend.excuse(error)

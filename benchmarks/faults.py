@@ -1,0 +1,76 @@
+"""How soon each built-in fault is found from an empty corpus, and how small it gets.
+
+Usage: python benchmarks/faults.py [--device cpu] [--seeds 5] [--seconds 30] [--jobs 1] [--keep DIR] [FAULT ...]
+Exits 1 if any run misses its fault.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from kernelfuzz.ops.catalog import BUILTINS
+
+
+def hunt(op: str, fault: str, seed: int, folder: Path, options: argparse.Namespace) -> dict[str, Any] | None:
+    """The first finding, with the whole run's seconds added."""
+    place = folder / f"{op}-{fault}-{seed}"
+    command = [sys.executable, "-m", "kernelfuzz", "--op", op, "--fault", fault, "--seed", str(seed)]
+    command += ["--seconds", str(options.seconds), "--device", options.device, "--max-findings", "1"]
+    command += ["--workers", str(options.workers)] if options.workers else []
+    command += ["--corpus", str(place), "--report", f"{place}.json"]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    if run.returncode != 1:
+        print(run.stdout, run.stderr, file=sys.stderr)
+        return None
+    report = json.loads(Path(f"{place}.json").read_text())
+    return dict(report["ops"][0]["findings"][0], seconds=report["seconds"])
+
+
+def row(op: str, fault: str, results: list[dict[str, Any] | None]) -> str:
+    found = [result for result in results if result]
+
+    def spread(key: str) -> str:
+        values = [result[key] for result in found]
+        return f"{statistics.median(values):.0f} / {max(values):.0f}" if values else "-"
+
+    kinds = ", ".join(sorted({result["kind"] for result in found}))
+    counts = f"{len(found)} of {len(results)} | {sum(result['shrunk'] for result in found)}"
+    spreads = " | ".join(map(spread, ("first_seen_s", "seconds", "input_elements")))
+    return f"| {op} | {fault} | {counts} | {spreads} | {kinds} |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("faults", nargs="*")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--workers", type=int, help="of each run")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--keep", type=Path, help="where to leave the corpora and reports")
+    options = parser.parse_args()
+    pairs = [(op, fault) for op, builtin in BUILTINS.items() for fault in builtin.faults]
+    print("| op | fault | found | shrunk | seen, s | done, s | elements | kinds |\n" + "|---" * 8 + "|")
+    missed = False
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+        folder = options.keep or Path(scratch)
+        runs = {
+            (op, fault): [pool.submit(hunt, op, fault, seed, folder, options) for seed in range(1, options.seeds + 1)]
+            for op, fault in pairs
+            if fault in (options.faults or [fault])
+        }
+        for (op, fault), futures in runs.items():
+            results = [future.result() for future in futures]
+            missed |= None in results
+            print(row(op, fault, results), flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
