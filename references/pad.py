@@ -18,6 +18,9 @@ def pad(x: Array, pads: Sequence[object], mode: str = "constant", value: float |
     _check_mode(x, len(sides), mode, value)
     for axis, (left, right) in sides.items():
         _check_axis(mode, x.shape[axis], left, right)
+    if 0 in (x.shape[1:] if x.ndim == len(sides) + 2 else x.shape):
+        # torch refuses these in the other two modes, and lets some through in circular mode.
+        raise (Unspecified if mode == "circular" else Invalid)("an empty axis that is no batch axis")
     for axis, (left, right) in sides.items():
         x = x.take(_sources(mode, x.shape[axis], left, right), axis)
     return x
@@ -41,8 +44,6 @@ def _check_mode(x: Array, axes: int, mode: str, value: float | None) -> None:
         raise Invalid("a fill outside constant mode")
     if axes not in (1, 2, 3) or x.ndim not in (axes + 1, axes + 2):
         raise Invalid(f"{axes} padded axes at rank {x.ndim}")
-    if 0 in (x.shape[1:] if x.ndim == axes + 2 else x.shape):
-        raise Invalid("an empty axis that is no batch axis")
     if x.dtype == np.bool_ and mode in ("reflect", "replicate"):
         raise Invalid(f"bool in mode {mode}")
 

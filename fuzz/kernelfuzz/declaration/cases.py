@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from kernelfuzz.declaration.op import Op, Strategies
+from kernelfuzz.declaration.op import Op, Strategies, check_mutated
 from kernelfuzz.inputs.dice import ROLLS, sometimes
 from kernelfuzz.inputs.memory import layout_of, to_numpy
 from kernelfuzz.inputs.scope import SCOPE
@@ -34,6 +34,7 @@ def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset()) -> Case:
     case = Case(_draw(draw, "inputs", op.inputs, op), _draw(draw, "tuning", op.tuning, op))
     if both := case.inputs.keys() & case.tuning.keys():
         raise DeclarationError(f"{min(both)!r} is in both inputs and tuning. Keep it in one.")
+    check_mutated(op.mutates, [*case.inputs, *fixed_arguments(op)["inputs"]])
     for label, tensor in case.tensors().items():
         if argument_of(label) in op.mutates and tensor.layout.overlaps():
             apart = Layout(tensor.shape, row_major(tensor.shape), tensor.layout.offset)

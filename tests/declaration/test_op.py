@@ -1,0 +1,59 @@
+import pytest
+from hypothesis import strategies as st
+
+import kernelfuzz as kf
+from kernelfuzz.declaration.cases import cases
+from support import draws
+
+
+def test_an_op_is_still_its_function():
+    op = kf.op(inputs={})(len)
+    assert (op.name, op("abc")) == ("len", 3)
+    assert kf.op(inputs={}, name="size")(len).name == "size"
+
+
+def test_every_public_name_loads():
+    assert all(getattr(kf, name) is not None for name in kf.__all__)
+    assert callable(kf.op)
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({"inputs": st.composite(lambda draw: draw(st.just({})))}, "Call it"),
+        ({"reference": abs, "torch_reference": abs}, "Keep one"),
+        ({"reference": 3}, "cannot be called"),
+        ({"sizes": {"D": (8, 1)}}, "low <= high"),
+        ({"sizes": {"D": (1, 2, 3)}}, "list of the values"),
+        ({"dtypes": []}, "at least one"),
+        ({"exact": True, "atol": 0.1}, "Keep one"),
+        ({"rtol": -1}, "0 or more"),
+        ({"mutates": ["y"]}, "'y' is no input"),
+        ({"refuses": "ValueError"}, "no exception type"),
+        ({"skip": ["wrong_value"]}, "Did you mean"),
+    ],
+)
+def test_a_mistake_raises_at_once_with_the_fix(options, fix):
+    with pytest.raises(kf.DeclarationError, match=fix):
+        kf.op(**{"inputs": {"x": 1}} | options)
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({"inputs": st.just([1])}, "must yield a dict"),
+        ({"inputs": {"f": st.sampled_from([abs, max])}}, "Draw a string"),
+        ({"inputs": {"x": 1}, "tuning": {"x": 2}}, "both inputs and tuning"),
+        ({"inputs": st.just({"x": 1}), "mutates": "y"}, "'y' is no input"),
+    ],
+)
+def test_a_mistake_that_only_a_draw_shows(options, fix):
+    with pytest.raises(kf.DeclarationError, match=fix):
+        draws(cases(kf.op(**options)(print)), 5)
+
+
+def test_only_a_mutated_argument_never_overlaps_itself():
+    inputs = st.fixed_dictionaries({"x": kf.tensors((3, 4)), "outs": st.tuples(kf.tensors((3, 4)))})
+    drawn = [case.inputs for case in draws(cases(kf.op(inputs=inputs, mutates="outs")(print)))]
+    assert any(case["x"].layout.overlaps() for case in drawn)
+    assert not any(case["outs"][0].layout.overlaps() for case in drawn)

@@ -1,0 +1,73 @@
+"""The shrinker and the simplifier know only a predicate, so these are tables of predicate and minimum."""
+
+import numpy as np
+import pytest
+
+import kernelfuzz as kf
+from kernelfuzz.engine.shrinking import Shrinker
+from kernelfuzz.engine.simplifying import simplify
+from kernelfuzz.inputs.drawn import DrawnTensor, Freedom, plain_case
+from kernelfuzz.inputs.values import domain_of
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.verdict import Failure, Kind
+from support import minimal, tensor
+
+MESSY = tensor([7.25, -3.5, 812.125, 4.75], strides=(3,), offset=2)
+
+
+def drawn(low=None, layouts=kf.LAYOUTS):
+    freedom = Freedom(domain_of("float32", low, None, False, False), layouts)
+    return DrawnTensor(MESSY.dtype, MESSY.layout, MESSY.data, False, freedom)
+
+
+def simplest(x, fails):
+    return plain_case(simplify(Case({"x": x}), lambda case: fails(plain_case(case).inputs["x"]))).inputs["x"]
+
+
+@pytest.mark.parametrize(
+    ("fails", "expected"),
+    [
+        (lambda x: True, tensor([0, 0, 0, 0])),
+        (lambda x: x.numpy()[1] < 0, tensor([0, -1, 0, 0])),
+        (lambda x: x.numpy().max() > 100, tensor([0, 0, 812, 0])),
+        (lambda x: x.strides != (1,), tensor([0, 0, 0, 0], strides=(3,))),
+        (lambda x: x.offset > 0, tensor([0, 0, 0, 0], offset=2)),
+    ],
+)
+def test_only_what_the_failure_needs_is_left(fails, expected):
+    assert simplest(drawn(), fails) == expected
+
+
+def test_the_declared_bounds_and_layouts_hold():
+    result = simplest(drawn(low=2, layouts=("stepped", "offset")), lambda x: True)
+    assert result == tensor([2, 2, 2, 2], strides=(3,), offset=2)
+
+
+def test_what_a_strategy_has_read_stays():
+    values_read, strides_read = drawn(), drawn()
+    values_read.numpy()
+    assert strides_read.strides == (3,)
+    assert simplest(values_read, lambda x: True) == tensor(MESSY.numpy())
+    assert simplest(strides_read, lambda x: True).layout == MESSY.layout
+
+
+def test_given_values_and_twice_used_tensors_stay():
+    view = minimal(kf.views(np.float32([5, 6])), lambda t: True)
+    assert simplest(view, lambda x: True) == tensor([5, 6])
+    twice = Case(dict.fromkeys("xy", drawn()))
+    assert simplify(twice, lambda case: True) is twice
+
+
+def test_the_shrinker_keeps_one_signature_and_runs_each_smaller_case_once():
+    wrong, crash, ran = Failure(Kind.WRONG_VALUE, ""), Failure(Kind.CRASH, ""), []
+
+    def case(size):
+        return Case({"x": tensor([0] * size)})
+
+    def run(candidate):
+        ran.append(candidate.input_elements)
+        return {1: None, 2: crash}.get(ran[-1], wrong)
+
+    shrinker = Shrinker(case(5), wrong, run, lambda *improvement: None)
+    assert [shrinker.still_fails(case(size)) for size in (1, 2, 3, 3, 4, 5)] == [False, False, True, True, False, True]
+    assert (shrinker.best, ran) == (case(3), [1, 2, 3])

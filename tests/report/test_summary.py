@@ -1,0 +1,76 @@
+import io
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+
+from kernelfuzz.model import events
+from kernelfuzz.model.finding import OpId, OpRef, Source
+from kernelfuzz.model.verdict import Status, Verdict, not_checked
+from kernelfuzz.report.finding import finding_lines, replay_command
+from kernelfuzz.report.status import live_view
+from kernelfuzz.report.summary import Summary
+from support import finding
+
+OP = OpId("double")
+PASSED = events.CaseJudged(OP, Verdict(Status.PASSED, compared=1), b"1")
+EMPTY = events.CaseJudged(OP, Verdict(Status.PASSED), b"2")
+REFUSED = events.CaseJudged(OP, Verdict(Status.REFUSED), b"3")
+UNCHECKED = events.CaseJudged(OP, not_checked("why"), b"4")
+FOUND = events.FindingSettled(Path("file"), finding(), 0)
+
+
+def summary_of(*happenings, seed=1, op=OP):
+    summary = Summary()
+    for event in (events.RunStarted(finding().environment, (OpRef(op, Source("")),), 1, seed, 60), *happenings):
+        summary(event)
+    return summary
+
+
+@pytest.mark.parametrize(
+    ("happenings", "status"),
+    [
+        ([PASSED, REFUSED, UNCHECKED], 0),
+        ([], 3),
+        ([REFUSED, UNCHECKED], 3),
+        ([EMPTY, UNCHECKED], 3),
+        ([PASSED, events.ErrorMet("", 3)], 3),
+        ([FOUND, events.ErrorMet("", 3)], 1),
+        ([FOUND, events.ErrorMet("", 2)], 2),
+        ([FOUND, events.ErrorMet("", 2), events.RunEnded(1, interrupted=True)], 130),
+    ],
+)
+def test_exit_status(happenings, status):
+    assert summary_of(*happenings).exit_status() == status
+
+
+def test_a_run_that_never_started_is_not_clean():
+    assert Summary().exit_status() == 3
+
+
+def test_a_replay_is_clean_only_if_every_file_was_checked():
+    assert summary_of(EMPTY, seed=None).exit_status() == 0
+    skipped = events.FileReplayed(Path("file"), OP, UNCHECKED.verdict)
+    assert summary_of(PASSED, UNCHECKED, skipped, seed=None).exit_status() == 3
+
+
+def rendered(*renderables):
+    console = Console(file=io.StringIO(), width=100)
+    console.print(*renderables, sep="\n")
+    return console.file.getvalue()
+
+
+def test_the_live_view_has_time_rate_and_verdicts():
+    view = rendered(live_view(summary_of(*[PASSED] * 30, UNCHECKED, events.TimePassed(10))))
+    assert "0:50 left, 31 cases, 3/s, 0 finding(s)" in view
+    assert view.splitlines()[1].split() == ["double", "31", "2", "30", "0", "0", "1", "0"]
+
+
+def test_names_stay_text():
+    name = "[/bold]\x1b[2J"
+    shown = rendered(*finding_lines(finding(name=name), ""), live_view(summary_of(op=OpId(name))))
+    assert shown.count("[/bold]\\x1b[2J") == 2
+
+
+def test_the_replay_command_is_quoted():
+    assert replay_command(Path("a b.json"), finding(), "my ops.py", []) == "fuzz replay 'a b.json' --op 'my ops.py'"

@@ -1,0 +1,115 @@
+"""Ways to draw, to judge a case in this process, and to run the command in another."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.finding import Environment, Finding, OpId
+from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.tensor import Tensor
+from kernelfuzz.model.verdict import Failure, Kind
+from kernelfuzz.store import corpus
+from kernelfuzz.worker.call import Bench
+from kernelfuzz.worker.executor import open_backend
+from kernelfuzz.worker.judge import judge
+
+ROOT = Path(__file__).parents[1]
+PLANTED = ROOT / "tests/samples/planted.py"
+DEVICE = os.environ["KERNELFUZZ_TEST_DEVICE"]
+
+
+def draws(strategy, count=300):
+    drawn = []
+
+    @hypothesis.seed(0)
+    @hypothesis.settings(max_examples=count)
+    @hypothesis.given(strategy)
+    def collect(value):
+        drawn.append(value)
+
+    collect()
+    return drawn
+
+
+def minimal(strategy, condition):
+    return hypothesis.find(strategy, condition, settings=hypothesis.settings(max_examples=2000))
+
+
+def tensor(values, dtype="float32", strides=None, offset=0):
+    array = np.array(values, dtype)
+    return Tensor.of(array, Layout(array.shape, strides or Layout.contiguous(array.shape).strides, offset))
+
+
+def finding(case=None, name="double", kind=Kind.WRONG_VALUE, **fields):
+    case = case or Case({"x": tensor([1, 2])})
+    return Finding(OpId(name), case, Failure(kind, "title"), Environment("cpu", "test", {}), **fields)
+
+
+@cache
+def bench():
+    return Bench(open_backend("cpu" if DEVICE == "cpu" else "cuda:0"), lambda signal: None)
+
+
+def verdict(op, case=None, skip=(), **inputs):
+    return judge(bench(), op, case or Case(inputs), frozenset(map(Kind, skip)))
+
+
+def outcome(*args, **kwargs):
+    """The kind of failure, or else the status."""
+    result = verdict(*args, **kwargs)
+    return result.failure.kind if result.failure else result.status
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def report(self):
+        return json.loads((self.folder / "report.json").read_text())
+
+    @property
+    def findings(self):
+        return [finding for op in self.report["ops"] for finding in op["findings"]]
+
+    def saved(self, index=0):
+        return corpus.read(self.folder / self.findings[index]["path"])
+
+
+def command(*args, device=DEVICE):
+    words = [str(arg) for arg in args]
+    if words[0] not in ("list", "show", "--help"):
+        defaults = {"--device": device, "--workers": "1", "--report": "report.json"}
+        defaults |= {} if words[0] == "replay" else {"--seed": "1"}
+        words += [word for pair in defaults.items() if pair[0] not in words for word in pair]
+    return [sys.executable, "-m", "kernelfuzz", *words]
+
+
+def environment():
+    paths = [str(ROOT / "fuzz"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return inherited | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
+def fuzz(folder, *args, device=DEVICE, **variables):
+    done = subprocess.run(
+        command(*args, device=device),
+        cwd=folder,
+        env=environment() | variables,
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert "Traceback" not in done.stdout + done.stderr, done.stderr
+    return Run(done.returncode, done.stdout, done.stderr, folder)

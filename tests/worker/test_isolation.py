@@ -1,0 +1,114 @@
+"""Real child processes that die or hang."""
+
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from support import DEVICE, PLANTED, ROOT, command, environment, fuzz, tensor
+
+LOOPS = ROOT / "tests/samples/loops.py"
+
+
+def source_line(site):
+    file, _, line = site.rpartition(":")
+    return (ROOT / file).read_text().splitlines()[int(line) - 1].strip()
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "title", "line"),
+    [
+        ("segfaults", "crash", "SIGSEGV", "ctypes.string_at(8)"),
+        ("aborts", "crash", "SIGABRT", "os.abort()"),
+        ("exits", "crash", "exit with status 0", None),
+        ("sleeps", "hang", "does not return", "time.sleep(3600)"),
+    ],
+)
+def test_a_dying_or_silent_op_is_found_and_shrunk(tmp_path, name, kind, title, line):
+    run = fuzz(tmp_path, "--op", f"{PLANTED}:{name}", "--max-findings", 1, "--timeout", 2, "--minutes", 4, device="cpu")
+    (found,) = run.findings
+    assert (run.status, found["kind"], found["shrunk"]) == (1, kind, True)
+    assert title in found["title"]
+    assert (found["site"] and source_line(found["site"])) == line
+    assert run.saved().case.inputs == {"x": tensor([0, 0, 0])}
+
+
+def test_a_run_survives_a_wild_pointer_shrinks_it_and_goes_on(tmp_path):
+    run = fuzz(tmp_path, "--op", f"{PLANTED}:wild_pointer", "--cases", 20)
+    (found,), (op,) = run.findings, run.report["ops"]
+    assert (found["kind"], found["input_elements"], found["shrunk"]) == ("crash", 3, True)
+    assert ("illegal memory access" if DEVICE == "cuda" else "SIGSEGV") in found["title"]
+    assert op["cases"] == 20
+    assert min(op["failed"], op["passed"]) > 1
+
+
+def test_a_kernel_that_spins_is_a_hang(tmp_path):
+    run = fuzz(
+        tmp_path, "--op", f"{LOOPS}:spins_on_odd", "--max-findings", 1, "--timeout", 1, "--minutes", 4, device="cpu"
+    )
+    assert [(found["kind"], found["input_elements"]) for found in run.findings] == [("hang", 3)]
+
+
+def test_a_kernel_that_is_only_slow_is_no_hang(tmp_path):
+    run = fuzz(tmp_path, "--op", f"{LOOPS}:slow_but_right", "--cases", 1, "--timeout", 1, device="cpu")
+    assert (run.status, run.report["ops"][0]["passed"]) == (0, 1)
+
+
+def write_op(folder, body, preamble=""):
+    (folder / "ops.py").write_text(
+        f"import os, signal, time, torch, kernelfuzz as kf\n{preamble}\n"
+        f'@kf.op(inputs={{"x": kf.tensors("N")}}, reference=lambda x: x)\ndef op(x):\n    {body}\n'
+    )
+
+
+def test_a_kill_from_outside_is_not_blamed_on_the_kernel(tmp_path):
+    write_op(tmp_path, "os.kill(os.getpid(), signal.SIGKILL)")
+    run = fuzz(tmp_path, "--op", "ops.py", "--cases", 3, device="cpu")
+    assert (run.status, run.report["ops"][0]["not_checked"]) == (3, 3)
+
+
+def test_an_executor_that_cannot_start_is_not_blamed_on_a_case(tmp_path):
+    write_op(tmp_path, "return x", "if os.path.exists('loaded'): os.abort()\nopen('loaded', 'w').close()")
+    run = fuzz(tmp_path, "--op", "ops.py", "--cases", 3, device="cpu")
+    assert (run.status, run.findings) == (3, [])
+    assert "did not start" in run.err
+
+
+def test_a_failure_that_does_not_come_back_is_kept_as_flaky(tmp_path):
+    write_op(tmp_path, "first = not os.path.exists('ran'); open('ran', 'w').close(); return x + first")
+    run = fuzz(tmp_path, "--op", "ops.py", "--cases", 3, device="cpu")
+    assert (run.status, run.saved().flaky) == (1, True)
+
+
+def test_one_stall_is_no_hang(tmp_path):
+    write_op(tmp_path, "first = not os.path.exists('ran'); open('ran', 'w').close(); time.sleep(99 * first); return x")
+    assert fuzz(tmp_path, "--op", "ops.py", "--cases", 3, "--timeout", 1, device="cpu").status == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_announced_finding_outlives_the_run_and_no_process_does(tmp_path, number):
+    words = command("--op", f"{PLANTED}:sleeps", "--timeout", 1, "--minutes", 4, "--workers", 2, device="cpu")
+    with subprocess.Popen(words, cwd=tmp_path, env=environment(), stdout=subprocess.PIPE, text=True) as process:
+        announced = next(line for line in process.stdout if line.startswith("found"))
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(number)
+        process.communicate()
+    assert process.returncode == (130 if number == signal.SIGINT else -signal.SIGKILL)
+    (file,) = tmp_path.glob("corpus/sleeps/*")
+    assert file.name in announced
+    assert fuzz(tmp_path, "show", file).status == 0
+    assert (tmp_path / "report.json").exists() == (number == signal.SIGINT)
+    for _ in range(300):
+        if not (family := [member for member in family if is_alive(member)]):
+            break
+        time.sleep(0.1)
+    assert family == []
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
