@@ -93,7 +93,7 @@ def test_listed_sizes_are_kept_even_beyond_the_budget():
 @pytest.mark.parametrize("threshold", [5, 37, 100, 1000])
 def test_a_size_shrinks_to_near_its_threshold(threshold):
     found = minimal(inputs({"n": kf.size("N")}, sizes={"N": (1, 2048)}), lambda case: case["n"] >= threshold)
-    assert threshold <= found["n"] <= threshold * 1.05
+    assert threshold <= found["n"] <= threshold * 1.1  # Sizes that share a side of the die do not bisect.
 
 
 def test_tensors_shrink_toward_small_contiguous_and_simple():

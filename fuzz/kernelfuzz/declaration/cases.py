@@ -1,6 +1,6 @@
 """An op's strategies as one strategy of cases, which hold plain data only."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from hypothesis import strategies as st
 
 from kernelfuzz.declaration.op import Op, Strategies, check_mutated
-from kernelfuzz.inputs.dice import ROLLS, sometimes
+from kernelfuzz.inputs.dice import ROLLS, pick, sometimes
 from kernelfuzz.inputs.memory import layout_of, to_numpy
 from kernelfuzz.inputs.scope import SCOPE
 from kernelfuzz.model.case import Arguments, Case, TorchDtype, argument_of, leaves
@@ -26,8 +26,10 @@ _PLAIN_SHARE = 0.12
 
 
 @st.composite
-def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset()) -> Case:
+def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset(), longest: Sequence[int] = ()) -> Case:
+    """With `longest`, one of those numbers limits each case's sizes, as far as the op's ranges allow."""
     scope = draw(SCOPE)
+    scope.longest = pick(draw(ROLLS), longest) if longest else None
     scope.sizes, scope.skip = op.sizes, op.skip | skip
     scope.dtype = draw(st.sampled_from(op.dtypes))
     scope.plain = sometimes(draw(ROLLS), 1 - _PLAIN_SHARE) is None

@@ -1,14 +1,18 @@
-"""One round of Hypothesis, through its public API only. Lives in a searcher.
+"""Rounds of Hypothesis, through its public API only. Lives in a searcher.
 
 Short seeded rounds keep memory flat and let a run go on after a finding: a round raises for one new
 signature only, so that is all that Hypothesis shrinks.
 """
 
+import contextlib
+import itertools
+import random
 import time
 from collections.abc import Callable
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
+from hypothesis import strategies as st
 from hypothesis.errors import Flaky, Unsatisfiable
 
 from kernelfuzz.declaration.cases import cases
@@ -20,13 +24,16 @@ from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.verdict import Kind
 
-_EXAMPLES = 300
-#: Hypothesis spends the first tenth of a round on nearly minimal examples. Once per op is enough.
-_WARM_UP = _EXAMPLES // 10
+#: Examples per Hypothesis test, in turn. From its tenth example on, Hypothesis follows each with six
+#: near copies, so tests of nine draw three times the shapes. A longer one now and then keeps what
+#: the copies are good for: two arguments that are alike.
+_BATCHES = (*[9] * 8, 30)
+#: A second look ends after this many cases, or once they have run for this long, as on a GPU that compiles each.
+_LOOK_CASES = 150
+_LOOK_SECONDS = 3.0
 
 #: Spelt out in full, since a profile loaded by the user's module or by `CI=true` would fill any gap.
 _SETTINGS = hypothesis.settings(
-    max_examples=_EXAMPLES,
     phases=(Phase.generate, Phase.shrink),
     database=None,
     deadline=None,
@@ -38,7 +45,7 @@ _SETTINGS = hypothesis.settings(
     backend="hypothesis",
 )
 
-#: Runs a case, and returns a Shrinker if it is one to shrink. It may raise Over.
+#: Runs a case that is new to the round, and returns a Shrinker if it is one to shrink. It may raise Over.
 Examine = Callable[[Case], Shrinker | None]
 
 
@@ -53,57 +60,100 @@ class Over(BaseException):
         self.error = error
 
 
-class _Round:
-    def __init__(self, job: Search, examine: Examine, warm_up: int) -> None:
-        self.examined: set[bytes] = set()
-        self.shrinker: Shrinker | None = None
-        self._job, self._examine, self._warm_up = job, examine, warm_up
-
-    def fails(self, case: Case) -> bool:
-        if self.shrinker:
-            return self.shrinker.still_fails(case)
-        self._warm_up -= 1
-        if self._warm_up >= 0 or (digest := case.digest()) in self.examined:
-            return False
-        self.examined.add(digest)
-        self.shrinker = self._examine(case)
-        if not self.shrinker and (len(self.examined) >= self._job.cases or time.monotonic() >= self._job.until):
-            raise Over
-        return self.shrinker is not None
-
-
 def run_round(op: Op, skip: frozenset[Kind], job: Search, examine: Examine) -> None:
-    for warm_up in (0,) if job.first else (_WARM_UP, 0):
-        state = _Round(job, examine, warm_up)
-        _drive(op, skip, job.seed, state)
-        if state.examined:  # Else the op has so few cases that the warm-up took them all.
-            return
+    def within_limits(case: Case) -> Shrinker | None:
+        shrinker = examine(case)
+        if not shrinker and (len(state.examined) >= job.cases or time.monotonic() >= job.until):
+            raise Over
+        return shrinker
 
-
-def _drive(op: Op, skip: frozenset[Kind], seed: int, state: _Round) -> None:
-    @hypothesis.seed(seed)
-    @_SETTINGS
-    @hypothesis.given(cases(op, skip))
-    def test(case: Case) -> None:
-        try:
-            fails = state.fails(case)
-        except KernelfuzzError as error:
-            raise Over(error) from None
-        if fails:
-            raise _StillFails
-
-    try:
-        test()
-    except Over as over:
-        if over.error:
-            raise over.error from None
-    except _StillFails:
-        pass
-    except Unsatisfiable:
+    state = _Round(cases(op, skip), within_limits)
+    state.run(job.seed)
+    if not state.examined:
         raise CannotCheck(
             "its strategies rejected every case. Build valid inputs in place of filtering, or widen the sizes."
-        ) from None
-    except Exception as error:
-        # With verdicts memoised, only a strategy with randomness of its own is flaky. Its finding stands.
-        if not (state.shrinker and isinstance(error, Flaky)):
-            raise mistake("drawing a case failed", error) from None
+        )
+
+
+def look_for_smaller(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> None:
+    """Searches anew among smaller cases, and shrinks what it finds, for as long as it finds any.
+
+    Hypothesis only ever lowers choices, by bisection. It stays at 9 for "any odd size", and never
+    trades a long axis for a twist of the layout.
+    """
+    # The finding at hand stands, whatever a strategy makes of small sizes.
+    with contextlib.suppress(KernelfuzzError):
+        for attempt in itertools.count(1):
+            if not _look(op, skip, seed + attempt, shrinker):
+                return
+
+
+def _look(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> bool:
+    axis = max((size for tensor in shrinker.best.tensors().values() for size in tensor.shape), default=0)
+    if axis < 2:
+        return False
+    seconds = 0.0
+
+    def examine(case: Case) -> Shrinker | None:
+        nonlocal seconds
+        start = time.monotonic()
+        if shrinker.fails_and_is_smaller(case):
+            return shrinker
+        seconds += time.monotonic() - start
+        if len(state.examined) >= _LOOK_CASES or seconds >= _LOOK_SECONDS:
+            raise Over
+        return None
+
+    longest = sorted(min(limit, axis) for limit in (2, 2, 4, 8, axis // 2 + 1, axis - 1, axis - 1, axis))
+    state = _Round(cases(op, skip, longest), examine)
+    state.run(seed)
+    return state.shrinker is not None
+
+
+class _Round:
+    def __init__(self, strategy: st.SearchStrategy[Case], examine: Examine) -> None:
+        self.examined: set[bytes] = set()
+        self.shrinker: Shrinker | None = None
+        self._strategy, self._examine = strategy, examine
+
+    def run(self, seed: int) -> None:
+        """Until a failure is shrunk, `examine` calls it off, or a whole batch holds nothing new."""
+        seeds = random.Random(seed)
+        try:
+            for examples in itertools.cycle(_BATCHES):
+                before = len(self.examined)
+                self._batch(seeds.getrandbits(64), examples)
+                if self.shrinker or len(self.examined) == before:
+                    return
+        except Over as over:
+            if over.error:
+                raise over.error from None
+
+    def _fails(self, case: Case) -> bool:
+        if self.shrinker:
+            return self.shrinker.still_fails(case)
+        if (digest := case.digest()) not in self.examined:
+            self.examined.add(digest)
+            self.shrinker = self._examine(case)
+        return self.shrinker is not None
+
+    def _batch(self, seed: int, examples: int) -> None:
+        @hypothesis.seed(seed)
+        @hypothesis.settings(_SETTINGS, max_examples=examples)
+        @hypothesis.given(self._strategy)
+        def test(case: Case) -> None:
+            try:
+                fails = self._fails(case)
+            except KernelfuzzError as error:
+                raise Over(error) from None
+            if fails:
+                raise _StillFails
+
+        try:
+            test()
+        except (_StillFails, Unsatisfiable):
+            pass
+        except Exception as error:
+            # With verdicts memoised, only a strategy with randomness of its own is flaky. Its finding stands.
+            if not (self.shrinker and isinstance(error, Flaky)):
+                raise mistake("drawing a case failed", error) from None

@@ -5,7 +5,7 @@ from multiprocessing.connection import Connection
 
 from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.engine.jobs import Describe, Described, Done, Job, Replay, Search, Shrunk, Sighted
-from kernelfuzz.engine.rounds import Over, run_round
+from kernelfuzz.engine.rounds import Over, look_for_smaller, run_round
 from kernelfuzz.engine.shrinking import Shrinker
 from kernelfuzz.engine.simplifying import simplify
 from kernelfuzz.inputs.drawn import plain_case
@@ -102,6 +102,7 @@ class Searcher:
         try:
             run_round(load_op(job.op), self._skip, job, examine)
             if shrinker:
+                look_for_smaller(load_op(job.op), self._skip, job.seed, shrinker)
                 simplify(shrinker.best, shrinker.still_fails)
                 finished = True
         except OutOfTime:

@@ -26,6 +26,9 @@ class Shrinker:
         #: Each candidate runs once. That saves time, and Hypothesis gives up on a verdict that changes.
         self._failures: dict[bytes, Failure | None] = {case.digest(): failure}
 
+    def fails_and_is_smaller(self, case: Case) -> bool:
+        return _bulk(case) < _bulk(self.best) and self.still_fails(case)
+
     def still_fails(self, case: Case) -> bool:
         """Candidates come in order of merit, so of two equally bulky ones the later is kept."""
         digest, worth_it = case.digest(), _bulk(case) <= _bulk(self.best)

@@ -71,8 +71,9 @@ def _offsets(
         reject()  # Sizes that were bound before leave no such lengths.
     rolls = [draw(ROLLS) for _ in range(min(count, _DRAWN_LENGTHS))]
     rng = np.random.default_rng(draw(ROLLS))
-    rolls += rng.integers(SIDES, size=count - len(rolls)).tolist()
-    sizes = Sizes(shortest, longest)
+    # None passes the drawn ones. Else shrinking would empty those, and then need them all to reach a later one.
+    rolls += rng.integers(max(rolls, default=0) + 1, size=count - len(rolls)).tolist()
+    sizes = scope.limited(Sizes(shortest, longest))
     lengths = np.array([_length(sizes, roll, int(rng.integers(SIDES))) for roll in rolls], np.int64)
     if end is not None:
         lengths = shortest + _rescale(lengths - shortest, end - count * shortest, longest - shortest)
@@ -96,7 +97,7 @@ def _draw_total(draw: st.DrawFn, scope: Scope, total: ShapeSpec, count: int, sho
         most = count * (sizes.high if longest is None else longest)
         if (fitting := sizes.within(count * shortest, most)) is None:
             reject()
-        scope.bound[term.id] = fitting.choose(draw(ROLLS), draw(ROLLS))
+        scope.bound[term.id] = scope.limited(fitting).choose(draw(ROLLS), draw(ROLLS))
     return draw_shape(draw, scope, total)[0]
 
 

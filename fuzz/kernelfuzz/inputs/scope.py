@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hypothesis import strategies as st
 
 from kernelfuzz.inputs.dice import ROLLS, sometimes
-from kernelfuzz.inputs.sizes import Sizes
+from kernelfuzz.inputs.sizes import DEFAULT_SIZES, Sizes
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.layout import Shape
 from kernelfuzz.model.verdict import Kind
@@ -27,6 +27,14 @@ class Scope:
     bound: dict[str, int] = field(default_factory=dict)
     #: The axes of each `*name`, under the name with its star.
     groups: dict[str, Shape] = field(default_factory=dict)
+    #: No size passes this, unless its smallest does. Set while looking for a smaller case than one at hand.
+    longest: int | None = None
+
+    def limited(self, sizes: Sizes) -> Sizes:
+        return sizes if self.longest is None else sizes.at_most(self.longest)
+
+    def sizes_of(self, name: str) -> Sizes:
+        return self.limited(self.sizes.get(name, DEFAULT_SIZES))
 
 
 SCOPE = st.shared(st.builds(Scope), key="kernelfuzz.scope")

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from kernelfuzz.inputs.dice import ROLLS, pick, sometimes
 from kernelfuzz.inputs.scope import SCOPE, Scope
-from kernelfuzz.inputs.sizes import DEFAULT_RANKS, DEFAULT_SIZES
+from kernelfuzz.inputs.sizes import DEFAULT_RANKS
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.model.layout import Shape
 
@@ -97,7 +97,7 @@ def _evaluate(node: Any, sizes: Mapping[str, int]) -> int:
 
 def draw_shape(draw: st.DrawFn, scope: Scope, spec: ShapeSpec) -> Shape:
     """Binds the names of `spec` that are still free. The element count is capped by construction."""
-    ranges = {name: scope.sizes.get(name, DEFAULT_SIZES) for name in spec.names}
+    ranges = {name: scope.sizes_of(name) for name in spec.names}
     lowest = {name: max(sizes.low, 1) for name, sizes in ranges.items()}
 
     def room() -> int:
@@ -128,8 +128,8 @@ def _elements(shape: Sequence[int]) -> int:
 
 
 def _draw_group(draw: st.DrawFn, scope: Scope, term: str, room: int) -> Shape:
-    ranks, sizes = scope.sizes.get(term, DEFAULT_RANKS), scope.sizes.get(term[1:], DEFAULT_SIZES)
-    room = min(room, pick(draw(ROLLS), _GROUP_ELEMENTS))
+    ranks, sizes = scope.sizes.get(term, DEFAULT_RANKS), scope.sizes_of(term[1:])
+    room = min(room, pick(draw(ROLLS), _GROUP_ELEMENTS), scope.longest or room)
     # Each possible axis is drawn, with a roll for whether it is there. So any one of them can be
     # dropped while shrinking, where a rank drawn first could only drop the last.
     slots = [(draw(ROLLS), draw(ROLLS), draw(ROLLS) if sizes.widest_side > 1 else 0) for _ in range(ranks.high)]

@@ -50,7 +50,11 @@ class Sizes:
             size = start + fine % width
         if room is None or size <= room:
             return size
-        return (self.within(0, room) or Sizes(self.low, self.low)).choose(roll, fine)
+        return self.at_most(room).choose(roll, fine)
+
+    def at_most(self, high: int) -> "Sizes":
+        """Those of these sizes up to `high`, or else the smallest."""
+        return self.within(0, high) or Sizes(self.low, self.low)
 
     def within(self, low: int, high: int) -> "Sizes | None":
         """Those of these sizes from `low` to `high`, if any."""

@@ -1,0 +1,57 @@
+"""Search and shrinking together, with a predicate in place of an executor."""
+
+import math
+
+import pytest
+
+import kernelfuzz as kf
+from kernelfuzz.engine.jobs import Search
+from kernelfuzz.engine.rounds import look_for_smaller, run_round
+from kernelfuzz.engine.shrinking import Shrinker
+from kernelfuzz.inputs.drawn import plain_case
+from kernelfuzz.model.verdict import Failure, Kind
+
+
+def smallest(strategy, fails, seed, **declared):
+    op = kf.op(inputs={"x": strategy}, **declared)(lambda x: x)
+    shrinkers = []
+
+    def run(case):
+        return Failure(Kind.WRONG_VALUE, "") if fails(plain_case(case).inputs["x"]) else None
+
+    def examine(case):
+        if failure := run(case):
+            shrinkers.append(Shrinker(case, failure, run, lambda *improvement: None))
+        return shrinkers[0] if shrinkers else None
+
+    run_round(op, frozenset(), Search(None, seed, 250, math.inf, first=False), examine)
+    look_for_smaller(op, frozenset(), seed, shrinkers[0])
+    return shrinkers[0].best.inputs["x"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("sizes", "fails", "minimum"),
+    [
+        ((2, 2048), lambda n: n % 2 == 1, 3),
+        ((1, 2048), lambda n: n % 4 == 3, 3),
+        ((1, 2048), lambda n: n % 16 == 0, 16),
+        ((1, 2048), lambda n: n > 64 and n % 64 != 0, 65),
+        ((10, 2048), lambda n: True, 10),
+        ([24, 7, 768], lambda n: n % 8 == 0, 24),
+    ],
+)
+def test_a_size_reaches_its_minimum_though_failures_have_gaps(sizes, fails, minimum, seed):
+    x = smallest(kf.tensors("N", layouts="contiguous"), lambda x: fails(x.shape[0]), seed, sizes={"N": sizes})
+    assert x.shape == (minimum,)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_one_segment_is_enough(seed):
+    offsets = smallest(kf.offsets("B"), lambda x: x.numpy()[-1] > 0, seed, sizes={"B": (0, 40)})
+    assert offsets.numpy().tolist() == [0, 1]
+
+
+def test_a_filter_that_rejects_every_small_case_leaves_the_finding():
+    strategy = kf.tensors("N", layouts="contiguous").filter(lambda x: x.shape[0] >= 16)
+    assert smallest(strategy, lambda x: True, 0).shape == (16,)
