@@ -52,6 +52,12 @@ def test_any_one_segment_is_enough(seed):
     assert offsets.numpy().tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_axes_that_the_failure_does_not_need_are_dropped(seed):
+    x = smallest(kf.tensors("*shape"), lambda x: x.layout.size > 1 and x.strides[-1] > 1, seed)
+    assert x.shape == (2,)
+
+
 def test_a_filter_that_rejects_every_small_case_leaves_the_finding():
     strategy = kf.tensors("N", layouts="contiguous").filter(lambda x: x.shape[0] >= 16)
     assert smallest(strategy, lambda x: True, 0).shape == (16,)

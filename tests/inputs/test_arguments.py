@@ -64,6 +64,13 @@ def test_pads_reach_the_limit_of_their_mode_and_crop(mode, widest):
     assert min(entry for pads in draws(kf.pads((1, 4), mode, crop=False)) for entry in pads) == 0
 
 
+@pytest.mark.parametrize(("shape", "room"), [((1,) * 6, 1 << 14), ((128, 128, 1, 1, 1, 1), 3 << 14)])
+def test_growth_does_not_multiply_without_bound(shape, room):
+    x = torch.empty(shape, device="meta")
+    elements = [torch.nn.functional.pad(x, pads).numel() for pads in draws(kf.pads(shape, crop=False))]
+    assert room / 2 < max(elements) <= room
+
+
 def test_interleave_offsets_favour_the_known_trouble():
     offsets = draws(kf.interleave_offsets(), 600)  # All 512 outcomes of its two draws.
     assert 0.4 < np.isin(offsets, [0, 1, 2, 63, 64, 65]).mean() < 0.7

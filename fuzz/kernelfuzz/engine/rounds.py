@@ -89,8 +89,9 @@ def look_for_smaller(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinke
 
 
 def _look(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> bool:
-    axis = max((size for tensor in shrinker.best.tensors().values() for size in tensor.shape), default=0)
-    if axis < 2:
+    shapes = [tensor.shape for tensor in shrinker.best.tensors().values()]
+    axis = max([1, *itertools.chain(*shapes)])
+    if axis == 1 and all(len(shape) < 2 for shape in shapes):
         return False
     seconds = 0.0
 
@@ -104,7 +105,7 @@ def _look(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> bool:
             raise Over
         return None
 
-    longest = sorted(min(limit, axis) for limit in (2, 2, 4, 8, axis // 2 + 1, axis - 1, axis - 1, axis))
+    longest = sorted(min(limit, axis) for limit in (2, 2, 4, 8, axis // 2 + 1, *[max(axis - 1, 1)] * 2, axis))
     state = _Round(cases(op, skip, longest), examine)
     state.run(seed)
     return state.shrinker is not None

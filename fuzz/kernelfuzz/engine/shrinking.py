@@ -7,9 +7,10 @@ from kernelfuzz.model.case import Case
 from kernelfuzz.model.verdict import Failure
 
 
-def _bulk(case: Case) -> int:
-    """Elements, with an empty axis counted as 1, so that (0, 5) can still shrink to (0,)."""
-    return sum(math.prod(max(size, 1) for size in tensor.shape) for tensor in case.tensors().values())
+def _bulk(case: Case) -> tuple[int, int]:
+    """Elements, then axes. An empty axis counts as 1, so that (0, 5) can still shrink to (0,)."""
+    shapes = [tensor.shape for tensor in case.tensors().values()]
+    return sum(math.prod(max(size, 1) for size in shape) for shape in shapes), sum(map(len, shapes))
 
 
 class Shrinker:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from hypothesis import strategies as st
 
 from kernelfuzz.inputs.dice import ROLLS, pick
+from kernelfuzz.inputs.shapes import TENSOR_ELEMENTS
 from kernelfuzz.model.errors import DeclarationError, choose_from
 
 _MODES = ("constant", "reflect", "replicate", "circular")
@@ -15,8 +16,6 @@ _LIMIT = 10**6
 _OVERHANG = 3
 _AMOUNTS = (0, 0, 0, 1, 1, 1, 2, 2, 3, 5, _LIMIT, _LIMIT)
 _WITH_CROPS = (*_AMOUNTS, -1, -1, -2, -3, -_LIMIT)
-#: Past this many output elements, further axes are padded by no more than 1.
-_ROOMY_ELEMENTS = 1 << 12
 
 
 def pad_modes(shape: Sequence[int] | None = None) -> st.SearchStrategy[str]:
@@ -53,12 +52,16 @@ def pads(shape: Sequence[int], mode: str = "constant", *, crop: bool = True) -> 
 def _pads(draw: st.DrawFn, shape: tuple[int, ...], mode: str, counts: list[int], amounts: Sequence[int]) -> list[int]:
     entries: list[int] = []
     elements = math.prod(max(size, 1) for size in shape)
+    # Growth multiplies from axis to axis: pads of 1 alone can make a result of millions of elements.
+    room = max(TENSOR_ELEMENTS, 3 * elements)
     for size in shape[::-1][: pick(draw(ROLLS), counts)]:
         left, right = pick(draw(ROLLS), amounts), pick(draw(ROLLS), amounts)
-        if elements > _ROOMY_ELEMENTS:
-            left, right = min(left, 1), min(right, 1)
-        entries += _fit(size, mode, left, right)
-        elements = elements * max(size + sum(entries[-2:]), 1) // max(size, 1)
+        others = elements // max(size, 1)
+        for most in (_LIMIT, 1, 0):
+            pair = _fit(size, mode, min(left, most), min(right, most))
+            if (elements := others * max(size + sum(pair), 1)) <= room:
+                break
+        entries += pair
     return entries
 
 

@@ -30,5 +30,7 @@ def fills(draw: st.DrawFn, dtype: str) -> float:
         low, high = float(np.finfo(dtype).min), float(np.finfo(dtype).max)
         edges = [0.1, -0.0, 1 + 2**-11 + 2**-30, low, high, -math.inf, math.inf, math.nan]
     share = draw(st.integers(0, 255)) / 257
-    arbitrary = int(high * share + low * (1 - share)) // 2 + 1 if "int" in dtype else 1 + 1000 * share
+    # An odd integer needs all its bits. It grows with the share, so that it shrinks toward the least that fails.
+    arbitrary = int(high ** math.sqrt(share)) | 1 if "int" in dtype else 1 + 1000 * share
+    arbitrary *= draw(st.sampled_from([1, -1])) if low else 1
     return draw(st.sampled_from([0, 1, arbitrary, arbitrary, draw(st.sampled_from(edges))]))
