@@ -84,13 +84,16 @@ def test_the_same_seed_draws_the_same_cases(tmp_path):
 def test_a_run_that_checked_nothing_is_not_clean(tmp_path):
     (tmp_path / "ops.py").write_text(
         "import kernelfuzz as kf\n"
-        "@kf.op(inputs={'x': kf.tensors('N', grad=True)}, reference=lambda x: x, refuses=ValueError)\n"
+        "@kf.op(inputs={'x': kf.tensors('N', grad=True)}, reference=lambda x: x, refuses=ValueError,\n"
+        "       sizes={'n': (1, 9)})\n"
         "def picky(x): raise ValueError('never')\n"
     )
     run = fuzz(tmp_path, "--op", "ops.py", "--cases", 5)
     assert run.status == 3
     assert "5 refused: ValueError: never" in run.out
+    assert run.out.endswith("; 5 refused\n")
     assert "only the forward is checked" in run.out
+    assert "no shape used the sizes of 'n'" in run.out
     assert fuzz(tmp_path, "--op", "compare_strided", "--seconds", 0.01).status == 3
 
 
@@ -106,6 +109,19 @@ def test_replay_judges_each_file_on_its_own(tmp_path):
     assert "passed over 1 file(s)" in run.out
     assert "cut.json: it is not valid JSON" in run.err
     assert "outdated.json: the reference cannot be called with the keywords y" in run.err
+
+
+def test_a_flaky_file_is_replayed_many_times(tmp_path):
+    (tmp_path / "ops.py").write_text(
+        "import itertools, os, kernelfuzz as kf\n"
+        "calls = itertools.count(1)\n"
+        "@kf.op(inputs={}, reference=lambda x: x * 2)\n"
+        "def double(x): return x * 2 + (next(calls) == int(os.environ['BAD_CALL']))\n"
+    )
+    corpus.save(tmp_path / "file.json", finding(flaky=True))
+    failing, passing = (fuzz(tmp_path, "replay", "file.json", "--op", "ops.py", BAD_CALL=call) for call in "70")
+    assert (failing.status, passing.status) == (1, 0)
+    assert "it was flaky when it was found" in passing.out
 
 
 def test_replay_says_what_this_device_cannot_check(tmp_path):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import strategies as st
 
 import kernelfuzz as kf
-from kernelfuzz.declaration.cases import cases
+from kernelfuzz.declaration.cases import cases, misspelt_sizes
 from support import draws
 
 
@@ -22,6 +22,10 @@ def test_every_public_name_loads():
     [
         ({"inputs": st.composite(lambda draw: draw(st.just({})))}, "Call it"),
         ({"reference": abs, "torch_reference": abs}, "Keep one"),
+        ({"inputs": None}, "needs inputs"),
+        ({"inputs": {"x": [kf.tensors]}}, "Call it"),
+        ({"inputs": {"x": st.integers}}, "Call it"),
+        ({"mutates": True}, "list of names"),
         ({"reference": 3}, "cannot be called"),
         ({"sizes": {"D": (8, 1)}}, "low <= high"),
         ({"sizes": {"D": (1, 2, 3)}}, "list of the values"),
@@ -50,6 +54,20 @@ def test_a_mistake_raises_at_once_with_the_fix(options, fix):
 def test_a_mistake_that_only_a_draw_shows(options, fix):
     with pytest.raises(kf.DeclarationError, match=fix):
         draws(cases(kf.op(**options)(print)), 5)
+
+
+def test_the_decorator_needs_its_parentheses():
+    with pytest.raises(kf.DeclarationError, match="takes keywords"):
+        kf.op(print)
+
+
+@pytest.mark.parametrize(
+    ("names", "warned"), [(["n", "batch"], True), (["N", "bach"], True), (["N", "*batch", "K"], False), (["N"], False)]
+)
+def test_a_range_that_is_unused_beside_a_name_without_one_is_pointed_out(names, warned):
+    op = kf.op(inputs={"x": kf.tensors("*batch N")}, sizes=dict.fromkeys(names, (1, 2)))(print)
+    draws(cases(op), 3)
+    assert bool(misspelt_sizes(op)) == warned
 
 
 def test_only_a_mutated_argument_never_overlaps_itself():

@@ -68,7 +68,7 @@ def test_the_live_view_has_time_rate_and_verdicts():
 
 def test_names_stay_text():
     name = "[/bold]\x1b[2J"
-    shown = rendered(*finding_lines(finding(name=name), ""), live_view(summary_of(op=OpId(name))))
+    shown = rendered(*finding_lines(finding(name=name), None), live_view(summary_of(op=OpId(name))))
     assert shown.count("[/bold]\\x1b[2J") == 2
 
 

@@ -65,6 +65,7 @@ def test_refusal_is_one_exception_before_any_launch(function, result):
     ("reference", "function", "message"),
     [
         (raising(IndexError("oops")), launch, r"reference failed at .*test_judge.py:\d+: IndexError: oops"),
+        (lambda x: torch.relu(x), launch, "use torch_reference="),
         (lambda y: y, launch, "reference cannot be called with the keywords x"),
         (lambda x: x, lambda y: y, "op cannot be called with the keywords x"),
         (lambda x: x, lambda x: "text", "op returned a str"),
@@ -112,6 +113,44 @@ def test_a_mutated_argument_is_compared_only_if_the_reference_writes_to_it(kind)
     assert judged(adding(1), adding(1)) == "passed"
     assert judged(adding(1), adding(2)) == "wrong-value"
     assert judged(lambda x: x[:0], adding(2)) == "passed"
+
+
+@pytest.mark.parametrize("kind", ["reference", "torch_reference"])
+def test_a_write_that_changes_nothing_still_binds_the_op(kind):
+    def clip(x):
+        x[x > 9] = 9
+
+    declare = kf.op(inputs={"x": X}, mutates="x", **{kind: clip})
+    assert outcome(declare(lambda x: x.clamp_(max=9)), x=X) == "passed"
+    assert outcome(declare(lambda x: x.clamp_(max=4)), x=X) == "wrong-value"
+
+
+def test_an_in_place_op_need_not_return_its_argument_as_the_reference_does():
+    def adding(amount):
+        def function(x):
+            x += amount
+
+        return function
+
+    declare = kf.op(inputs={"x": X}, mutates="x", torch_reference=lambda x: x.add_(1))
+    assert [outcome(declare(adding(amount)), x=X) for amount in (1, 2)] == ["passed", "wrong-value"]
+    with_sum = kf.op(inputs={"x": X}, mutates="x", torch_reference=lambda x: x.add_(1).sum())
+    assert outcome(with_sum(adding(1)), x=X) == "wrong-shape"
+
+
+def test_dicts_of_results_pair_up_by_key():
+    declare = kf.op(inputs={}, reference=lambda x: {"a": x, "b": x + 1})
+    assert outcome(declare(lambda x: {"b": x + 1, "a": x}), x=X) == "passed"
+    assert outcome(declare(lambda x: {"b": x, "a": x + 1}), x=X) == "wrong-value"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_poison_does_not_pass_for_an_expected_nan(dtype):
+    x = tensor([1, np.nan], dtype)
+    assert outcome(planted.stores_too_few, x=x) == "unwritten-output"
+    assert outcome(planted.double, x=x) == "passed"
+    like_poison = kf.Tensor.of(np.full(8, 0xFF, np.uint8).view(dtype))
+    assert outcome(kf.op(inputs={}, reference=lambda x: x, exact=True)(lambda x: x.clone()), x=like_poison) == "passed"
 
 
 def test_a_skipped_kind_is_no_finding_and_no_pass_for_what_it_hides():

@@ -75,7 +75,10 @@ def replay(
     folder = corpus or _DEFAULT_CORPUS
     shipped = not (paths or ops or corpus or folder.exists())
     if not (paths or shipped or folder.is_dir()):
-        raise UsageError(f"there is no corpus folder {folder}. Name one with --corpus, or name the files to replay.")
+        raise UsageError(
+            f"there is no corpus folder {folder}; a run makes it at its first finding. "
+            "Name another with --corpus, or name the files to replay."
+        )
 
     def run(emit: Emit, interrupt: Flag) -> None:
         if shipped:

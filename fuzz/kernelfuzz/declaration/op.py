@@ -4,18 +4,20 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Never
 
 from hypothesis import strategies as st
 
 from kernelfuzz.inputs.scope import kind_named
 from kernelfuzz.inputs.sizes import Sizes
 from kernelfuzz.inputs.tensors import parse_dtypes
+from kernelfuzz.model.case import leaves
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.verdict import Kind
 
 Strategies = Mapping[str, Any] | st.SearchStrategy[Any]
 Function = Callable[..., Any]
+_STRATEGY_MAKERS = ("kernelfuzz.inputs.", "hypothesis.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +44,8 @@ class Op:
 
 
 def op(
-    *,
-    inputs: Strategies,
+    *misplaced: Never,
+    inputs: Strategies | None = None,
     tuning: Strategies | None = None,
     reference: Function | None = None,
     torch_reference: Function | None = None,
@@ -74,6 +76,8 @@ def op(
         skip: Kinds of finding to leave out.
         name: The default is the function's name.
     """
+    if misplaced or inputs is None:
+        raise DeclarationError('kf.op takes keywords, and needs inputs: @kf.op(inputs={"x": kf.tensors("N")}, ...).')
     tuning = {} if tuning is None else tuning
     _check_strategies(inputs=inputs, tuning=tuning)
     _check_references(reference=reference, torch_reference=torch_reference)
@@ -83,8 +87,8 @@ def op(
     if name is not None and not (isinstance(name, str) and name):
         raise DeclarationError(f"name={name!r} is no name. Give a string that is not empty.")
     ranges = {key: Sizes.parse(key, given) for key, given in (sizes or {}).items()}
-    names, kinds = parse_dtypes(dtypes), frozenset(map(kind_named, _several(skip)))
-    written, declined = frozenset(_several(mutates)), _exception_types(refuses)
+    names, kinds = parse_dtypes(dtypes), frozenset(map(kind_named, _several("skip", skip)))
+    written, declined = frozenset(_several("mutates", mutates)), _exception_types(refuses)
     if isinstance(inputs, Mapping):
         check_mutated(written, inputs)
 
@@ -111,7 +115,9 @@ def op(
     return declare
 
 
-def _several(names: str | Iterable[str]) -> list[str]:
+def _several(argument: str, names: object) -> list[str]:
+    if not isinstance(names, Iterable):
+        raise DeclarationError(f"{argument}={names!r} names nothing. Give a name, or a list of names.")
     return [names] if isinstance(names, str) else list(names)
 
 
@@ -120,6 +126,9 @@ def _check_strategies(**arguments: object) -> None:
         if not isinstance(given, Mapping | st.SearchStrategy):
             hint = " Call it: a composite becomes a strategy only then." if callable(given) else ""
             raise DeclarationError(f"{name}={given!r} is neither a dict nor a strategy that yields one.{hint}")
+        for label, leaf in leaves(dict(given)) if isinstance(given, Mapping) else ():
+            if inspect.isfunction(leaf) and leaf.__module__.startswith(_STRATEGY_MAKERS):
+                raise DeclarationError(f"{name}: {label} is {leaf.__name__}, which makes a strategy. Call it.")
 
 
 def _check_references(**references: object) -> None:

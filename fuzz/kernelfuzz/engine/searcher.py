@@ -1,8 +1,10 @@
 """The process that draws cases. It imports the user's ops for their strategies, and runs no kernel."""
 
 import time
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
+from kernelfuzz.declaration.cases import misspelt_sizes
 from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.engine.jobs import Describe, Described, Done, Job, Replay, Search, Shrunk, Sighted
 from kernelfuzz.engine.rounds import Over, look_for_smaller, run_round
@@ -12,8 +14,8 @@ from kernelfuzz.inputs.drawn import plain_case
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzError
 from kernelfuzz.model.events import CaseJudged, Noted
-from kernelfuzz.model.finding import OpRef
-from kernelfuzz.model.verdict import Failure, Kind, Signature, Verdict, not_checked
+from kernelfuzz.model.finding import Finding, OpRef
+from kernelfuzz.model.verdict import Failure, Kind, Signature, Status, Verdict, not_checked
 from kernelfuzz.worker.runner import OutOfTime, Runner
 from kernelfuzz.worker.spawner import fork_spawner
 
@@ -21,6 +23,8 @@ from kernelfuzz.worker.spawner import fork_spawner
 _SHRINK_SECONDS = 180.0
 #: While a hang shrinks, this much silence will do, or more if the op's passing cases need it.
 _QUICK_TIMEOUT = 0.4
+#: One pass says little of a failure that came and went.
+_FLAKY_REPLAYS = 20
 
 
 def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], deadline: float) -> None:
@@ -45,12 +49,19 @@ class Searcher:
             case Describe(source):
                 self._connection.send(Described(describe_ops(source)))
             case Replay(op, _, finding):
-                self._judge(op, finding.case)
+                self._connection.send(CaseJudged(op.id, self._replay(op, finding), finding.case.structure()))
             case Search():
                 self._search(job)
 
     def _run(self, op: OpRef, case: Case, deadline: float, timeout: float | None = None) -> Verdict:
         return self._runner.run(op, plain_case(case), self._skip | load_op(op).skip, deadline, timeout)
+
+    def _replay(self, op: OpRef, finding: Finding) -> Verdict:
+        for _ in range(_FLAKY_REPLAYS if finding.flaky else 1):
+            verdict = self._judge(op, finding.case)
+            if verdict.status is not Status.PASSED or not finding.flaky:
+                return verdict
+        return replace(verdict, reason=f"it passed {_FLAKY_REPLAYS} times, but it was flaky when it was found")
 
     def _judge(self, op: OpRef, case: Case) -> Verdict:
         """Runs a case that counts."""
@@ -71,7 +82,6 @@ class Searcher:
                     f"the budget ended while it seemed to hang on {case.arguments}. Run for longer to confirm that."
                 ) from None
             raise
-        self._connection.send(CaseJudged(op.id, verdict, case.structure()))
         return verdict
 
     def _has_hung(self, op: OpRef) -> bool:
@@ -93,7 +103,9 @@ class Searcher:
             nonlocal shrinker
             if job.first and any(tensor.grad for tensor in case.tensors().values()):
                 self._connection.send(Noted(f"{job.op.id.name}: grad=True has no effect; only the forward is checked"))
-            failure = self._judge(job.op, case).failure
+            verdict = self._judge(job.op, case)
+            self._connection.send(CaseJudged(job.op.id, verdict, case.structure()))
+            failure = verdict.failure
             if failure and self._is_ours_to_shrink(job.op, case, failure):
                 shrinker = self._shrinker(job.op, case, failure)
             return shrinker
@@ -107,6 +119,8 @@ class Searcher:
                 finished = True
         except OutOfTime:
             pass
+        if job.first and (warning := misspelt_sizes(load_op(job.op))):
+            self._connection.send(Noted(f"{job.op.id.name}: {warning}"))
         if shrinker:
             self._confirm(job.op, shrinker, finished=finished)
 

@@ -51,7 +51,7 @@ class Status(StrEnum):
 class Verdict:
     status: Status
     failure: Failure | None = None
-    #: Why the case was refused or not checked.
+    #: Why the case was refused or not checked, or why its pass is in doubt.
     reason: str = ""
     #: Elements held to the reference. An empty result and a rightly rejected input pass with none.
     compared: int = 0

@@ -28,7 +28,8 @@ def replay_command(path: Path, finding: Finding, spec: str | None, options: list
     return shlex.join(words + options)
 
 
-def finding_lines(finding: Finding, command: str) -> list[Text]:
+def finding_lines(finding: Finding, command: str | None) -> list[Text]:
+    """`command` is None for a finding that could not be saved."""
     failure = finding.failure
     lines = [text((failure.kind, "bold red"), " in ", (finding.op.name, "bold"), ": ", failure.title)]
     lines += [text("  at ", (failure.site, "cyan"))] if failure.site else []
@@ -41,7 +42,7 @@ def finding_lines(finding: Finding, command: str) -> list[Text]:
     rows = _argument_rows(finding)
     width = max((len(label) for label, _ in rows), default=0)
     lines += [text("    ", (label.ljust(width), "bold"), "  ", value) for label, value in rows]
-    return [*lines, text(("  replay: ", "dim"), (command, "green"))]
+    return [*lines, text(("  replay: ", "dim"), (command, "green"))] if command else lines
 
 
 def _argument_rows(finding: Finding) -> list[tuple[str, str]]:

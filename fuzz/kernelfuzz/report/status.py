@@ -82,4 +82,6 @@ def closing_lines(summary: Summary) -> list[Text]:
     lines += [] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()]
     device = f" on {summary.started.environment.device}" if summary.started else ""
     totals = f": {summary.findings} finding(s) in {summary.cases:,} cases{device}, {summary.elapsed:.1f} s"
-    return [*lines, text(_OUTCOMES[summary.exit_status()], totals)]
+    open_cases = [(summary.count(status), _words(status)) for status in (Status.REFUSED, Status.NOT_CHECKED)]
+    caveats = "".join(f"; {count:,} {words}" for count, words in open_cases if count)
+    return [*lines, text(_OUTCOMES[summary.exit_status()], totals, (caveats, "yellow"))]

@@ -36,7 +36,7 @@ class OpSummary:
         self.structures.add(event.structure)
         self.compared += verdict.compared
         self.launches += verdict.launches
-        if verdict.reason:
+        if verdict.reason and verdict.status is not Status.PASSED:
             key = verdict.status, verdict.reason
             self.reasons[key if key in self.reasons or len(self.reasons) < _MAX_REASONS else (key[0], "other")] += 1
 
@@ -84,6 +84,9 @@ class Summary:
     @property
     def cases(self) -> int:
         return sum(op.cases for op in self.ops.values())
+
+    def count(self, status: Status) -> int:
+        return sum(op.verdicts[status] for op in self.ops.values())
 
     @property
     def findings(self) -> int:

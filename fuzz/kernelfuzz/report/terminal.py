@@ -53,11 +53,12 @@ class Terminal:
                 self._print(text((word, style), f": {path}", f" ({verdict.reason})" if verdict.reason else ""))
             case events.FindingSeen(path, finding):
                 kind = finding.failure.kind
-                self._print(text(("found ", "red"), f"{kind} in {finding.op.name}; saved {path}, shrinking"))
+                saved = f"saved {path}" if path.exists() else "not saved"
+                self._print(text(("found ", "red"), f"{kind} in {finding.op.name}; {saved}, shrinking"))
             case events.FindingSettled(path, finding):
                 spec = self._summary.ops[finding.op].op.source.spec
                 command = replay_command(path, finding, spec, self._replay_options)
-                self._print(Text(), *finding_lines(finding, command), Text())
+                self._print(Text(), *finding_lines(finding, command if path.exists() else None), Text())
             case events.ErrorMet(message):
                 # The live view is redrawn around what goes through its own console only.
                 console = self._out if self._live and self._err.is_terminal else self._err

@@ -50,6 +50,10 @@ class Call:
     #: Each input's layout after the call.
     layouts: dict[str, Layout] = field(default_factory=dict)
 
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return self.returned | self.mutated
+
 
 class Bench:
     """An executor's device and hooks."""

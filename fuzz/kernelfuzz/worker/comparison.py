@@ -20,34 +20,37 @@ from kernelfuzz.worker.call import Call
 from kernelfuzz.worker.reference import Expected, expect
 
 Rerun = Callable[[Poison], Call]
+_UNWRITTEN = "{} holds memory that nothing wrote"
 
 
 def compare(op: Op, case: Case, call: Call, expected: Expected, rerun: Rerun) -> Iterator[Failure]:
     """Dtype and shape before values. The values of a result of the wrong shape or sort are not compared."""
-    if expected.returned and (failure := check_count(len(call.returned), len(expected.returned))):
+    # Of an in-place op and its reference, one may return the argument where the other returns None.
+    counted = expected.returned and (call.returned or not expected.echoes)
+    if counted and (failure := check_count(len(call.returned), len(expected.returned))):
         yield failure
         return
-    for position, output in enumerate(_outputs(call, expected)):
+    for source, output in _outputs(call, expected).items():
         if failure := check_dtype(output, exact=op.exact):
             yield failure
         if failure := check_shape(output):
             yield failure
         elif check_dtype(output, exact=False) is None:
-            wrong, allowed = _judge_values(op, case, output, position)
+            wrong, allowed = _judge_values(op, case, output, source)
             if failure := check_values(output, wrong, allowed):
                 yield _trace_to_poison(failure, output, wrong, rerun)
+            elif failure := _right_by_poison(output, rerun):
+                yield failure
 
 
-def _outputs(call: Call, expected: Expected) -> list[Output]:
-    """In the order of `Expected.arrays`. An in-place op may return its argument where the reference returns None."""
-    returned = zip(call.returned.items(), expected.returned.values(), strict=False)
-    return [
-        *(Output(label, got, wanted) for (label, got), wanted in returned),
-        *(Output(label, call.mutated[label], wanted) for label, wanted in expected.mutated.items()),
-    ]
+def _outputs(call: Call, expected: Expected) -> dict[str, Output]:
+    """By the reference's labels. Results pair up by label if both sides have the same ones, else in order."""
+    ours = expected.returned if call.returned.keys() == expected.returned.keys() else call.returned
+    labels = dict(zip(expected.returned, ours, strict=False)) | {label: label for label in expected.mutated}
+    return {source: Output(label, call.arrays[label], expected.arrays[source]) for source, label in labels.items()}
 
 
-def _judge_values(op: Op, case: Case, output: Output, position: int) -> tuple[Array, Array | None]:
+def _judge_values(op: Op, case: Case, output: Output, source: str) -> tuple[Array, Array | None]:
     """The wrong elements, and the error that each was allowed."""
     dtype = output.got.dtype.name
     unwritten = Poison().fresh_byte(dtype)
@@ -65,7 +68,7 @@ def _judge_values(op: Op, case: Case, output: Output, position: int) -> tuple[Ar
                 arrays = expect(op, case, lambda x: np.asarray(x * rng.uniform(1 - amount, 1 + amount, x.shape))).arrays
             except (Invalid, Unspecified, DeclarationError):
                 return None  # The nudge left the reference's domain.
-            return arrays[position] if position < len(arrays) and arrays[position].shape == wrong.shape else None
+            return arrays[source] if source in arrays and arrays[source].shape == wrong.shape else None
 
         allowed = np.asarray(allowed + sensitivity(output.expected, nudged, precision.wobble))
         wrong = wrong_elements(output, allowed, unwritten)
@@ -76,11 +79,8 @@ def _trace_to_poison(failure: Failure, output: Output, wrong: Array, rerun: Reru
     """Files a wrong value under its cause: if it changes with the poison, the kernel read that poison."""
 
     def changes(poison: Poison) -> bool:
-        call = rerun(poison)
-        again = (call.returned | call.mutated).get(output.label)
-        if again is None or again.shape != wrong.shape or again.dtype != output.got.dtype:
-            return True
-        return bool((bits(again)[wrong] != bits(output.got)[wrong]).any())
+        again = _output_of(rerun(poison), output)
+        return again is None or bool((bits(again)[wrong] != bits(output.got)[wrong]).any())
 
     # The second run is the control: a kernel whose results vary on their own proves nothing here.
     if not changes(Poison(outside=False, fresh=False)) or changes(Poison()):
@@ -88,5 +88,24 @@ def _trace_to_poison(failure: Failure, output: Output, wrong: Array, rerun: Reru
     if changes(Poison(outside=False)):
         kind, title = Kind.OUT_OF_BOUNDS_READ, f"{output.label} depends on memory outside the tensors' elements"
     else:
-        kind, title = Kind.UNWRITTEN_OUTPUT, f"{output.label} holds memory that nothing wrote"
+        kind, title = Kind.UNWRITTEN_OUTPUT, _UNWRITTEN.format(output.label)
     return replace(failure, kind=kind, title=title)
+
+
+def _right_by_poison(output: Output, rerun: Rerun) -> Failure | None:
+    """Fresh floats hold NaN, so an element that nothing wrote looks right where the reference has NaN."""
+    got = output.got
+    if sort_of(got.dtype.name) != "float":
+        return None
+    fresh = np.full(got.itemsize, Poison().fresh_byte(got.dtype.name), np.uint8).view(got.dtype)
+    suspect = bits(got) == bits(fresh)[0]
+    if not suspect.any() or (again := _output_of(rerun(Poison(fresh=False)), output)) is None:
+        return None
+    failure = check_values(replace(output, got=again), np.asarray(suspect & ~np.isnan(again)), None)
+    return failure and replace(failure, kind=Kind.UNWRITTEN_OUTPUT, title=_UNWRITTEN.format(output.label))
+
+
+def _output_of(call: Call, like: Output) -> Array | None:
+    """Another call's result in the same place, if it has the same shape and dtype."""
+    again = call.arrays.get(like.label)
+    return again if again is not None and (again.shape, again.dtype) == (like.got.shape, like.got.dtype) else None

@@ -67,7 +67,9 @@ def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expec
             op, case, call, expected, lambda poison: call if bench.spent else bench.call(op, case, poison)
         )
 
-    verdict = Verdict(Status.PASSED, compared=sum(array.size for array in expected.arrays), launches=call.launches)
+    verdict = Verdict(
+        Status.PASSED, compared=sum(array.size for array in expected.arrays.values()), launches=call.launches
+    )
     if not expected.arrays and not op.mutates:
         verdict = not_checked("the reference returned nothing")
     for failure in filter(None, failures()):

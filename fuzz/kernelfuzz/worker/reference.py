@@ -11,33 +11,61 @@ from kernelfuzz.declaration.cases import fixed_arguments
 from kernelfuzz.declaration.loading import mistake
 from kernelfuzz.declaration.op import Op, check_keywords
 from kernelfuzz.inputs.memory import to_numpy, to_torch
-from kernelfuzz.model.case import Case, TorchDtype, argument_of, map_leaves
+from kernelfuzz.model.case import Arguments, Case, TorchDtype, argument_of, leaves, map_leaves
 from kernelfuzz.model.dtypes import DTYPES, Array, sort_of
-from kernelfuzz.model.errors import Invalid, Unspecified
+from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.worker.results import results_of
+
+Nudge = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
 class Expected:
     returned: dict[str, Array]
-    #: The arguments under `mutates` that the reference changed.
+    #: The arguments under `mutates` that the reference wrote to.
     mutated: dict[str, Array]
+    #: Every result is such an argument itself, as `x.add_(y)` returns `x`. The op may then return nothing.
+    echoes: bool = False
 
     @property
-    def arrays(self) -> list[Array]:
-        return [*self.returned.values(), *self.mutated.values()]
+    def arrays(self) -> dict[str, Array]:
+        return self.returned | self.mutated
 
 
-def expect(op: Op, case: Case, nudge: Callable[[Array], Array] | None = None) -> Expected:
+def expect(op: Op, case: Case, nudge: Nudge | None = None) -> Expected:
     """Raises Invalid or Unspecified as the reference does, and DeclarationError for anything else.
 
     `nudge` changes each widened float input first.
     """
     reference = op.reference or op.torch_reference
     assert reference is not None
-    writable: dict[str, tuple[Any, bytes]] = {}
+    arguments = _arguments(op, case, nudge)
+    given = dict(leaves(arguments))
+    writable = {label: given[label] for label in case.tensors() if argument_of(label) in op.mutates and label in given}
+    before = {label: _state(value) for label, value in writable.items()}
+    try:
+        returned = reference(**arguments)
+    except (Invalid, Unspecified, MemoryError):
+        raise
+    except BaseException as error:
+        if isinstance(error, TypeError):
+            check_keywords("reference", reference, arguments)
+        raise _mistake(op, case, error) from None
+    written = {
+        label: value
+        for label, value in writable.items()
+        if _state(value) != before[label] or (op.reference and _needs_to_write(op, case, label))
+    }
+    results = [leaf for _, leaf in leaves(returned) if leaf is not None]
+    return Expected(
+        results_of(returned, "reference"),
+        {label: value if op.reference else to_numpy(value) for label, value in written.items()},
+        echoes=all(any(result is value for value in writable.values()) for result in results),
+    )
 
+
+def _arguments(op: Op, case: Case, nudge: Nudge | None = None, read_only: str | None = None) -> Arguments:
     def convert(label: str, leaf: object) -> object:
         if isinstance(leaf, TorchDtype):
             return DTYPES[leaf.name] if op.reference else getattr(torch, leaf.name)
@@ -47,24 +75,36 @@ def expect(op: Op, case: Case, nudge: Callable[[Array], Array] | None = None) ->
         if not op.exact and sort_of(leaf.dtype) == "float":
             array = array.astype(np.float64)
             array = array if nudge is None else nudge(array)
-        given = array if op.reference else to_torch(array)
-        if argument_of(label) in op.mutates:
-            writable[label] = given, array.tobytes()
-        return given
+        array.flags.writeable = label != read_only
+        return array if op.reference else to_torch(array)
 
-    arguments = map_leaves(convert, case.inputs) | fixed_arguments(op)["inputs"]
+    arguments: Arguments = map_leaves(convert, case.inputs)
+    return arguments | fixed_arguments(op)["inputs"]
+
+
+def _state(value: Any) -> object:
+    """Changes with a write. A write of the same values, or of none under a mask, counts: the op must leave them too."""
+    return (to_numpy(value).tobytes(), value._version) if isinstance(value, torch.Tensor) else value.tobytes()
+
+
+def _needs_to_write(op: Op, case: Case, label: str) -> bool:
+    """NumPy keeps no count of writes, but it refuses each one to a read-only array."""
+    assert op.reference is not None
     try:
-        returned = reference(**arguments)
-    except (Invalid, Unspecified, MemoryError):
-        raise
-    except BaseException as error:
-        if isinstance(error, TypeError):
-            check_keywords("reference", reference, arguments)
-        failure = mistake("the reference failed", error)
-        raise type(failure)(
-            f"{failure}\nIts input: {case.inputs}\n"
+        op.reference(**_arguments(op, case, read_only=label))
+    except Exception as error:
+        return isinstance(error, ValueError) and "read-only" in str(error)
+    return False
+
+
+def _mistake(op: Op, case: Case, error: BaseException) -> DeclarationError:
+    lines = [str(mistake("the reference failed", error)), f"Its input: {case.inputs}"]
+    if not op.exact and any(sort_of(tensor.dtype) == "float" for tensor in case.tensors().values()):
+        lines.append("It gets those floats as float64, since the op is not exact.")
+    if op.reference and "numpy.ndarray" in str(error):
+        lines.append("reference= gets NumPy arrays. For torch tensors, use torch_reference=.")
+    else:
+        lines.append(
             "If the kernel must reject this input, raise kf.Invalid. If it has no answer, raise kf.Unspecified."
-        ) from None
-    final = {label: given if op.reference else to_numpy(given) for label, (given, _) in writable.items()}
-    mutated = {label: array for label, array in final.items() if array.tobytes() != writable[label][1]}
-    return Expected(results_of(returned, "reference"), mutated)
+        )
+    return DeclarationError("\n".join(lines))
