@@ -1,0 +1,51 @@
+"""Each built-in fault is found from an empty corpus, and shrinks to its smallest trigger."""
+
+import pytest
+
+from kernelfuzz.model.layout import row_major
+from kernelfuzz.model.tensor import Tensor
+from kernelfuzz.ops.catalog import BUILTINS
+from support import fuzz
+
+
+def _two_scattered(a, b, **_):
+    strided = a if a.layout.size == 2 else b
+    return strided.layout.size == 2 and strided.strides != row_major(strided.shape)
+
+
+def _one_crop_one_pad(x, pads, mode, **_):
+    return (x.layout.size, sorted(filter(None, pads)), mode) == (2, [-1, 1], "circular")
+
+
+def _beyond_float32(value, mode, **_):
+    return mode == "constant" and (isinstance(value, float) or 2**24 < abs(value) < 2**25)
+
+
+def _one_level(offsets, op, **_):
+    return len(offsets) == 1 and op is None
+
+
+#: The most elements that the shrunk case may have, in all its tensors, and what else is true of it.
+MINIMA = {
+    ("compare_strided", "local_index"): (2, _two_scattered),
+    ("elementwise_strided", "local_index"): (2, _two_scattered),
+    ("pad", "tensor_pads"): (3, lambda pads, **_: len(pads) == 2 and isinstance(pads[0], Tensor)),
+    ("pad", "circular_crop"): (2, _one_crop_one_pad),
+    ("pad", "float32_fill"): (0, _beyond_float32),
+    ("row_expand", "aligned_load"): (4, lambda src0, src1, **_: (src0.shape, src1.strides[0]) == ((2, 1), 1)),
+    ("row_expand", "lane_mask"): (3, lambda src0, **_: src0.shape == (1, 2) and src0.numpy().itemsize < 4),
+    ("deinterleave", "offset_assert"): (3, lambda offset, n, base, **_: (offset, n, base) == (1, 1, 0)),
+    ("interleave", "offset_dropped"): (6, lambda offset, even, base, **_: (offset, even.shape, base) == (2, (1,), 0)),
+    ("dense_to_jagged", "dense_strides"): (5, _one_level),
+    ("dense_to_jagged", "inferred_limit"): (4, _one_level),
+}
+
+
+@pytest.mark.parametrize(("op", "fault"), [(op, fault) for op in BUILTINS for fault in BUILTINS[op].faults])
+def test_found_and_shrunk(tmp_path, op, fault):
+    run = fuzz(tmp_path, "--op", op, "--fault", fault, "--cases", 1000, "--max-findings", 1)
+    elements, is_smallest = MINIMA[op, fault]
+    saved = run.saved()
+    assert (run.status, saved.shrunk, saved.fault) == (1, True, fault)
+    assert saved.case.input_elements <= elements, run.out
+    assert is_smallest(**saved.case.inputs), run.out
