@@ -183,6 +183,11 @@ def test_list(tmp_path):
     assert "double: Twice x.\n" in fuzz(tmp_path, "list", "--op", PLANTED).out
 
 
+def test_an_ascii_terminal_gets_escapes(tmp_path):
+    corpus.save(tmp_path / "file.json", finding(note="1 ± 2"))
+    assert "1 \\xb1 2" in fuzz(tmp_path, "show", "file.json", PYTHONIOENCODING="ascii").out
+
+
 def test_the_coordinator_imports_no_torch():
     code = "import sys, kernelfuzz.cli.commands; print({'torch', 'triton', 'hypothesis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], env=environment(), cwd=ROOT, text=True) == "set()\n"

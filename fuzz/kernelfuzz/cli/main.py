@@ -1,7 +1,9 @@
 """The commands and their options. Everything slow is imported only once a command runs."""
 
+import io
 import math
 import re
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -116,6 +118,8 @@ def show(file: Path) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A "±" must not end a run under an ASCII locale.
     try:
         cli.main(prog_name="fuzz", standalone_mode=False)
     except click.ClickException as error:
