@@ -1,4 +1,7 @@
-"""Each built-in fault is found from an empty corpus, and shrinks to its smallest trigger."""
+"""Each built-in fault is found from an empty corpus, and shrinks to its smallest trigger.
+
+These run on the CPU. On a GPU, how far a case shrinks depends on how many variants compile in a given time.
+"""
 
 import pytest
 
@@ -43,7 +46,7 @@ MINIMA = {
 
 @pytest.mark.parametrize(("op", "fault"), [(op, fault) for op in BUILTINS for fault in BUILTINS[op].faults])
 def test_found_and_shrunk(tmp_path, op, fault):
-    run = fuzz(tmp_path, "--op", op, "--fault", fault, "--cases", 1000, "--max-findings", 1)
+    run = fuzz(tmp_path, "--op", op, "--fault", fault, "--cases", 1000, "--max-findings", 1, device="cpu")
     elements, is_smallest = MINIMA[op, fault]
     saved = run.saved()
     assert (run.status, saved.shrunk, saved.fault) == (1, True, fault)

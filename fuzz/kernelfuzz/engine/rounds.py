@@ -28,8 +28,9 @@ from kernelfuzz.model.verdict import Kind
 #: near copies, so tests of nine draw three times the shapes. A longer one now and then keeps what
 #: the copies are good for: two arguments that are alike.
 _BATCHES = (*[9] * 8, 30)
-#: A second look ends after this many cases, or once they have run for this long, as on a GPU that compiles each.
+#: A second look ends after this many cases, or once they have run for long, as on a GPU that compiles each.
 _LOOK_CASES = 150
+#: The more there is to gain, the longer: this much for each bit of the element count past the first, up to five.
 _LOOK_SECONDS = 3.0
 
 #: Spelt out in full, since a profile loaded by the user's module or by `CI=true` would fill any gap.
@@ -93,15 +94,15 @@ def _look(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> bool:
     axis = max([1, *itertools.chain(*shapes)])
     if axis == 1 and all(len(shape) < 2 for shape in shapes):
         return False
-    seconds = 0.0
+    seconds = _LOOK_SECONDS * min(max(shrinker.best.input_elements.bit_length() - 1, 1), 5)
 
     def examine(case: Case) -> Shrinker | None:
         nonlocal seconds
         start = time.monotonic()
         if shrinker.fails_and_is_smaller(case):
             return shrinker
-        seconds += time.monotonic() - start
-        if len(state.examined) >= _LOOK_CASES or seconds >= _LOOK_SECONDS:
+        seconds -= time.monotonic() - start
+        if len(state.examined) >= _LOOK_CASES or seconds <= 0:
             raise Over
         return None
 
