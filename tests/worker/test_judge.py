@@ -16,6 +16,13 @@ from support import draws, outcome, tensor, verdict
 X = tensor([1, 2, 3, 4, 5])
 
 
+def adding_in_place(amount):
+    def function(x):
+        x += amount
+
+    return function
+
+
 def raising(error, after=None):
     def function(x):
         if after:
@@ -126,16 +133,27 @@ def test_a_write_that_changes_nothing_still_binds_the_op(kind):
 
 
 def test_an_in_place_op_need_not_return_its_argument_as_the_reference_does():
-    def adding(amount):
-        def function(x):
-            x += amount
+    declare = kf.op(inputs={"x": X}, mutates="x", torch_reference=lambda x: x.add_(1))
+    assert [outcome(declare(adding_in_place(amount)), x=X) for amount in (1, 2)] == ["passed", "wrong-value"]
+    with_sum = kf.op(inputs={"x": X}, mutates="x", torch_reference=lambda x: x.add_(1).sum())
+    assert outcome(with_sum(adding_in_place(1)), x=X) == "wrong-shape"
+
+
+def test_an_argument_that_the_reference_returns_unwritten_is_still_compared():
+    declare = kf.op(inputs={"x": X}, mutates="x", reference=lambda x: x)
+    assert [outcome(declare(adding_in_place(amount)), x=X) for amount in (0, 1)] == ["passed", "wrong-value"]
+
+
+def test_an_argument_named_result_does_not_hide_what_is_returned():
+    def doubling_then_adding(amount):
+        def function(result):
+            result *= 2
+            return result + amount
 
         return function
 
-    declare = kf.op(inputs={"x": X}, mutates="x", torch_reference=lambda x: x.add_(1))
-    assert [outcome(declare(adding(amount)), x=X) for amount in (1, 2)] == ["passed", "wrong-value"]
-    with_sum = kf.op(inputs={"x": X}, mutates="x", torch_reference=lambda x: x.add_(1).sum())
-    assert outcome(with_sum(adding(1)), x=X) == "wrong-shape"
+    declare = kf.op(inputs={"result": X}, mutates="result", reference=doubling_then_adding(1))
+    assert [outcome(declare(doubling_then_adding(n)), result=X) for n in (1, 2)] == ["passed", "wrong-value"]
 
 
 def test_dicts_of_results_pair_up_by_key():

@@ -87,7 +87,7 @@ class Bench:
             return Call(*launches, error=error)
         return Call(
             *launches,
-            returned=results_of(returned, "op"),
+            returned=results_of(op, returned, "op"),
             mutated={label: to_numpy(b.tensor) for label, b in inputs.items() if argument_of(label) in op.mutates},
             memories=[*map(_input_memory, inputs.values()), *map(_allocated_memory, allocated)],
             layouts={label: layout_of(buffer.tensor) for label, buffer in inputs.items()},

@@ -25,9 +25,8 @@ _UNWRITTEN = "{} holds memory that nothing wrote"
 
 def compare(op: Op, case: Case, call: Call, expected: Expected, rerun: Rerun) -> Iterator[Failure]:
     """Dtype and shape before values. The values of a result of the wrong shape or sort are not compared."""
-    # Of an in-place op and its reference, one may return the argument where the other returns None.
-    counted = expected.returned and (call.returned or not expected.echoes)
-    if counted and (failure := check_count(len(call.returned), len(expected.returned))):
+    # An in-place op may return its argument where the reference returns None.
+    if expected.returned and (failure := check_count(len(call.returned), len(expected.returned))):
         yield failure
         return
     for source, output in _outputs(call, expected).items():

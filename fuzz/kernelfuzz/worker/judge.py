@@ -53,7 +53,7 @@ def _judge(bench: Bench, op: Op, case: Case, skip: frozenset[Kind]) -> Verdict:
         if call.launches == 0 and isinstance(call.error, op.refuses):
             return Verdict(Status.REFUSED, reason=describe(call.error))
         return unless_skipped(failure_from(call.error, call.latest_kernel), skip)
-    return _judge_results(bench, op, case, call, expected, skip)
+    return _judge_results(bench, op, case, call, expected if call.returned else expected.in_place(), skip)
 
 
 def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, skip: frozenset[Kind]) -> Verdict:

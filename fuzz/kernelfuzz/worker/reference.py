@@ -25,12 +25,16 @@ class Expected:
     returned: dict[str, Array]
     #: The arguments under `mutates` that the reference wrote to.
     mutated: dict[str, Array]
-    #: Every result is such an argument itself, as `x.add_(y)` returns `x`. The op may then return nothing.
-    echoes: bool = False
+    #: By argument, the results that are themselves arguments under `mutates`, as `x.add_(y)` returns `x`.
+    echoed: dict[str, Array]
 
     @property
     def arrays(self) -> dict[str, Array]:
         return self.returned | self.mutated
+
+    def in_place(self) -> "Expected":
+        """For an op that returns nothing. If every result is an argument, the op must leave it there."""
+        return Expected({}, self.mutated | self.echoed, {}) if len(self.echoed) == len(self.returned) else self
 
 
 def expect(op: Op, case: Case, nudge: Nudge | None = None) -> Expected:
@@ -52,17 +56,14 @@ def expect(op: Op, case: Case, nudge: Nudge | None = None) -> Expected:
         if isinstance(error, TypeError):
             check_keywords("reference", reference, arguments)
         raise _mistake(op, case, error) from None
-    written = {
-        label: value
-        for label, value in writable.items()
-        if _state(value) != before[label] or (op.reference and _needs_to_write(op, case, label))
-    }
-    results = [leaf for _, leaf in leaves(returned) if leaf is not None]
-    return Expected(
-        results_of(returned, "reference"),
-        {label: value if op.reference else to_numpy(value) for label, value in written.items()},
-        echoes=all(any(result is value for value in writable.values()) for result in results),
-    )
+    mutated, echoed = {}, {}
+    for label, value in writable.items():
+        array = value if op.reference else to_numpy(value)
+        if _state(value) != before[label] or (op.reference and _needs_to_write(op, case, label)):
+            mutated[label] = array
+        if any(leaf is value for _, leaf in leaves(returned)):
+            echoed[label] = array
+    return Expected(results_of(op, returned, "reference"), mutated, echoed)
 
 
 def _arguments(op: Op, case: Case, nudge: Nudge | None = None, read_only: str | None = None) -> Arguments:

@@ -3,16 +3,18 @@
 import numpy as np
 import torch
 
+from kernelfuzz.declaration.op import Op
 from kernelfuzz.inputs.memory import to_numpy
 from kernelfuzz.model.case import leaves
 from kernelfuzz.model.dtypes import Array, dtype_name
 from kernelfuzz.model.errors import DeclarationError
 
 
-def results_of(returned: object, role: str) -> dict[str, Array]:
+def results_of(op: Op, returned: object, role: str) -> dict[str, Array]:
     """By labels such as `result[1]`. None stands for no result."""
     results = {}
-    for label, leaf in leaves(returned, "result"):
+    # Results and mutated arguments share one set of labels.
+    for label, leaf in leaves(returned, "returned result" if "result" in op.mutates else "result"):
         if isinstance(leaf, torch.Tensor):
             results[label] = to_numpy(leaf)
         elif isinstance(leaf, np.ndarray | np.generic | int | float):
