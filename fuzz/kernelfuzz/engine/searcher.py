@@ -57,9 +57,11 @@ class Searcher:
         return self._runner.run(op, plain_case(case), self._skip | load_op(op).skip, deadline, timeout)
 
     def _replay(self, op: OpRef, finding: Finding) -> Verdict:
-        for _ in range(_FLAKY_REPLAYS if finding.flaky else 1):
+        if not finding.flaky:
+            return self._judge(op, finding.case)
+        for _ in range(_FLAKY_REPLAYS):
             verdict = self._judge(op, finding.case)
-            if verdict.status is not Status.PASSED or not finding.flaky:
+            if verdict.status is not Status.PASSED:
                 return verdict
         return replace(verdict, reason=f"it passed {_FLAKY_REPLAYS} times, but it was flaky when it was found")
 

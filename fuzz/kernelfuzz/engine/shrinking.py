@@ -1,16 +1,16 @@
 """Keeps the smallest case that fails with one signature. Who proposes the candidates is not its concern."""
 
-import math
 from collections.abc import Callable
 
 from kernelfuzz.model.case import Case
+from kernelfuzz.model.layout import bulk
 from kernelfuzz.model.verdict import Failure
 
 
-def _bulk(case: Case) -> tuple[int, int]:
+def _size(case: Case) -> tuple[int, int]:
     """Elements, then axes. An empty axis counts as 1, so that (0, 5) can still shrink to (0,)."""
     shapes = [tensor.shape for tensor in case.tensors().values()]
-    return sum(math.prod(max(size, 1) for size in shape) for shape in shapes), sum(map(len, shapes))
+    return sum(map(bulk, shapes)), sum(map(len, shapes))
 
 
 class Shrinker:
@@ -28,11 +28,11 @@ class Shrinker:
         self._failures: dict[bytes, Failure | None] = {case.digest(): failure}
 
     def fails_and_is_smaller(self, case: Case) -> bool:
-        return _bulk(case) < _bulk(self.best) and self.still_fails(case)
+        return _size(case) < _size(self.best) and self.still_fails(case)
 
     def still_fails(self, case: Case) -> bool:
         """Candidates come in order of merit, so of two equally bulky ones the later is kept."""
-        digest, worth_it = case.digest(), _bulk(case) <= _bulk(self.best)
+        digest, worth_it = case.digest(), _size(case) <= _size(self.best)
         if digest not in self._failures:
             failure = self._run(case) if worth_it else None
             self._failures[digest] = failure if failure and failure.signature == self.first[1].signature else None

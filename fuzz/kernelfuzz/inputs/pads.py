@@ -1,6 +1,5 @@
 """Arguments of `torch.nn.functional.pad`."""
 
-import math
 from collections.abc import Sequence
 
 from hypothesis import strategies as st
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 from kernelfuzz.inputs.dice import ROLLS, pick
 from kernelfuzz.inputs.shapes import TENSOR_ELEMENTS
 from kernelfuzz.model.errors import DeclarationError, choose_from
+from kernelfuzz.model.layout import bulk
 
 _MODES = ("constant", "reflect", "replicate", "circular")
 #: Stands for "as far as the mode allows", where off-by-one errors live.
@@ -51,7 +51,7 @@ def pads(shape: Sequence[int], mode: str = "constant", *, crop: bool = True) -> 
 @st.composite
 def _pads(draw: st.DrawFn, shape: tuple[int, ...], mode: str, counts: list[int], amounts: Sequence[int]) -> list[int]:
     entries: list[int] = []
-    elements = math.prod(max(size, 1) for size in shape)
+    elements = bulk(shape)
     # Growth multiplies from axis to axis: pads of 1 alone can make a result of millions of elements.
     room = max(TENSOR_ELEMENTS, 3 * elements)
     for size in shape[::-1][: pick(draw(ROLLS), counts)]:

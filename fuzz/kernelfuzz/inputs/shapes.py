@@ -1,7 +1,6 @@
 """Shapes written as text, such as `"*batch 2*D"`, and how their names get sizes within a budget."""
 
 import ast
-import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from kernelfuzz.inputs.dice import ROLLS, pick, sometimes
 from kernelfuzz.inputs.scope import SCOPE, Scope
 from kernelfuzz.inputs.sizes import DEFAULT_RANKS
 from kernelfuzz.model.errors import DeclarationError
-from kernelfuzz.model.layout import Shape
+from kernelfuzz.model.layout import Shape, bulk
 
 #: Elements of one tensor: several blocks of any common size, and still milliseconds for a reference.
 #: It yields to the declared ranges, so that each size can reach its upper end.
@@ -102,11 +101,11 @@ def draw_shape(draw: st.DrawFn, scope: Scope, spec: ShapeSpec) -> Shape:
 
     def room() -> int:
         """By what factor the tensor may still grow."""
-        least = _elements(spec.evaluate(lowest, {}))
+        least = bulk(spec.evaluate(lowest, {}))
         stretch = max((4 * sizes.high // lowest[name] for name, sizes in ranges.items()), default=1)
-        now = _elements(spec.evaluate(lowest | scope.bound, scope.groups))
-        in_case = _elements([*scope.bound.values(), *map(_elements, scope.groups.values())])
-        declared = _elements([sizes.low for name, sizes in scope.sizes.items() if name in scope.bound])
+        now = bulk(spec.evaluate(lowest | scope.bound, scope.groups))
+        in_case = bulk([*scope.bound.values(), *map(bulk, scope.groups.values())])
+        declared = bulk([sizes.low for name, sizes in scope.sizes.items() if name in scope.bound])
         return min(max(TENSOR_ELEMENTS, least * max(stretch, 16)) // now, CASE_ELEMENTS * declared // in_case)
 
     for name, sizes in ranges.items():
@@ -123,10 +122,6 @@ def draw_shape(draw: st.DrawFn, scope: Scope, spec: ShapeSpec) -> Shape:
     return shape
 
 
-def _elements(shape: Sequence[int]) -> int:
-    return math.prod(max(size, 1) for size in shape)
-
-
 def _draw_group(draw: st.DrawFn, scope: Scope, term: str, room: int) -> Shape:
     ranks, sizes = scope.sizes.get(term, DEFAULT_RANKS), scope.sizes_of(term[1:])
     room = min(room, pick(draw(ROLLS), _GROUP_ELEMENTS), scope.longest or room)
@@ -136,7 +131,7 @@ def _draw_group(draw: st.DrawFn, scope: Scope, term: str, room: int) -> Shape:
     axes = [slot[1:] for n, slot in enumerate(slots) if n < ranks.low or sometimes(slot[0], 0.5) is not None]
     rank = max(r for r in ranks.values or [len(axes)] if r <= len(axes))
     shape = [sizes.choose(*axis) for axis in axes[:rank]]
-    while _elements(shape) > room and max(shape, default=0) > max(sizes.low, 1):
+    while bulk(shape) > room and max(shape, default=0) > max(sizes.low, 1):
         axis = shape.index(max(shape))
         smaller = sizes.choose(*axes[axis], room=shape[axis] - 1)
         shape[axis] = smaller if smaller or sizes.values else 1

@@ -1,6 +1,7 @@
 """Where a tensor's elements lie in its storage."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +11,14 @@ from kernelfuzz.model.dtypes import Array
 Shape = tuple[int, ...]
 
 
+def bulk(shape: Iterable[int]) -> int:
+    """The elements, with an empty axis counted as 1."""
+    return math.prod(max(size, 1) for size in shape)
+
+
 def row_major(shape: Shape) -> Shape:
     """The strides that torch gives a new tensor."""
-    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(bulk(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)
