@@ -1,5 +1,6 @@
 """Tells slow from stuck. A thread in the executor samples the op's stack and reports while it gets on."""
 
+import gc
 import sys
 import threading
 import time
@@ -29,6 +30,20 @@ def is_progress(stack: list[FrameType], previous: list[FrameType]) -> bool:
     )
 
 
+def _stack_of(thread: int) -> list[FrameType]:
+    """Python 3.11 may collect garbage in the middle of reading another thread's frame.
+
+    A finaliser then lets that thread run and pop the frame, and the segfault would be blamed on the op.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return list(outward(sys._current_frames()[thread]))
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def start_pulse(op_is_running: Callable[[], bool], report: Callable[[], None]) -> None:
     watched = threading.get_ident()
 
@@ -36,7 +51,7 @@ def start_pulse(op_is_running: Callable[[], bool], report: Callable[[], None]) -
         previous: list[FrameType] = []
         while True:
             time.sleep(PERIOD)
-            stack = list(outward(sys._current_frames()[watched])) if op_is_running() else []
+            stack = _stack_of(watched) if op_is_running() else []
             if is_progress(stack, previous):
                 report()
             previous = stack
