@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -31,6 +32,6 @@ def fill_value(value: float, dtype: np.dtype[Any]) -> Array:
     wide = float(value)
     if dtype.kind in "iu" and not np.iinfo(dtype).min <= wide <= np.iinfo(dtype).max:
         raise Invalid(f"the fill {value} overflows {dtype}")
-    if dtype.kind == "f" and float(np.finfo(dtype).max) < abs(wide) < np.inf:
+    if dtype.kind not in "biu" and float(ml_dtypes.finfo(dtype).max) < abs(wide) < np.inf:
         raise Invalid(f"the fill {value} overflows {dtype}")
     return rounded(np.array(wide), dtype)

@@ -8,8 +8,11 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("KERNELFUZZ_TEST_DEVICE", "cuda" if torch.cuda.is_available() else "cpu")
 DEVICE = os.environ["KERNELFUZZ_TEST_DEVICE"]
+os.environ.pop("TRITON_INTERPRET", None)
 if DEVICE == "cpu":
-    os.environ["TRITON_INTERPRET"] = "1"  # Before anything imports Triton.
+    from kernelfuzz.backends.cpu import simulate_gpu
+
+    simulate_gpu("sm_90")
 torch.set_num_threads(1)
 
 settings.register_profile(
@@ -22,4 +25,4 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and DEVICE == "cpu":
         pytest.skip("needs a GPU")
     if item.get_closest_marker("interpreter") and DEVICE != "cpu":
-        pytest.skip("needs the interpreter, and a process that compiles cannot interpret")
+        pytest.skip("needs the CPU backend in the test process")

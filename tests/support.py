@@ -20,6 +20,7 @@ from kernelfuzz.store import corpus
 from kernelfuzz.worker.call import Bench
 from kernelfuzz.worker.executor import open_backend
 from kernelfuzz.worker.judge import judge
+from kernelfuzz.worker.protocol import Terms
 
 ROOT = Path(__file__).parents[1]
 PLANTED = ROOT / "tests/samples/planted.py"
@@ -55,11 +56,11 @@ def finding(case=None, name="double", kind=Kind.WRONG_VALUE, **fields):
 
 @cache
 def bench():
-    return Bench(open_backend("cpu" if DEVICE == "cpu" else "cuda:0"), lambda signal: None)
+    return Bench(open_backend("cpu:sm_90" if DEVICE == "cpu" else "cuda:0"), lambda signal: None)
 
 
-def verdict(op, case=None, skip=(), **inputs):
-    return judge(bench(), op, case or Case(inputs), frozenset(map(Kind, skip)))
+def verdict(op, case=None, skip=(), terms=None, **inputs):
+    return judge(bench(), op, case or Case(inputs), terms or Terms(frozenset(map(Kind, skip))))
 
 
 def outcome(*args, **kwargs):
@@ -89,7 +90,7 @@ class Run:
 
 def command(*args, device=DEVICE):
     words = [str(arg) for arg in args]
-    if words[0] not in ("list", "show", "--help"):
+    if words[0] not in ("list", "show", "doctor", "--help"):
         defaults = {"--device": device, "--workers": "1", "--report": "report.json"}
         defaults |= {} if words[0] == "replay" else {"--seed": "1"}
         words += [word for pair in defaults.items() if pair[0] not in words for word in pair]

@@ -1,31 +1,52 @@
-"""Triton's interpreter. It works on host memory directly, so a stray pointer is a real one."""
+"""Interprets kernels on host memory, so a stray pointer is a real one."""
 
 import ctypes
-import linecache
 import mmap
 import re
+from dataclasses import replace
+from functools import cache
 
 import torch
 
-from kernelfuzz.hooks.frames import is_users, raised_at
-from kernelfuzz.hooks.interpreter import repair_interpreter
-from kernelfuzz.hooks.raised import interpreter_gap
+from kernelfuzz.hooks.driver import SoftGpu, install_driver
+from kernelfuzz.hooks.frames import own_raise
+from kernelfuzz.hooks.interpreter.launch import Trap, Unmodelled
+from kernelfuzz.hooks.pretence.queries import pretend_queries
+from kernelfuzz.hooks.pretence.tensors import pretend_tensors
+from kernelfuzz.hooks.raised import is_compilers
 from kernelfuzz.model.errors import describe
+from kernelfuzz.model.target import TARGETS
+from kernelfuzz.model.verdict import Verdict
 
 #: Inaccessible address space on both sides of a buffer. A store that clears the guard band then
 #: crashes its own case, every time. On the heap it would corrupt some later case's memory.
 _FENCE = 1 << 24
 _PROT_NONE = 0
-_WANTS_GPU = re.compile(r"cuda|nvidia|\bgpu|active drivers", re.IGNORECASE)
+#: A specialisation holds about 0.2 MB for good.
+_MAX_KERNELS = 1500
+_WANTS_GPU = re.compile(r"cuda|nvidia|\bgpu|\bhip\b|active drivers|compatible backends|accelerator", re.IGNORECASE)
+_WANTS_HOST = re.compile(r"\b(is_)?cpu\b|\bhost\b|\bnot \S*is_cuda *($|,)", re.IGNORECASE)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
+@cache
+def simulate_gpu(target: str) -> SoftGpu:
+    """For this process and all that it forks. It must come before the user's code is imported."""
+    pretend_queries(TARGETS[target])
+    pretend_tensors()
+    return install_driver(TARGETS[target])
+
+
 class CpuBackend:
-    def __init__(self) -> None:
+    def __init__(self, target: str) -> None:
         self.device = torch.device("cpu")
-        repair_interpreter()
+        self._gpu = simulate_gpu(target)
+
+    @property
+    def is_worn(self) -> bool:
+        return self._gpu.kernels > _MAX_KERNELS
 
     def allocate(self, size: int) -> torch.Tensor:
         try:
@@ -39,13 +60,25 @@ class CpuBackend:
                 raise MemoryError(f"mprotect failed with errno {ctypes.get_errno()}")
         return raw
 
+    def begin(self, *, seconds: float, waits: bool) -> None:
+        self._gpu.seconds, self._gpu.waits = seconds, waits
+
     def finish(self) -> str | None:
         return None
 
     def excuse(self, error: BaseException) -> str | None:
-        # `assert x.is_cuda` has no message, so an assertion's own text is evidence too.
-        place = next((place for place in raised_at(error) if is_users(place[0])), None)
-        text = linecache.getline(*place) if place and isinstance(error, AssertionError) else ""
-        if _WANTS_GPU.search(f"{error} {text}"):
-            return f"the op needs a GPU ({describe(error)})"
-        return interpreter_gap(error)
+        if isinstance(error, Unmodelled):
+            return str(error)
+        if isinstance(error, Trap) or is_compilers(error):
+            return None
+        # The op was told that its tensors are on a GPU. What it raises itself is a verdict, unless it wanted otherwise.
+        if (statement := own_raise(error)) is not None:
+            wants_host = _WANTS_HOST.search(f"{error} {statement}")
+            return f"the op needs a tensor on the host ({describe(error)})" if wants_host else None
+        return f"the op needs a GPU ({describe(error)})" if _WANTS_GPU.search(str(error)) else None
+
+    def annotate(self, verdict: Verdict) -> Verdict:
+        gpu = self._gpu
+        verdict = replace(verdict, builds=tuple(gpu.builds.values()), needs_back_end=gpu.needed_back_end)
+        gpu.builds, gpu.needed_back_end = {}, False
+        return verdict

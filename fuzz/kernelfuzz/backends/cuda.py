@@ -3,9 +3,12 @@
 import torch
 
 from kernelfuzz.hooks.compiler import start_driver
+from kernelfuzz.model.verdict import Verdict
 
 
 class CudaBackend:
+    is_worn = False
+
     def __init__(self, index: int) -> None:
         self.device = torch.device("cuda", index)
         torch.cuda.set_device(self.device)
@@ -14,6 +17,9 @@ class CudaBackend:
 
     def allocate(self, size: int) -> torch.Tensor:
         return torch.empty(size, dtype=torch.uint8, device=self.device)
+
+    def begin(self, *, seconds: float, waits: bool) -> None:
+        """A GPU always waits for the compiler, and its kernels cannot be given up."""
 
     def finish(self) -> str | None:
         try:
@@ -24,3 +30,6 @@ class CudaBackend:
 
     def excuse(self, error: BaseException) -> str | None:
         return None
+
+    def annotate(self, verdict: Verdict) -> Verdict:
+        return verdict

@@ -6,11 +6,12 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing import get_context
-from pathlib import Path
 
+from kernelfuzz.hooks import outcomes
 from kernelfuzz.model.errors import UsageError
 from kernelfuzz.model.finding import Environment
 from kernelfuzz.model.options import Machine
+from kernelfuzz.model.target import DEFAULT_TARGET
 
 #: Device memory for one worker: a CUDA context, loaded kernels and small tensors.
 _WORKER_BYTES = 1 << 30
@@ -47,28 +48,39 @@ def _gpus(request: str) -> dict[int, _Gpu]:
     else:
         cause = f"torch {torch.__version__} is built without CUDA"
     if request != "auto" and len(gpus) < len(set(wanted or [0])):
-        raise UsageError(f"--device {request}: {cause}. Use --device cpu to run Triton's interpreter.")
+        raise UsageError(f"--device {request}: {cause}. Use --device cpu to interpret the kernels.")
     return gpus
 
 
-def open_machine(request: str) -> Machine:
+def open_machine(request: str, target: str | None) -> Machine:
     """Sets the backend's environment for this process and all that it forks."""
-    gpus = {} if request == "cpu" else _gpus(request)
+    if target and request.startswith("cuda"):
+        raise UsageError(f"--target {target} is for --device cpu. On a GPU, kernels are compiled for that GPU.")
+    gpus = {} if request == "cpu" or target else _gpus(request)
     cores = len(os.sched_getaffinity(0))
+    os.environ.pop("TRITON_INTERPRET", None)
+    # Thousands of one-off variants have no place in the cache of the user's real work.
+    os.environ.setdefault("TRITON_CACHE_DIR", str(outcomes.cache_folder() / "triton"))
+    if not gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    from kernelfuzz.hooks import fit
+
+    fit.check_fit()
+    warnings = tuple(filter(None, [fit.version_warning()]))
+    with fit.hooking("the compiler"):
+        from kernelfuzz.backends.cpu import simulate_gpu
+        from kernelfuzz.hooks.compiler import forbid_own_interpreter, hash_compiler
+
+        forbid_own_interpreter()
+        hash_compiler() if gpus else simulate_gpu(target or DEFAULT_TARGET)
     if gpus:
-        os.environ.pop("TRITON_INTERPRET", None)
-        # Thousands of one-off variants have no place in the cache of the user's real work.
-        os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "triton"))
-        import_module("kernelfuzz.hooks.compiler").hash_compiler()
         names = ", ".join(sorted({gpu.name for gpu in gpus.values()}))
         fitting = min(gpu.free_bytes for gpu in gpus.values()) // _WORKER_BYTES * len(gpus)
-        return Machine(_environment("cuda", names), tuple(f"cuda:{i}" for i in gpus), max(1, min(cores, fitting)))
-    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
-    return Machine(_environment("cpu", "Triton's interpreter"), ("cpu",), cores)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelfuzz"
+        devices = tuple(f"cuda:{index}" for index in gpus)
+        return Machine(_environment("cuda", names), devices, max(1, min(cores, fitting)), warnings)
+    outcomes.forget_oldest()
+    target = target or DEFAULT_TARGET
+    return Machine(_environment("cpu", f"interpreted as {target}"), (f"cpu:{target}",), cores, warnings)
 
 
 def _environment(device: str, name: str) -> Environment:

@@ -132,6 +132,7 @@ def _run(run: Callable[[Emit, Flag], None], options: Options, reports: Sequence[
     again = [word for kind in sorted(options.skip) for word in ("--skip", kind.value)]
     again += ["--timeout", f"{options.timeout:g}"] if options.timeout else []
     again += ["--device", options.device] if options.device != "auto" else []
+    again += ["--target", options.target] if options.target else []
     summary = Summary()
     with Terminal(summary, again) as terminal:
 

@@ -13,6 +13,7 @@ import click
 from click.core import ParameterSource
 
 from kernelfuzz import __version__
+from kernelfuzz.model.target import DEFAULT_TARGET, TARGETS
 from kernelfuzz.model.verdict import Kind
 
 _EXIT_STATUS = "Exit status: 0 clean, 1 findings, 2 wrong usage or bad input, 3 could not check, 130 interrupted."
@@ -39,7 +40,9 @@ _op_option = click.option(
 _RUN_OPTIONS = (
     _op_option,
     click.option("--device", default="auto", callback=_device, metavar="auto|cpu|cuda[:0,1]",
-                 help="auto is CUDA if there is a GPU, else Triton's interpreter."),
+                 help="auto is CUDA if there is a GPU, else the CPU."),
+    click.option("--target", type=click.Choice(list(TARGETS)), metavar="GPU",
+                 help=f"Run on the CPU, and compile for this GPU: {', '.join(TARGETS)}. Default: {DEFAULT_TARGET}."),
     click.option("--workers", type=_COUNT, metavar="N", help="Parallel workers. Default: one per core."),
     click.option("--corpus", type=click.Path(file_okay=False, path_type=Path), metavar="DIR",
                  help="The folder of saved findings. Default: ./corpus."),

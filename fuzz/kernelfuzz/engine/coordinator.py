@@ -7,9 +7,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from threading import Event as Flag
 
-from kernelfuzz.engine.jobs import Describe, Described, Done, Job, Replay, Search, Shrunk, Sighted
+from kernelfuzz.engine.backlog import Backlog
+from kernelfuzz.engine.jobs import (
+    Compile,
+    Compiled,
+    Describe,
+    Described,
+    Done,
+    Job,
+    Launched,
+    Replay,
+    Search,
+    Shrunk,
+    Sighted,
+)
 from kernelfuzz.engine.ledger import Ledger
-from kernelfuzz.engine.pool import Pool, Worker
+from kernelfuzz.engine.pool import Pool, Worker, receive
 from kernelfuzz.engine.schedule import Schedule
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError
 from kernelfuzz.model.events import CaseJudged, Emit, ErrorMet, FileReplayed, Noted, TimePassed, TimeSpent
@@ -22,6 +35,11 @@ TICK = 0.1
 _GRACE = 1.0
 #: Seconds without progress that make a hang. A GPU's first launches load libraries, and processes share it.
 _TIMEOUTS = {"cpu": 5.0, "cuda": 10.0}
+#: Triton never frees a module that it has compiled.
+_BUILDS_PER_COMPILER = 300
+#: A binary costs ten cases, and some ops reach a new specialisation with every case. So where all cores
+#: are searching, compilers get these seconds for each, and then this share of its time.
+_COMPILE_HEAD_START, _COMPILE_SHARE = 5.0, 0.15
 
 
 class Clock:
@@ -60,6 +78,11 @@ class Coordinator:
             return Child(spawner, "kernelfuzz.engine.searcher:main", device, timeout, options.skip, clock.deadline)
 
         self._pool = Pool(self.workers, spawn)
+        self._backlog = Backlog(emit)
+        self._compiling = 0.0
+        self._compilers = Pool(
+            self.workers, lambda _: Child(spawner, "kernelfuzz.engine.compiler:main"), _BUILDS_PER_COMPILER
+        )
 
     def describe(self, sources: Iterable[Source]) -> list[OpRef]:
         """The ops that loaded, in order. The others have been reported."""
@@ -84,13 +107,21 @@ class Coordinator:
     def search(self, ops: list[OpRef]) -> None:
         schedule = Schedule(ops, self._options.seed, self._options.cases, self._clock.left(), self.workers)
         self._schedule = schedule
-        self._work(lambda: schedule.next_round(held=self._ledger.crashing))
+        self._work(lambda: self._backlog.next_recheck() or schedule.next_round(held=self._ledger.crashing))
 
     def close(self) -> None:
         for worker in self._pool.busy:
             self._finish(worker)
         self._ledger.close()
         self._pool.close()
+        self._compilers.close()
+
+    def _next_compile(self) -> Compile | None:
+        """Compilers get each core that no searcher needs, and a share of the others."""
+        spare = self.machine.workers - len(self._pool.busy)
+        has_share = self._compiling < self.workers * (_COMPILE_HEAD_START + _COMPILE_SHARE * self._clock.elapsed())
+        allowed = max(spare, (self.workers + 1) // 2 if has_share else 0)
+        return self._backlog.next_compile() if len(self._compilers.busy) < allowed else None
 
     def _work_through(self, jobs: Iterable[Job]) -> None:
         queue = iter(jobs)
@@ -102,9 +133,10 @@ class Coordinator:
         while not clock.interrupt.is_set() and clock.left() > -_GRACE and (ledger.shrinking or not ledger.full):
             if clock.left() > 0 and not ledger.full:
                 self._pool.assign(next_job)
-            if not self._pool.busy:
+                self._compilers.assign(self._next_compile)
+            if not (self._pool.busy or (self._compilers.busy and clock.left() > 0)):
                 return
-            for worker, message in self._pool.receive(TICK):
+            for worker, message in receive(self._pool.busy + self._compilers.busy, TICK):
                 self._handle(worker, message)
             clock.tick()
 
@@ -116,6 +148,14 @@ class Coordinator:
                 self._replayed(job, judged)
             case Search(), CaseJudged() | Noted() as event:
                 self._judged[worker] += isinstance(event, CaseJudged)
+                self._emit(event)
+            case Search() as job, Launched() as launched:
+                self._backlog.add(job, launched)
+            case Compile() as job, Compiled(is_doubtful):
+                self._backlog.finish(job, is_doubtful=is_doubtful)
+            case Compile() as job, KernelfuzzError():  # The compiler died. Its case will show why.
+                self._backlog.finish(job, is_doubtful=True)
+            case Compile(), Noted() as event:
                 self._emit(event)
             case Search(op), Sighted(case, failure):
                 finding = Finding(op.id, case, failure, self.machine.environment, op.source.fault)
@@ -150,7 +190,10 @@ class Coordinator:
     def _finish(self, worker: Worker) -> None:
         self._ledger.settle(worker)
         job, seconds = worker.job, time.monotonic() - worker.started
-        if isinstance(job, Search) and self._schedule:
-            self._schedule.finish(job, self._judged.pop(worker, 0), seconds)
+        judged = self._judged.pop(worker, 0)
+        if isinstance(job, Search) and self._schedule and not job.doubt:
+            self._schedule.finish(job, judged, seconds)
+        if isinstance(job, Compile):
+            self._compiling += seconds
         if isinstance(job, Search | Replay):
             self._emit(TimeSpent(job.op.id, seconds / self.workers))

@@ -1,4 +1,4 @@
-"""What the coordinator and a searcher say to each other.
+"""What the coordinator and its workers, the searchers and the compilers, say to each other.
 
 A job is answered by any number of messages, CaseJudged events and errors among them, and then by Done.
 Times are on the monotonic clock.
@@ -7,9 +7,10 @@ Times are on the monotonic clock.
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelfuzz.model.build import Build
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.finding import Finding, OpRef, Source
-from kernelfuzz.model.verdict import Failure
+from kernelfuzz.model.verdict import Failure, Verdict
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,14 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """A case that was judged before its kernels were compiled."""
+
+    case: Case
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
 class Search:
     """One seeded round. It ends after `cases` cases, at `until`, or after a signature that is new to it."""
 
@@ -34,9 +43,30 @@ class Search:
     until: float
     #: Whether this is the op's first round.
     first: bool
+    #: If given, the round runs only this case of its own again, and shrinks it if it now fails.
+    doubt: Doubt | None = None
 
 
-Job = Describe | Replay | Search
+@dataclass(frozen=True)
+class Compile:
+    op: OpRef
+    build: Build
+
+
+Job = Describe | Replay | Search | Compile
+
+
+@dataclass(frozen=True)
+class Launched:
+    """Specialisations that are new to this searcher."""
+
+    builds: tuple[Build, ...]
+    doubt: Doubt
+
+
+@dataclass(frozen=True)
+class Compiled:
+    is_doubtful: bool
 
 
 @dataclass(frozen=True)

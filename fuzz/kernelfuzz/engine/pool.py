@@ -1,5 +1,6 @@
-"""The coordinator's searchers: started when there is work for them, and listened to all at once."""
+"""The coordinator's workers: started when there is work for them, and listened to all at once."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,18 +17,28 @@ class Worker:
     child: Child | None = None
     job: Job | None = None
     started: float = 0.0
+    #: Jobs that its process has been given.
+    jobs: int = 0
+
+    def retire(self) -> str:
+        """Ends its process, and says how that ended."""
+        child, self.child, self.jobs = self.child, None, 0
+        assert child is not None
+        cause = f"{ending(child.end())}: {child.log.last_line()}"
+        child.close()
+        return cause
 
     def answer(self, message: object) -> None:
         if self.child is not None:
             try:
                 self.child.connection.send(message)
             except OSError:
-                return  # It is dead, which `Pool.receive` will see and report.
+                return  # It is dead, which `receive` will see and report.
 
 
 class Pool:
-    def __init__(self, size: int, spawn: Callable[[int], Child]) -> None:
-        self._spawn = spawn
+    def __init__(self, size: int, spawn: Callable[[int], Child], jobs_per_process: float = math.inf) -> None:
+        self._spawn, self._jobs_per_process = spawn, jobs_per_process
         self.workers = [Worker(number) for number in range(size)]
 
     @property
@@ -39,29 +50,29 @@ class Pool:
             if worker.job is None:
                 if (job := next_job()) is None:
                     return
+                if worker.jobs >= self._jobs_per_process:
+                    worker.retire()
                 worker.child = worker.child or self._spawn(worker.number)
-                worker.job, worker.started = job, time.monotonic()
+                worker.job, worker.started, worker.jobs = job, time.monotonic(), worker.jobs + 1
                 worker.answer(job)
-
-    def receive(self, timeout: float) -> Iterator[tuple[Worker, object]]:
-        """A searcher that dies reads as an error, then Done. Its next job gets a new one."""
-        children = {worker.child.connection: (worker, worker.child) for worker in self.busy if worker.child}
-        ready = wait(list(children), timeout)
-        for worker, child in (pair for connection, pair in children.items() if connection in ready):
-            try:
-                message = child.connection.recv()
-            except (EOFError, OSError):
-                cause = f"{ending(child.end())}: {child.log.last_line()}"
-                child.close()
-                worker.child = None
-                yield worker, CannotCheck(f"the process that loads the op and draws its cases ended by {cause}")
-                message = Done()
-            yield worker, message
-            if isinstance(message, Done):
-                worker.job = None
 
     def close(self) -> None:
         """The processes themselves end with the fork server."""
         for worker in self.workers:
             if worker.child is not None:
                 worker.child.close()
+
+
+def receive(workers: list[Worker], timeout: float) -> Iterator[tuple[Worker, object]]:
+    """A worker that dies reads as an error, then Done. Its next job gets a new process."""
+    children = {worker.child.connection: (worker, worker.child) for worker in workers if worker.child}
+    ready = wait(list(children), timeout)
+    for worker, child in (pair for connection, pair in children.items() if connection in ready):
+        try:
+            message = child.connection.recv()
+        except (EOFError, OSError):
+            yield worker, CannotCheck(f"the process that loads the op and draws its cases ended by {worker.retire()}")
+            message = Done()
+        yield worker, message
+        if isinstance(message, Done):
+            worker.job = None

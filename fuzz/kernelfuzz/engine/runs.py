@@ -14,7 +14,7 @@ from kernelfuzz.model.options import Options
 from kernelfuzz.store import corpus
 from kernelfuzz.worker.forkserver import ForkServer
 
-_PRELOAD = ["kernelfuzz.engine.searcher", "kernelfuzz.worker.executor"]
+_PRELOAD = ["kernelfuzz.engine.searcher", "kernelfuzz.engine.compiler", "kernelfuzz.worker.executor"]
 
 
 def fuzz(options: Options, emit: Emit, interrupt: Flag) -> None:
@@ -84,12 +84,14 @@ def describe(options: Options, emit: Emit, interrupt: Flag) -> None:
 def _run(options: Options, plan: Callable[[Coordinator], None], emit: Emit, interrupt: Flag) -> None:
     clock = Clock(options.seconds, interrupt, emit)
     try:
-        with closing(ForkServer(options.device, _PRELOAD)) as server:
+        with closing(ForkServer(options.device, options.target, _PRELOAD)) as server:
             machine = None
             while machine is None and clock.left() > 0 and not interrupt.is_set():
                 machine = server.machine(TICK)
                 clock.tick()
             if machine is not None:
+                for warning in machine.warnings:
+                    emit(Noted(warning))
                 with closing(Coordinator(options, machine, server.spawner, clock, emit)) as coordinator:
                     plan(coordinator)
     except KernelfuzzError as error:

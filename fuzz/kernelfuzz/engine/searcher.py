@@ -1,13 +1,16 @@
 """The process that draws cases. It imports the user's ops for their strategies, and runs no kernel."""
 
+import contextlib
+import itertools
+import math
 import time
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from kernelfuzz.declaration.cases import misspelt_sizes
 from kernelfuzz.declaration.loading import describe_ops, load_op
-from kernelfuzz.engine.jobs import Describe, Described, Done, Job, Replay, Search, Shrunk, Sighted
-from kernelfuzz.engine.rounds import Over, look_for_smaller, run_round
+from kernelfuzz.engine.jobs import Describe, Described, Done, Doubt, Job, Launched, Replay, Search, Shrunk, Sighted
+from kernelfuzz.engine.rounds import Examine, Over, look_for_smaller, run_round
 from kernelfuzz.engine.shrinking import Shrinker
 from kernelfuzz.engine.simplifying import simplify
 from kernelfuzz.inputs.drawn import plain_case
@@ -16,6 +19,7 @@ from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzErr
 from kernelfuzz.model.events import CaseJudged, Noted
 from kernelfuzz.model.finding import Finding, OpRef
 from kernelfuzz.model.verdict import Failure, Kind, Signature, Status, Verdict, not_checked
+from kernelfuzz.worker.protocol import Terms
 from kernelfuzz.worker.runner import OutOfTime, Runner
 from kernelfuzz.worker.spawner import fork_spawner
 
@@ -25,6 +29,8 @@ _SHRINK_SECONDS = 180.0
 _QUICK_TIMEOUT = 0.4
 #: One pass says little of a failure that came and went.
 _FLAKY_REPLAYS = 20
+#: With both skipped, nothing is compiled past the front end.
+_BACK_END_KINDS = {Kind.COMPILE_ERROR, Kind.LAUNCH_LIMIT}
 
 
 def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], deadline: float) -> None:
@@ -43,37 +49,51 @@ class Searcher:
     def __init__(self, connection: Connection, runner: Runner, skip: frozenset[Kind], deadline: float) -> None:
         self._connection, self._runner, self._skip, self._deadline = connection, runner, skip, deadline
         self._known: set[tuple[OpRef, Signature]] = set()
+        self._builds: set[tuple[OpRef, str]] = set()
 
     def do(self, job: Job) -> None:
         match job:
             case Describe(source):
                 self._connection.send(Described(describe_ops(source)))
             case Replay(op, _, finding):
-                self._connection.send(CaseJudged(op.id, self._replay(op, finding), finding.case.structure()))
+                self._connection.send(CaseJudged(op.id, _bare(self._replay(op, finding)), finding.case.structure()))
+            case Search(doubt=Doubt() as doubt):
+                self._recheck(job, doubt)
             case Search():
                 self._search(job)
 
-    def _run(self, op: OpRef, case: Case, deadline: float, timeout: float | None = None) -> Verdict:
-        return self._runner.run(op, plain_case(case), self._skip | load_op(op).skip, deadline, timeout)
+    def _terms(self, op: OpRef, *, seed: int = 0, waits: bool = False) -> Terms:
+        skip = self._skip | load_op(op).skip
+        return Terms(skip, seed, waits and not skip >= _BACK_END_KINDS, self._runner.timeout)
+
+    def _run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
+        return self._runner.run(op, plain_case(case), terms, deadline, timeout)
 
     def _replay(self, op: OpRef, finding: Finding) -> Verdict:
-        if not finding.flaky:
-            return self._judge(op, finding.case)
-        for _ in range(_FLAKY_REPLAYS):
-            verdict = self._judge(op, finding.case)
+        case, terms = finding.case, self._terms(op, waits=True)
+        verdict = self._judge(op, case, terms)
+        if case.configs and verdict.configs != case.configs:  # A library's own cache may have held another.
+            self._runner.discard()
+            verdict = self._judge(op, case, terms)
+            if verdict.status is Status.PASSED and verdict.configs != case.configs:
+                verdict = replace(verdict, reason="its autotune config is gone or unfit here, so the nearest one ran")
+        if not finding.flaky or verdict.status is not Status.PASSED:
+            return verdict
+        for _ in range(_FLAKY_REPLAYS - 1):
+            verdict = self._judge(op, case, terms)
             if verdict.status is not Status.PASSED:
                 return verdict
         return replace(verdict, reason=f"it passed {_FLAKY_REPLAYS} times, but it was flaky when it was found")
 
-    def _judge(self, op: OpRef, case: Case) -> Verdict:
+    def _judge(self, op: OpRef, case: Case, terms: Terms) -> Verdict:
         """Runs a case that counts."""
         stalled = False
         try:
-            verdict = self._run(op, case, self._deadline)
+            verdict = self._run(op, case, terms, self._deadline)
             if verdict.failure and verdict.failure.kind is Kind.HANG and not self._has_hung(op):
                 # One silence may be a busy machine's. A hang is believed when a second executor shows it.
                 stalled = True
-                verdict = self._run(op, case, self._deadline)
+                verdict = self._run(op, case, terms, self._deadline)
         except OutOfTime as cut:
             stalled = stalled or cut.silence > self._runner.timeout / 2
             if stalled or cut.running > self._runner.timeout:
@@ -98,35 +118,67 @@ class Searcher:
             raise Over  # Another worker has it. The coordinator may want us out of its way.
         return True
 
+    def _examine(self, job: Search, case: Case, seed: int) -> Verdict:
+        """Judges a drawn case without waiting for the compiler, unless it fails in a new way."""
+        op, terms = job.op, self._terms(job.op, seed=seed)
+        verdict = self._judge(op, case, terms)
+        is_new = verdict.failure and (op, verdict.failure.signature) not in self._known
+        if is_new and not all(build.is_compiled for build in verdict.builds):
+            # The cause may be that the kernel does not compile, or an autotuner would pass over its config.
+            patient = self._judge(op, _pinned(case, verdict), self._terms(op, seed=seed, waits=True))
+            verdict = patient if patient.needs_back_end else verdict
+        self._connection.send(CaseJudged(op.id, _bare(verdict), case.structure()))
+        builds = tuple(build for build in verdict.builds if (op, build.key) not in self._builds)
+        if builds and not terms.skip >= _BACK_END_KINDS:
+            self._builds.update((op, build.key) for build in builds)
+            self._connection.send(Launched(builds, Doubt(plain_case(_pinned(case, verdict)), _bare(verdict))))
+        return verdict
+
     def _search(self, job: Search) -> None:
-        shrinker: Shrinker | None = None
+        seeds = itertools.count(job.seed)
 
         def examine(case: Case) -> Shrinker | None:
-            nonlocal shrinker
             if job.first and any(tensor.grad for tensor in case.tensors().values()):
                 self._connection.send(Noted(f"{job.op.id.name}: grad=True has no effect; only the forward is checked"))
-            verdict = self._judge(job.op, case)
-            self._connection.send(CaseJudged(job.op.id, verdict, case.structure()))
-            failure = verdict.failure
-            if failure and self._is_ours_to_shrink(job.op, case, failure):
-                shrinker = self._shrinker(job.op, case, failure)
-            return shrinker
+            return self._shrinker(job.op, case, self._examine(job, case, next(seeds)))
+
+        self._run_round(job, examine)
+        if job.first and (warning := misspelt_sizes(load_op(job.op))):
+            self._connection.send(Noted(f"{job.op.id.name}: {warning}"))
+
+    def _recheck(self, job: Search, doubt: Doubt) -> None:
+        verdict = self._judge(job.op, doubt.case, self._terms(job.op, waits=True))
+        if not verdict.needs_back_end:
+            return
+        self._connection.send(CaseJudged(job.op.id, _bare(verdict), doubt.case.structure(), doubt.verdict))
+        with contextlib.suppress(Over):
+            if shrinker := self._shrinker(job.op, doubt.case, verdict):
+                # Hypothesis shrinks only what it has drawn, so the round is drawn again up to that case.
+                digest, redraw = doubt.case.digest(), replace(job, until=math.inf)
+                self._run_round(redraw, lambda case: shrinker if case.digest() == digest else None, shrinker)
+
+    def _run_round(self, job: Search, examine: Examine, shrinker: Shrinker | None = None) -> None:
+        def remembering(case: Case) -> Shrinker | None:
+            nonlocal shrinker
+            found = examine(case)
+            shrinker = found or shrinker
+            return found
 
         finished = False
-        try:
-            run_round(load_op(job.op), self._skip, job, examine)
+        with contextlib.suppress(OutOfTime):
+            run_round(load_op(job.op), self._skip, job, remembering)
             if shrinker:
                 look_for_smaller(load_op(job.op), self._skip, job.seed, shrinker)
                 simplify(shrinker.best, shrinker.still_fails)
                 finished = True
-        except OutOfTime:
-            pass
-        if job.first and (warning := misspelt_sizes(load_op(job.op))):
-            self._connection.send(Noted(f"{job.op.id.name}: {warning}"))
         if shrinker:
             self._confirm(job.op, shrinker, finished=finished)
 
-    def _shrinker(self, op: OpRef, case: Case, failure: Failure) -> Shrinker:
+    def _shrinker(self, op: OpRef, case: Case, verdict: Verdict) -> Shrinker | None:
+        """None unless the case failed in a way that is new to the whole run. Its configs hold while it shrinks."""
+        failure, terms = verdict.failure, self._terms(op, waits=verdict.needs_back_end)
+        if not failure or not self._is_ours_to_shrink(op, _pinned(case, verdict), failure):
+            return None
         hangs = failure.kind is Kind.HANG
         full = self._runner.timeout
         timeout = min(full, max(_QUICK_TIMEOUT, 4 * self._runner.longest_silence.get(op, 0))) if hangs else None
@@ -135,23 +187,34 @@ class Searcher:
 
         def run(candidate: Case) -> Failure | None:
             try:
-                return self._run(op, candidate, deadline, timeout).failure
+                return self._run(op, _pinned(candidate, verdict), terms, deadline, timeout).failure
             except DeclarationError:
                 return None  # The search reports it, should it draw such a case.
 
         def improved(smaller: Case, its_failure: Failure) -> None:
             if not hangs:
-                self._connection.send(Shrunk(plain_case(smaller), its_failure))
+                self._connection.send(Shrunk(plain_case(_pinned(smaller, verdict)), its_failure))
 
-        return Shrinker(case, failure, run, improved)
+        return Shrinker(_pinned(case, verdict), failure, run, improved)
 
     def _confirm(self, op: OpRef, shrinker: Shrinker, *, finished: bool) -> None:
-        """The smallest case must fail in a new executor. Failing that, the first; failing that, it is flaky."""
+        """The smallest case must fail in a new executor, as in a replay. Failing that, the first; else it is flaky."""
         first, first_failure = shrinker.first
         for case in (shrinker.best, first):
             self._runner.discard()
-            failure = self._run(op, case, self._deadline).failure
-            if failure and failure.signature == first_failure.signature:
-                self._connection.send(Shrunk(plain_case(case), failure, finished and case is shrinker.best))
+            pinned = replace(case, configs=first.configs)
+            verdict = self._run(op, pinned, self._terms(op, waits=True), self._deadline)
+            if (failure := verdict.failure) and failure.signature == first_failure.signature:
+                is_smallest = finished and case is shrinker.best
+                self._connection.send(Shrunk(plain_case(_pinned(case, verdict)), failure, is_smallest))
                 return
         self._connection.send(Shrunk(plain_case(first), first_failure, flaky=True))
+
+
+def _pinned(case: Case, verdict: Verdict) -> Case:
+    return replace(case, configs=verdict.configs)
+
+
+def _bare(verdict: Verdict) -> Verdict:
+    """Without the IR, which no reporter needs."""
+    return replace(verdict, builds=())

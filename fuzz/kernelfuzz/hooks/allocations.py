@@ -1,8 +1,4 @@
-"""Sees the tensors that an op allocates with `torch.empty` and its kin.
-
-The functions are replaced outright, before the op is imported. A TorchFunctionMode would be blind inside
-custom ops and `backward`, and a TorchDispatchMode makes `torch.compile` fall back to eager without a word.
-"""
+"""Sees the tensors that an op allocates with `torch.empty` and its kin. It must come before the op is imported."""
 
 import functools
 from collections.abc import Callable
@@ -10,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.jit._builtins
-import torch.utils._device
+
+from kernelfuzz.hooks.replacing import replace_function
 
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _INITIALISED = (
@@ -30,16 +26,11 @@ class Allocations:
 
 def watch_allocations() -> Allocations:
     allocations = Allocations()
-    # torch 2.11 to 2.13 look factories up by identity, for `with torch.device(...)` and for TorchScript.
-    # The first table must hold the originals, and the second our wrappers too.
-    torch.utils._device._device_constructors()
-    torch.jit._builtins._get_builtin_table()
     for owner in (torch, torch.Tensor):
         for name in (*_UNINITIALISED, *_INITIALISED):
             if hasattr(owner, name):
-                wrapper = _watched(getattr(owner, name), allocations, uninitialised=name in _UNINITIALISED)
-                setattr(owner, name, wrapper)
-                torch.jit._builtins._register_builtin(wrapper, f"aten::{name}")
+                watched = functools.partial(_watched, allocations=allocations, uninitialised=name in _UNINITIALISED)
+                replace_function(owner, name, watched)
     for name in ("resize_", "resize_as_"):
         setattr(torch.Tensor, name, _resizable(getattr(torch.Tensor, name), allocations))
     return allocations

@@ -1,7 +1,12 @@
-"""Start-up work of Triton's compiler, moved to where it is paid once and blamed on no case."""
+"""Start-up work of Triton's compiler, done where it is paid once and blamed on no case."""
 
 import triton
 from triton.runtime import cache
+
+
+def forbid_own_interpreter() -> None:
+    """Even if an op's file sets TRITON_INTERPRET. Its results are not a GPU's, and no hook would see its launches."""
+    triton.knobs.runtime.interpret = False
 
 
 def hash_compiler() -> None:

@@ -1,6 +1,7 @@
 """Whose code a stack frame runs: the user's, a compiler's, or a library's."""
 
 import ast
+import dis
 import linecache
 import os
 import re
@@ -27,7 +28,7 @@ _LIBRARIES = tuple(
 _TOOLING = re.compile(
     r"/triton/(compiler/|runtime/build\.py|testing\.py|backends/\w+/compiler\.py)"
     r"|/torch/(_dynamo/convert_frame|_inductor/(compile_fx|codecache|async_compile)|utils/cpp_extension)\.py"
-    r"|/cupy/cuda/compiler\.py|^<frozen importlib"
+    r"|/kernelfuzz/hooks/(frontend|backend)\.py|/cupy/cuda/compiler\.py|^<frozen importlib"
 )
 
 
@@ -44,7 +45,7 @@ def is_tooling(file: str) -> bool:
 
 
 def is_interpreter(file: str) -> bool:
-    return file.endswith("/triton/runtime/interpreter.py")
+    return file.endswith("/kernelfuzz/hooks/interpreter/program.py")
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
@@ -60,6 +61,17 @@ def place_of(frame: FrameType) -> Place:
 def raised_at(error: BaseException) -> list[Place]:
     """Innermost first."""
     return [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)][::-1]
+
+
+def own_raise(error: BaseException) -> str | None:
+    """The user's `raise` or `assert` that raised the error, if no library did."""
+    traceback = error.__traceback__
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    if traceback is None or not is_users((code := traceback.tb_frame.f_code).co_filename):
+        return None
+    is_raise = dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
+    return linecache.getline(code.co_filename, traceback.tb_lineno).strip() if is_raise else None
 
 
 def user_site(stack: Iterable[Place]) -> str | None:

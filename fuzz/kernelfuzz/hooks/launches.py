@@ -1,12 +1,19 @@
-"""Counts Triton launches, compiled or interpreted, so that "raised before any launch" can be told."""
+"""Sees each Triton launch, on either backend."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from triton.runtime.interpreter import InterpretedFunction
+import triton
+from triton.compiler import CompiledKernel
 from triton.runtime.jit import JITFunction
+
+from kernelfuzz.hooks.autotune import Pins
+from kernelfuzz.hooks.limits import check_grid
+
+_TF32_DOT = re.compile(r"tt\.dot .*inputPrecision = tf32\b[^:]*: tensor<[\dx]*xf32")
 
 
 @dataclass
@@ -16,25 +23,42 @@ class Launches:
     count: int = 0
     #: The Python function behind the latest kernel.
     latest: Callable[..., Any] | None = None
+    #: Whether a kernel multiplied float32 matrices with the 10 bits of tf32.
+    used_tf32: bool = False
 
     def reset(self) -> None:
-        self.count, self.latest = 0, None
+        self.count, self.latest, self.used_tf32 = 0, None, False
 
 
-def count_launches() -> Launches:
-    """Wraps `run`, which every `kernel[grid](...)` goes through in Triton 3.6 to 3.9."""
+def watch_launches(pins: Pins) -> Launches:
+    """`kernel[grid](...)` goes through `run`. A library that keeps compiled kernels indexes those instead.
+
+    Both ways ask the compiled kernel for `launch_metadata` just before they launch, in Triton 3.6 to 3.9.
+    """
     launches = Launches()
+    run, index, describe = JITFunction.run, CompiledKernel.__getitem__, CompiledKernel.launch_metadata
 
-    def counted(run: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(run)
-        def wrapper(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not kwargs.get("warmup"):
-                launches.count += 1
-                launches.latest = kernel.fn
-            return run(kernel, *args, **kwargs)
+    @functools.wraps(run)
+    def counted_run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs.get("warmup"):
+            launches.count, launches.latest = launches.count + 1, kernel.fn
+        return run(kernel, *args, **kwargs)
 
-        return wrapper
+    def counted_index(compiled: Any, grid: Any) -> Any:
+        launches.count, launches.latest = launches.count + 1, getattr(getattr(compiled.src, "fn", None), "fn", None)
+        pins.relaunched(compiled)
+        return index(compiled, grid)
 
-    for kind in (JITFunction, InterpretedFunction):
-        kind.run = counted(kind.run)
+    def checked(compiled: Any, grid: Any, *rest: Any) -> Any:
+        sizes = [int(size) for size in grid[:3]]
+        check_grid(sizes, is_nvidia=triton.runtime.driver.active.get_current_target().backend == "cuda")
+        launches.used_tf32 |= _uses_tf32(compiled)
+        return describe(compiled, grid, *rest)
+
+    JITFunction.run, CompiledKernel.__getitem__, CompiledKernel.launch_metadata = counted_run, counted_index, checked
     return launches
+
+
+@functools.lru_cache(maxsize=64)
+def _uses_tf32(compiled: Any) -> bool:
+    return _TF32_DOT.search(compiled.asm.get("ttir", "")) is not None

@@ -1,7 +1,7 @@
 """What is bound once per case: the op's dtype and its named sizes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hypothesis import strategies as st
 
@@ -29,8 +29,11 @@ class Scope:
     groups: dict[str, Shape] = field(default_factory=dict)
     #: No size passes this, unless its smallest does. Set while looking for a smaller case than one at hand.
     longest: int | None = None
+    #: The integers in the op's code.
+    constants: tuple[int, ...] = ()
 
     def limited(self, sizes: Sizes) -> Sizes:
+        sizes = replace(sizes, landmarks=self.constants)
         return sizes if self.longest is None else sizes.at_most(self.longest)
 
     def sizes_of(self, name: str) -> Sizes:

@@ -12,6 +12,7 @@ from kernelfuzz.model.errors import DeclarationError
 #: Of a die's 256 sides, those that go to the smallest sizes and to edges. The rest cover the whole range.
 _SMALL_SIDES = 112
 _EDGE_SIDES = 56
+_LANDMARK_SIDES = 42
 #: One empty axis empties the tensor, so 0 gets few sides.
 _ZERO_SIDES = 8
 
@@ -23,6 +24,8 @@ class Sizes:
     low: int
     high: int
     values: tuple[int, ...] = ()
+    #: Sizes next to these are drawn as often as those next to a power of two.
+    landmarks: tuple[int, ...] = ()
 
     @staticmethod
     def parse(name: str, given: object) -> "Sizes":
@@ -46,7 +49,7 @@ class Sizes:
         if self.values:
             size = pick(roll, self.values)
         else:
-            start, width = _sides(self.low, self.high)[roll]
+            start, width = self._sides[roll]
             size = start + fine % width
         if room is None or size <= room:
             return size
@@ -60,13 +63,17 @@ class Sizes:
         """Those of these sizes from `low` to `high`, if any."""
         low, high = max(low, self.low), min(high, self.high)
         if not self.values:
-            return Sizes(low, high) if low <= high else None
+            return Sizes(low, high, (), self.landmarks) if low <= high else None
         values = tuple(value for value in self.values if low <= value <= high)
         return Sizes(values[0], values[-1], values) if values else None
 
     @property
     def widest_side(self) -> int:
-        return 1 if self.values else max(width for _, width in _sides(self.low, self.high))
+        return 1 if self.values else max(width for _, width in self._sides)
+
+    @property
+    def _sides(self) -> list[tuple[int, int]]:
+        return _sides(self.low, self.high, self.landmarks)
 
 
 DEFAULT_SIZES = Sizes(1, 64)
@@ -74,7 +81,7 @@ DEFAULT_RANKS = Sizes(0, 3)
 
 
 @lru_cache(maxsize=1024)
-def _sides(low: int, high: int) -> list[tuple[int, int]]:
+def _sides(low: int, high: int, landmarks: tuple[int, ...]) -> list[tuple[int, int]]:
     """For each side of a die, in rising order, its first size and how many sizes it covers."""
     if high == 0:
         return [(0, 1)] * SIDES
@@ -86,6 +93,11 @@ def _sides(low: int, high: int) -> list[tuple[int, int]]:
     sizes = [0] * (_ZERO_SIDES if low == 0 else 0)
     sizes += [small[int(len(small) * (side / _SMALL_SIDES) ** 1.5)] for side in range(_SMALL_SIDES)]
     sizes += [edges[side * (len(edges) - 1) // (_EDGE_SIDES - 1)] for side in range(_EDGE_SIDES)]
+    marks = sorted({mark + step for mark in landmarks for step in (-1, 0, 1) if first <= mark + step <= high})
+    if len(marks) > _LANDMARK_SIDES:  # Past the constant is where another path begins.
+        marks = [mark + 1 for mark in landmarks if first <= mark < high] or marks
+    count = min(_LANDMARK_SIDES, 3 * len(marks))
+    sizes += [marks[side * len(marks) // count] for side in range(count)]
     cuts = [int(cut) for cut in np.geomspace(first, high + 1, SIDES - len(sizes) + 1)]
     spans = [(start, max(stop - start, 1)) for start, stop in zip(cuts[:-1], [*cuts[1:-1], high + 1], strict=True)]
     return sorted([(size, 1) for size in sizes] + spans)

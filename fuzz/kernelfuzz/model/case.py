@@ -8,6 +8,10 @@ from typing import Any
 from kernelfuzz.model.tensor import Tensor
 
 Arguments = dict[str, Any]
+#: An autotune config: its constants, `num_warps` and the like.
+Config = dict[str, bool | int | float | str | None]
+#: By the name of the autotuned kernel.
+Configs = dict[str, Config]
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ class Case:
 
     inputs: Arguments
     tuning: Arguments = field(default_factory=dict)
+    #: Empty when drawn, since only a run shows which kernels are autotuned.
+    configs: Configs = field(default_factory=dict)
 
     @property
     def arguments(self) -> Arguments:
@@ -68,7 +74,7 @@ class Case:
         return {label: leaf for label, leaf in leaves(self.arguments) if isinstance(leaf, Tensor)}
 
     def map(self, convert: Callable[[str, Any], Any]) -> "Case":
-        return Case(map_leaves(convert, self.inputs), map_leaves(convert, self.tuning))
+        return Case(map_leaves(convert, self.inputs), map_leaves(convert, self.tuning), self.configs)
 
     def with_tensor(self, label: str, tensor: Tensor) -> "Case":
         return self.map(lambda at, leaf: tensor if at == label else leaf)

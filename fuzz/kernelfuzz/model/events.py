@@ -24,6 +24,17 @@ class CaseJudged:
     op: OpId
     verdict: Verdict
     structure: bytes
+    #: The case's earlier verdict, which the compiler has overturned.
+    instead_of: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Specialised:
+    """On the CPU: so many more specialisations were launched, and so many more compiled to a binary."""
+
+    op: OpId
+    launched: int
+    compiled: int
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,7 @@ class RunEnded:
 Event = (
     RunStarted
     | CaseJudged
+    | Specialised
     | FileReplayed
     | FindingSeen
     | FindingSettled

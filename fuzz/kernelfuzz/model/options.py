@@ -24,12 +24,15 @@ class Options:
     skip: frozenset[Kind] = frozenset()
     #: Seconds without progress that make a hang. None: the device's default.
     timeout: float | None = None
+    #: The GPU that the CPU backend compiles for. Naming one selects that backend.
+    target: str | None = None
 
 
 @dataclass(frozen=True)
 class Machine:
     environment: Environment
-    #: torch's names. Workers take them in turn.
+    #: Such as `cuda:0` or `cpu:sm_90`. Workers take them in turn.
     devices: tuple[str, ...]
     #: How many workers the cores and the devices' memory have room for.
     workers: int
+    warnings: tuple[str, ...] = ()

@@ -1,7 +1,13 @@
 """What running one case showed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from kernelfuzz.model.build import Build
+
+if TYPE_CHECKING:  # The command line needs Kind at once, and NumPy is slow to import.
+    from kernelfuzz.model.case import Configs
 
 
 class Kind(StrEnum):
@@ -57,6 +63,11 @@ class Verdict:
     compared: int = 0
     #: Triton kernels launched.
     launches: int = 0
+    #: The config that each autotuned kernel ran with.
+    configs: "Configs" = field(default_factory=dict)
+    #: On the CPU, the specialisations launched, and whether the compiler's back end had a say in the verdict.
+    builds: tuple[Build, ...] = ()
+    needs_back_end: bool = False
 
 
 def failed(failure: Failure) -> Verdict:

@@ -2,11 +2,12 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
 
 #: Simplest first.
-DTYPES = ["float32", "int32", "int64", "int16", "int8", "uint8", "bool", "float16", "float64"]
+DTYPES = ["float32", "int32", "int64", "int16", "int8", "uint8", "bool", "float16", "bfloat16", "float64"]
 
 #: Every built-in launcher takes these. Small blocks put block boundaries inside small tensors.
 LAUNCH = {
@@ -27,7 +28,7 @@ def fills(draw: st.DrawFn, dtype: str) -> float:
         low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1024)
         edges = [2.9, max(-2.9, low), low, high]
     else:
-        low, high = float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+        low, high = float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
         edges = [0.1, -0.0, 1 + 2**-11 + 2**-30, low, high, -math.inf, math.inf, math.nan]
     share = draw(st.integers(0, 255)) / 257
     # An odd integer needs all its bits. It grows with the share, so that it shrinks toward the least that fails.

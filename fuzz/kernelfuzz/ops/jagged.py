@@ -11,7 +11,7 @@ from kernelfuzz.ops.common import LAUNCH, fills
 from kernelfuzz.ops.mistakes import Inputs, replaced, reshaped, retyped, spoil
 from kernelfuzz.references import jagged as references
 
-_DTYPES = ["float32", "int32", "int64", "float16"]
+_DTYPES = ["float32", "int32", "int64", "float16", "bfloat16"]
 #: L1 to L3 are the dense lengths. Deeper levels are shorter, because the levels' lengths multiply.
 _SIZES = {"B": (0, 9), "D": (0, 40), "L1": (0, 17), "L2": (0, 5), "L3": (0, 3)}
 

@@ -44,5 +44,5 @@ row_expand = kf.op(
     tuning=LAUNCH,
     reference=references.row_expand,
     sizes={"M": (0, 130), "N": (0, 300)},
-    dtypes=["float32", "float16", "int32", "int16", "int8"],
+    dtypes=["float32", "float16", "bfloat16", "int32", "int16", "int8"],
 )(kernels.row_expand)

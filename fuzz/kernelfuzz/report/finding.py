@@ -58,6 +58,8 @@ def _argument_rows(finding: Finding) -> list[tuple[str, str]]:
                 rows += [("", line) for line in _values(leaf).splitlines() if line]
             else:
                 rows.append((label, repr(leaf)))
+    for kernel, config in finding.case.configs.items():
+        rows.append(("autotune", f"{kernel}: {', '.join(f'{name}={value!r}' for name, value in config.items())}"))
     return rows
 
 

@@ -41,6 +41,7 @@ def _op(op: OpSummary, device: str) -> dict[str, object]:
         "cases": op.cases,
         "distinct_cases": len(op.structures),
         **{status.value: op.verdicts[status] for status in Status},
+        "specialisations": {"launched": op.specialisations, "compiled": op.compiled} if device == "cpu" else None,
         "reasons": [
             {"verdict": status, "reason": reason, "cases": count}
             for (status, reason), count in op.reasons.most_common()

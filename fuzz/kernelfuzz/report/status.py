@@ -79,6 +79,10 @@ def closing_lines(summary: Summary) -> list[Text]:
             lines.append(text((f"{name}: {count:,} {_words(status)}: ", "yellow"), reason))
         if op.compared and not op.launches and not op.findings:
             lines.append(text((f"{name}: ", "yellow"), "no Triton kernel was launched in the cases that passed"))
+    if launched := sum(op.specialisations for op in summary.ops.values()):
+        compiled = sum(op.compiled for op in summary.ops.values())
+        rest = "; the rest passed only the compiler's front end" if compiled < launched else ""
+        lines.append(text((f"compiled {compiled:,} of {launched:,} kernel specialisations to a binary{rest}", "dim")))
     lines += [] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()]
     device = f" on {summary.started.environment.device}" if summary.started else ""
     totals = f": {summary.findings} finding(s) in {summary.cases:,} cases{device}, {summary.elapsed:.1f} s"

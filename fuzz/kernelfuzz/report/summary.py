@@ -24,6 +24,8 @@ class OpSummary:
     reasons: Counter[tuple[Status, str]] = field(default_factory=Counter)
     compared: int = 0
     launches: int = 0
+    specialisations: int = 0
+    compiled: int = 0
     findings: list[events.FindingSettled] = field(default_factory=list)
 
     @property
@@ -32,6 +34,9 @@ class OpSummary:
 
     def add(self, event: events.CaseJudged) -> None:
         verdict = event.verdict
+        if earlier := event.instead_of:
+            self.verdicts[earlier.status] -= 1
+            self.reasons -= Counter([(earlier.status, earlier.reason)])
         self.verdicts[verdict.status] += 1
         self.structures.add(event.structure)
         self.compared += verdict.compared
@@ -59,6 +64,9 @@ class Summary:
                 self.ops = {op.id: OpSummary(op) for op in event.ops}
             case events.CaseJudged():
                 self.ops[event.op].add(event)
+            case events.Specialised():
+                self.ops[event.op].specialisations += event.launched
+                self.ops[event.op].compiled += event.compiled
             case events.FileReplayed():
                 self.files[event.path] = event
             case events.FindingSeen():

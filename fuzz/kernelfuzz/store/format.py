@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kernelfuzz.model.case import Case
+from kernelfuzz.model.case import Case, Configs
 from kernelfuzz.model.codec import decode, encode
 from kernelfuzz.model.finding import Environment, Finding, OpId
 from kernelfuzz.model.verdict import Failure, Kind
@@ -36,6 +36,7 @@ class _Found(msgspec.Struct):
 class _Case(msgspec.Struct, forbid_unknown_fields=True):
     inputs: dict[str, Any]
     tuning: dict[str, Any] = {}
+    configs: Configs | msgspec.UnsetType = msgspec.UNSET
 
 
 class _File(msgspec.Struct, kw_only=True):
@@ -62,7 +63,7 @@ def dumps(finding: Finding) -> str:
         shrunk=finding.shrunk,
         flaky=finding.flaky,
         note=finding.note,
-        case=_Case(inputs, tuning),
+        case=_Case(inputs, tuning, case.configs or msgspec.UNSET),
     )
     return _indented(msgspec.to_builtins(file), "") + "\n"
 
@@ -100,7 +101,7 @@ def loads(text: str | bytes) -> Finding:
     failure, found = file.failure, file.found
     return Finding(
         op=OpId(file.op.name, file.op.builtin),
-        case=Case(_arguments(file.case.inputs), _arguments(file.case.tuning)),
+        case=Case(_arguments(file.case.inputs), _arguments(file.case.tuning), file.case.configs or {}),
         failure=Failure(failure.kind, failure.title, tuple(failure.details), failure.site),
         environment=Environment(found.device, found.device_name, found.versions),
         fault=found.fault,

@@ -13,8 +13,10 @@ from kernelfuzz.checks.evidence import Memory
 from kernelfuzz.declaration.cases import fixed_arguments
 from kernelfuzz.declaration.op import Op, check_keywords
 from kernelfuzz.hooks.allocations import watch_allocations
+from kernelfuzz.hooks.autotune import pin_autotuners
 from kernelfuzz.hooks.frames import outward, place_of, user_site
-from kernelfuzz.hooks.launches import count_launches
+from kernelfuzz.hooks.launches import watch_launches
+from kernelfuzz.hooks.raised import remember_sources
 from kernelfuzz.inputs.memory import (
     Allocation,
     InputBuffer,
@@ -28,7 +30,7 @@ from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.case import Case, TorchDtype, argument_of
 from kernelfuzz.model.dtypes import DTYPES, Array
 from kernelfuzz.model.layout import Layout
-from kernelfuzz.worker.protocol import Signal
+from kernelfuzz.worker.protocol import Pinned, Signal, Terms
 from kernelfuzz.worker.results import results_of
 
 #: Guarded buffers live until the case ends. Past these limits, what an op allocates is left as it is.
@@ -49,6 +51,7 @@ class Call:
     memories: list[Memory] = field(default_factory=list)
     #: Each input's layout after the call.
     layouts: dict[str, Layout] = field(default_factory=dict)
+    used_tf32: bool = False
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -58,15 +61,17 @@ class Call:
 class Bench:
     """An executor's device and hooks."""
 
-    def __init__(self, backend: Backend, signal: Callable[[Signal], None]) -> None:
+    def __init__(self, backend: Backend, signal: Callable[[Signal | Pinned], None]) -> None:
         self.backend = backend
         self.op_is_running = False
         self.spent = False
         self._signal = signal
-        self._launches = count_launches()
+        self.pins = pin_autotuners(lambda *pinned: signal(Pinned(*pinned)))
+        self._launches = watch_launches(self.pins)
+        remember_sources()
         self._allocations = watch_allocations()
 
-    def call(self, op: Op, case: Case, poison: Poison) -> Call:
+    def call(self, op: Op, case: Case, terms: Terms, poison: Poison) -> Call:
         inputs = {
             label: place_input(label, tensor, self.backend.allocate, poison) for label, tensor in case.tensors().items()
         }
@@ -76,6 +81,8 @@ class Bench:
         arguments = case.map(lambda label, leaf: _real(leaf, inputs.get(label))).arguments
         arguments |= fixed["inputs"] | fixed["tuning"]
         allocated: list[Allocation] = []
+        self.pins.reset(terms.seed, case.configs)
+        self.backend.begin(seconds=terms.seconds, waits=terms.waits)
         returned, error, fatal = self._run(op, arguments, lambda *new: self._guard(allocated, poison, *new))
         launches = self._launches.count, self._launches.latest
         if fatal is not None:
@@ -91,6 +98,7 @@ class Bench:
             mutated={label: to_numpy(b.tensor) for label, b in inputs.items() if argument_of(label) in op.mutates},
             memories=[*map(_input_memory, inputs.values()), *map(_allocated_memory, allocated)],
             layouts={label: layout_of(buffer.tensor) for label, buffer in inputs.items()},
+            used_tf32=self._launches.used_tf32,
         )
 
     def _run(

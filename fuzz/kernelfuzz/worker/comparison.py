@@ -35,7 +35,7 @@ def compare(op: Op, case: Case, call: Call, expected: Expected, rerun: Rerun) ->
         if failure := check_shape(output):
             yield failure
         elif check_dtype(output, exact=False) is None:
-            wrong, allowed = _judge_values(op, case, output, source)
+            wrong, allowed = _judge_values(op, case, call, output, source)
             if failure := check_values(output, wrong, allowed):
                 yield _trace_to_poison(failure, output, wrong, rerun)
             elif failure := _right_by_poison(output, rerun):
@@ -49,13 +49,14 @@ def _outputs(call: Call, expected: Expected) -> dict[str, Output]:
     return {source: Output(label, call.arrays[label], expected.arrays[source]) for source, label in labels.items()}
 
 
-def _judge_values(op: Op, case: Case, output: Output, source: str) -> tuple[Array, Array | None]:
+def _judge_values(op: Op, case: Case, call: Call, output: Output, source: str) -> tuple[Array, Array | None]:
     """The wrong elements, and the error that each was allowed."""
     dtype = output.got.dtype.name
     unwritten = Poison().fresh_byte(dtype)
     if op.exact or sort_of(dtype) != "float":
         return wrong_elements(output, None, unwritten), None
-    precision = precision_of([dtype, *(tensor.dtype for tensor in case.tensors().values())])
+    dtypes = [dtype, *(tensor.dtype for tensor in case.tensors().values())]
+    precision = precision_of([*dtypes, "float16"] if call.used_tf32 else dtypes)  # Both have 10 bits.
     given = {name: value for name, value in (("atol", op.atol), ("rtol", op.rtol)) if value is not None}
     allowed = replace(precision, **given).allowed(output.expected)
     wrong = wrong_elements(output, allowed, unwritten)

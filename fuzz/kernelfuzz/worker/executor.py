@@ -17,7 +17,8 @@ from kernelfuzz.worker.pulse import start_pulse
 
 
 def open_backend(device: str) -> Backend:
-    return CpuBackend() if device == "cpu" else CudaBackend(int(device.partition(":")[2]))
+    kind, _, which = device.partition(":")
+    return CpuBackend(which) if kind == "cpu" else CudaBackend(int(which))
 
 
 def main(connection: Connection, device: str) -> None:
@@ -38,7 +39,7 @@ def main(connection: Connection, device: str) -> None:
                 case Load(op):
                     load_op(op)
                     send(Signal.READY)
-                case Run(op, case, skip):
-                    send(Judged(judge(bench, load_op(op), case, skip), bench.spent))
+                case Run(op, case, terms):
+                    send(Judged(judge(bench, load_op(op), case, terms), bench.spent or bench.backend.is_worn))
         except KernelfuzzError as error:
             send(error)

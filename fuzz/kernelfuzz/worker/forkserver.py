@@ -16,7 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from kernelfuzz.backends.devices import cache_folder, open_machine
+from kernelfuzz.backends.devices import open_machine
+from kernelfuzz.hooks.outcomes import cache_folder
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.options import Machine
 from kernelfuzz.worker.spawner import Log, Spawner, serve, socket_pair
@@ -31,12 +32,12 @@ _BOOTSTRAP = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import 
 class ForkServer:
     """The coordinator's handle on the server."""
 
-    def __init__(self, device: str, preload: list[str]) -> None:
+    def __init__(self, device: str, target: str | None, preload: list[str]) -> None:
         self._channel, theirs = socket_pair()
         self._log = Log()
         self._ready = False
         self.spawner = Spawner(self._channel)
-        arguments = [str(Path(__file__).parents[2]), str(theirs.fileno()), device, *preload]
+        arguments = [str(Path(__file__).parents[2]), str(theirs.fileno()), device, target or "", *preload]
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, *arguments],
@@ -72,13 +73,13 @@ class ForkServer:
         self._log.file.close()
 
 
-def main(descriptor: str, device: str, *preload: str) -> None:
+def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Shrinking a crash would leave hundreds of core files.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphans come back to us, to be ended below.
     try:
-        machine = open_machine(device)
+        machine = open_machine(device, target or None)
     except KernelfuzzError as error:
         channel.send(pickle.dumps(error))
         return

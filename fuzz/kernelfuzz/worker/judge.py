@@ -1,6 +1,7 @@
 """From a case to its verdict. Lives in an executor."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from kernelfuzz.model.errors import Invalid, Unspecified, describe
 from kernelfuzz.model.verdict import Failure, Kind, Status, Verdict, failed, not_checked, unless_skipped
 from kernelfuzz.worker.call import Bench, Call
 from kernelfuzz.worker.comparison import compare
+from kernelfuzz.worker.protocol import Terms
 from kernelfuzz.worker.reference import Expected, expect
 
 _OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
@@ -24,15 +26,18 @@ _OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
 _BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE)
 
 
-def judge(bench: Bench, op: Op, case: Case, skip: frozenset[Kind]) -> Verdict:
+def judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
+    bench.pins.used.clear()
     try:
         with np.errstate(all="ignore"):
-            return _judge(bench, op, case, skip)
+            verdict = _judge(bench, op, case, terms)
     except _OUT_OF_MEMORY:
-        return not_checked("memory ran out")
+        verdict = not_checked("memory ran out")
+    return bench.backend.annotate(replace(verdict, configs=dict(bench.pins.used)))
 
 
-def _judge(bench: Bench, op: Op, case: Case, skip: frozenset[Kind]) -> Verdict:
+def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
+    skip = terms.skip
     expected: Expected | Invalid
     try:
         expected = expect(op, case)
@@ -42,7 +47,7 @@ def _judge(bench: Bench, op: Op, case: Case, skip: frozenset[Kind]) -> Verdict:
         if Kind.ACCEPTED_INVALID in skip:
             return not_checked(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
         expected = invalid
-    call = bench.call(op, case, Poison())
+    call = bench.call(op, case, terms, Poison())
     if call.fatal is not None:
         return unless_skipped(_dead_device(call.fatal, call), skip)
     if call.error is not None and (reason_to_excuse := _excuse(bench, call.error)):
@@ -52,11 +57,13 @@ def _judge(bench: Bench, op: Op, case: Case, skip: frozenset[Kind]) -> Verdict:
     if call.error is not None:
         if call.launches == 0 and isinstance(call.error, op.refuses):
             return Verdict(Status.REFUSED, reason=describe(call.error))
-        return unless_skipped(failure_from(call.error, call.latest_kernel), skip)
-    return _judge_results(bench, op, case, call, expected if call.returned else expected.in_place(), skip)
+        return unless_skipped(failure_from(call.error), skip)
+    return _judge_results(bench, op, case, call, expected if call.returned else expected.in_place(), terms)
 
 
-def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, skip: frozenset[Kind]) -> Verdict:
+def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, terms: Terms) -> Verdict:
+    skip = terms.skip
+
     def failures() -> Iterator[Failure | None]:
         """Causes before symptoms."""
         yield from map(check_bounds, call.memories)
@@ -64,7 +71,7 @@ def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expec
             if memory.label is not None and argument_of(memory.label) not in op.mutates:
                 yield check_unchanged(memory, call.layouts[memory.label])
         yield from compare(
-            op, case, call, expected, lambda poison: call if bench.spent else bench.call(op, case, poison)
+            op, case, call, expected, lambda poison: call if bench.spent else bench.call(op, case, terms, poison)
         )
 
     verdict = Verdict(

@@ -1,9 +1,10 @@
 """What a searcher and its executor say to each other."""
 
+import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from kernelfuzz.model.case import Case
+from kernelfuzz.model.case import Case, Config
 from kernelfuzz.model.finding import OpRef
 from kernelfuzz.model.verdict import Kind, Verdict
 
@@ -16,12 +17,25 @@ class Load:
 
 
 @dataclass(frozen=True)
+class Terms:
+    """How a case is run."""
+
+    skip: frozenset[Kind] = frozenset()
+    #: Picks the autotune configs that the case does not name.
+    seed: int = 0
+    #: On the CPU, whether each launch waits until its kernel is fully compiled.
+    waits: bool = False
+    #: On the CPU, the time that the case's kernels may take.
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
 class Run:
-    """Answered with any number of Signals, then a Judged."""
+    """Answered with any number of Signals and Pinned, then a Judged."""
 
     op: OpRef
     case: Case
-    skip: frozenset[Kind]
+    terms: Terms
 
 
 class Signal(Enum):
@@ -31,6 +45,14 @@ class Signal(Enum):
     OP_RETURNED = auto()
     #: The op is slow, but compiling or in a loop that must end.
     PROGRESS = auto()
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """Comes before an autotuned launch, so that a crash or a hang is saved with its config."""
+
+    kernel: str
+    config: Config
 
 
 @dataclass(frozen=True)

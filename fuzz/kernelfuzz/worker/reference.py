@@ -10,6 +10,7 @@ import torch
 from kernelfuzz.declaration.cases import fixed_arguments
 from kernelfuzz.declaration.loading import mistake
 from kernelfuzz.declaration.op import Op, check_keywords
+from kernelfuzz.hooks.pretence.audience import truthful
 from kernelfuzz.inputs.memory import to_numpy, to_torch
 from kernelfuzz.model.case import Arguments, Case, TorchDtype, argument_of, leaves, map_leaves
 from kernelfuzz.model.dtypes import DTYPES, Array, sort_of
@@ -49,7 +50,8 @@ def expect(op: Op, case: Case, nudge: Nudge | None = None) -> Expected:
     writable = {label: given[label] for label in case.tensors() if argument_of(label) in op.mutates and label in given}
     before = {label: _state(value) for label, value in writable.items()}
     try:
-        returned = reference(**arguments)
+        with truthful():
+            returned = reference(**arguments)
     except (Invalid, Unspecified, MemoryError):
         raise
     except BaseException as error:

@@ -4,14 +4,14 @@ import os
 import pickle
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelfuzz.hooks.frames import is_tooling, last_dump, user_site
-from kernelfuzz.model.case import Case
+from kernelfuzz.model.case import Case, Configs
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.finding import OpRef
 from kernelfuzz.model.verdict import Failure, Kind, Verdict, not_checked, unless_skipped
-from kernelfuzz.worker.protocol import Judged, Load, Run, Signal
+from kernelfuzz.worker.protocol import Judged, Load, Pinned, Run, Signal, Terms
 from kernelfuzz.worker.spawner import Child, Spawner, ending
 
 #: A case that makes progress may take this many timeouts before it is given up as not checked.
@@ -48,18 +48,21 @@ class Runner:
         if self._executor is not None:
             self._end(self._executor)
 
-    def run(
-        self, op: OpRef, case: Case, skip: frozenset[Kind], deadline: float, timeout: float | None = None
-    ) -> Verdict:
+    def run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
         """`deadline` is on the monotonic clock, which all processes share."""
+        configs: Configs = {}
+        verdict = self._run(op, case, terms, deadline, timeout or self.timeout, configs)
+        return verdict if verdict.configs else replace(verdict, configs=configs)
+
+    def _run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float, configs: Configs) -> Verdict:
+        skip = terms.skip
         executor = self._ready(op, deadline)
         executor.log.clear()
-        timeout = timeout or self.timeout
         sent = heard = time.monotonic()
         too_slow = sent + _SLOW_FACTOR * self.timeout
         phase, longest = Signal.READY, 0.0
         try:
-            executor.connection.send(Run(op, case, skip))
+            executor.connection.send(Run(op, case, terms))
             while True:
                 hung = heard + timeout if phase is Signal.OP_CALLED else too_slow
                 limit = min(hung, too_slow, deadline)
@@ -75,7 +78,10 @@ class Runner:
                     if message.spent:
                         self.discard()
                     return message.verdict
-                phase = phase if message is Signal.PROGRESS else message
+                if isinstance(message, Pinned):
+                    configs[message.kernel] = message.config
+                elif message is not Signal.PROGRESS:
+                    phase = message
         except _BROKEN:
             return self._died(executor, phase, skip)
         if limit == deadline:

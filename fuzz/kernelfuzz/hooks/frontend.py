@@ -1,0 +1,106 @@
+"""Runs Triton's real front end on a kernel, which needs no GPU and takes some 20 ms."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import triton
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.compiler import make_backend
+
+from kernelfuzz.hooks.interpreter.launch import Unmodelled
+from kernelfuzz.hooks.interpreter.program import Program
+from kernelfuzz.model.build import Build
+from kernelfuzz.model.errors import describe
+from kernelfuzz.model.target import Target
+
+#: With this capability the IR keeps its tensor descriptors, and so its parameters, whatever the target.
+_KEEPS_DESCRIPTORS = 90
+#: No front end reads these, so a kernel is lowered once for all their values.
+_BACK_END_OPTIONS = ("num_stages", "maxnreg")
+
+Path = tuple[int, ...]
+
+
+def triton_target(target: Target) -> Any:
+    if target.is_nvidia:
+        return GPUTarget("cuda", int(target.name[3:]), target.warp_size)
+    return GPUTarget("hip", target.name, target.warp_size)
+
+
+@cache
+def backend_and_context(target: Target) -> tuple[Any, Any]:
+    backend, context = make_backend(triton_target(target)), ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    return backend, context
+
+
+@dataclass(frozen=True)
+class Lowered:
+    text: str
+    name: str
+    program: Program
+
+
+def parameters(types: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """The arguments that are not constants, with tuples flattened."""
+    for index, kind in enumerate(types):
+        if isinstance(kind, tuple):
+            yield from parameters(kind, (*path, index))
+        elif kind != "constexpr":
+            yield (*path, index), kind
+
+
+class FrontEnd:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._lowered: dict[str, Lowered] = {}
+
+    def lower(self, source: Any, options: dict[str, Any]) -> tuple[Lowered, Build]:
+        """Raises what `triton.compile` would for this stage."""
+        if source.ext != "ttir":
+            raise Unmodelled("the CPU does not model Gluon kernels")
+        # These checks are dead code without `debug`, and a third of the work.
+        options = options | {"sanitize_overflow": options["sanitize_overflow"] and bool(options["debug"])}
+        # Alignment changes the binary but not the IR, so it is left for the back end to put in.
+        bare = type(source)(source.fn, source.signature, source.constants)
+        read = {name: value for name, value in options.items() if name not in _BACK_END_OPTIONS}
+        key = f"{id(source.fn)} {bare.hash()} {sorted(source.constants)} {read}"
+        if key not in self._lowered:
+            self._lowered[key] = self._lower(bare, options)
+        return self._lowered[key], self._build(self._lowered[key], source, options)
+
+    def _lower(self, source: Any, options: dict[str, Any]) -> Lowered:
+        backend, context = backend_and_context(self._target)
+        parsed = backend.parse_options(options)
+        helpers = backend.get_codegen_implementation(parsed), backend.get_module_map()
+        module = source.make_ir(backend.target, parsed, *helpers, context)
+        CUDABackend.make_ttir(module, {}, parsed, _KEEPS_DESCRIPTORS)
+        text, name = module.str(), module.get_entry_func_name()
+        # MLIR prints a module that does not verify in its generic form, and this attribute has no dialect.
+        module.set_attr("generic", ir.builder(context).get_unit_attr())
+        try:
+            return Lowered(text, name, Program(module.str(), fuses=parsed.enable_fp_fusion))
+        except Exception as error:
+            raise Unmodelled(f"kernelfuzz cannot read the IR of {name} ({describe(error)}); please report it") from None
+
+    def _build(self, lowered: Lowered, source: Any, options: dict[str, Any]) -> Build:
+        promises, number = [], 0
+        for path, kind in parameters(source.signature.values()):
+            promises += [(number, name, value) for name, value in source.attrs.get(path, ())]
+            # A descriptor is followed by its shape and its strides.
+            number += 1 + 2 * (kind.count(",") + 1) if kind.startswith("tensordesc") else 1
+        environment = triton.__version__, triton.__file__, self._target.name, get_cache_invalidating_env_vars()
+        key = hashlib.sha256(repr((environment, lowered.text, promises, options)).encode()).hexdigest()[:32]
+        pointers = [kind for _, kind in parameters(source.signature.values()) if kind.startswith("*")]
+        classes = (*source.signature.items(), *source.constants.items(), *source.attrs.items(), *options.items())
+        # Shared memory depends on all of these at once, and on neither alignment nor a size of 1.
+        family = [source.constants.get((p.num,)) for p in source.fn.params if p.is_constexpr], options, pointers
+        traits = tuple(f"{lowered.name} {trait}" for trait in (*classes, family))
+        has_hints = lowered.program.has_hints
+        return Build(key, self._target.name, lowered.text, lowered.name, tuple(promises), options, traits, has_hints)

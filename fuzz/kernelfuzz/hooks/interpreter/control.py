@@ -1,0 +1,106 @@
+"""Rules for branches, loops and a program's place in the grid. A region comes as a function of its arguments."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from kernelfuzz.hooks.interpreter.ir import Operation
+from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Trap, Unmodelled, at
+
+
+def _if(operation: Operation, launch: Launch, then: Evaluate, otherwise: Evaluate) -> Evaluate:
+    return lambda condition: then() if condition else otherwise()
+
+
+def _for(operation: Operation, launch: Launch, body: Evaluate) -> Evaluate:
+    variable = operation.operand_types[0].dtype.type
+
+    def loop(start: Any, stop: Any, step: Any, *carried: Any) -> Sequence[Any]:
+        if start >= stop:
+            return carried
+        if step <= 0:
+            raise Unmodelled("a loop with a run-time step of 0 or less is undefined", operation)
+        for index in range(start, stop, step):
+            launch.check_time()
+            carried = body(variable(index), *carried)
+        return carried
+
+    return loop
+
+
+def _while(operation: Operation, launch: Launch, test: Evaluate, body: Evaluate) -> Evaluate:
+    polls = any(
+        step.name.startswith("tt.atomic") or step.name == "tt.call" or step.attributes.get("isVolatile") == "true"
+        for step in operation.walk()
+    )
+
+    def spin(turns: Iterable[int], carried: Sequence[Any]) -> tuple[bool, Sequence[Any]]:
+        """Whether the loop ended, and with which values."""
+        for _ in turns:
+            launch.check_time()
+            goes_on, *carried = test(*carried)
+            if not goes_on:
+                return True, carried
+            carried = body(*carried)
+        return False, carried
+
+    # A frame on the loop's own line tells the pulse that interpreting is no longer progress.
+    overdue = at(operation.place, spin)
+
+    def loop(*initial: Any) -> Any:
+        ended, carried = spin(range(launch.patience), initial)
+        if ended:
+            return carried
+        if polls and any(index + 1 < size for index, size in zip(launch.program, launch.grid, strict=True)):
+            raise Unmodelled("a program may be waiting for a later one, and the CPU runs one at a time", operation)
+        deadline, launch.deadline = launch.deadline, math.inf
+        _, carried = overdue(itertools.count(), carried)
+        launch.deadline = deadline
+        return carried
+
+    return loop
+
+
+def _program_id(operation: Operation, launch: Launch) -> Evaluate:
+    axis = operation.number("axis")
+    return lambda: launch.program[axis]
+
+
+def _num_programs(operation: Operation, launch: Launch) -> Evaluate:
+    axis = operation.number("axis")
+    return lambda: launch.grid[axis]
+
+
+def _assert(operation: Operation, launch: Launch) -> Evaluate:
+    def check(condition: Any) -> None:
+        if not condition.all():
+            raise Trap("device-side assert triggered", operation, operation.text("message"))
+
+    return check
+
+
+def _assume(operation: Operation, launch: Launch) -> Evaluate:
+    def check(condition: Any) -> None:
+        if not condition:
+            raise Unmodelled("a tl.assume is false, so the result is undefined", operation)
+
+    return check
+
+
+def _nothing(operation: Operation, launch: Launch) -> Evaluate:
+    return lambda *operands: None
+
+
+#: They order threads or kernels, which run in order here anyway, or they print.
+_WITHOUT_EFFECT = ("gpu.barrier", "ttg.barrier", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+RULES: dict[str, Callable[..., Evaluate]] = {
+    "scf.if": _if,
+    "scf.for": _for,
+    "scf.while": _while,
+    "tt.get_program_id": _program_id,
+    "tt.get_num_programs": _num_programs,
+    "tt.assert": _assert,
+    "llvm.intr.assume": _assume,
+    **dict.fromkeys((*_WITHOUT_EFFECT, "tt.print"), _nothing),
+}

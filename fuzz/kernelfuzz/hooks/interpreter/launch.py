@@ -1,0 +1,56 @@
+"""What the operations of a running kernel share, and the two ways in which they stop it."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelfuzz.hooks.frames import Place, user_site
+from kernelfuzz.hooks.interpreter.ir import Operation
+
+#: From an operation's operands to its result, or to a sequence of them if it has regions or several.
+Evaluate = Callable[..., Any]
+#: Rules of this kind need nothing but the operation, and what they return has no effect.
+PureRule = Callable[[Operation], Evaluate]
+
+
+class Unmodelled(BaseException):
+    """Going on would be a guess. A BaseException, so that no `except Exception` of the op hides it."""
+
+    def __init__(self, reason: str, operation: Operation | None = None) -> None:
+        site = user_site(operation.stack) if operation else None
+        super().__init__(f"{reason} ({site})" if site else reason)
+
+
+class Trap(BaseException):
+    """A GPU would stop the kernel here, and lose its context."""
+
+    def __init__(self, title: str, operation: Operation, *details: str) -> None:
+        super().__init__(title)
+        self.site, self.details = user_site(operation.stack), details
+
+
+@dataclass
+class Launch:
+    """One per translated kernel, filled in anew for each launch."""
+
+    grid: Sequence[Any] = ()
+    program: Sequence[Any] = ()
+    #: When the case's launches have had their time, on the monotonic clock.
+    deadline: float = math.inf
+    #: A `while` loop that walks through the launch's data has ended after this many turns.
+    patience: int = 0
+    #: By source line, the bytes that the compiled kernel moves at once. Known for a kernel with hints only.
+    widths: Mapping[Place, int] = field(default_factory=dict)
+
+    def check_time(self, still_needed: float = 0) -> None:
+        if time.monotonic() + still_needed > self.deadline:
+            raise Unmodelled("its grid or its loops are too big to interpret in time; raise --timeout")
+
+
+def at(place: Place, function: Evaluate) -> Evaluate:
+    """`function`, called from a frame at `place`. So the stack of a segfault or a hang names the kernel's line."""
+    caller = lambda *operands: function(*operands)  # noqa: E731
+    caller.__code__ = caller.__code__.replace(co_filename=place[0], co_firstlineno=max(place[1], 1))
+    return caller

@@ -1,0 +1,104 @@
+"""Rules for loads, stores and atomics. A pointer is a host address, so a stray one is a real one."""
+
+import ctypes
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from kernelfuzz.hooks.interpreter.arithmetic import as_unsigned
+from kernelfuzz.hooks.interpreter.hints import check_vectors
+from kernelfuzz.hooks.interpreter.ir import Operation
+from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Trap, at
+
+#: Far more than a process can map. Addresses wrap at it, and a negative one lands where nothing is.
+_ADDRESSES = 1 << 62
+#: By `atomic_rmw_op`.
+UPDATES: dict[int, Evaluate] = {
+    1: operator.and_,
+    2: operator.or_,
+    3: operator.xor,
+    4: operator.add,
+    5: operator.add,
+    6: np.maximum,
+    7: np.minimum,
+    8: as_unsigned(np.maximum),
+    9: as_unsigned(np.minimum),
+    10: lambda old, new: new,
+}
+
+
+@cache
+def _everything(dtype: np.dtype[Any]) -> Any:
+    """The address space as an array. It starts at its second element, since NumPy takes no null pointer."""
+    return np.frombuffer(memoryview((ctypes.c_char * _ADDRESSES).from_address(dtype.itemsize)), dtype)
+
+
+class Access:
+    """The memory behind one operation. Every element that a kernel touches passes through `_indices`."""
+
+    def __init__(self, operation: Operation, launch: Launch) -> None:
+        self._operation, self._launch, self._place = operation, launch, operation.place
+        self.dtype = operation.operand_types[0].target
+        self._shift = self.dtype.itemsize.bit_length() - 1
+        memory = _everything(self.dtype)
+        self._get, self._set = at(self._place, memory.__getitem__), at(self._place, memory.__setitem__)
+
+    def _indices(self, pointers: Any, mask: Any) -> Any:
+        """Those of the lanes that are on, in a row."""
+        if width := self._launch.widths.get(self._place):
+            check_vectors(self._operation, pointers, mask, width)
+        active = pointers.ravel() if mask is None else pointers[mask]
+        if np.bitwise_or.reduce(active) & (self.dtype.itemsize - 1):
+            raise Trap("misaligned address", self._operation)
+        return ((active & (_ADDRESSES - 1)) >> self._shift) - 1
+
+    def load(self, pointers: Any, mask: Any = None, other: Any = None) -> Any:
+        values = self._get(self._indices(pointers, mask))
+        if len(values) == pointers.size:
+            return values.reshape(pointers.shape)[()]
+        # Without `other` a lane that is off is undefined. NVIDIA GPUs give 0.
+        block = np.zeros(pointers.shape, self.dtype) if other is None else np.array(other)
+        block[mask] = values
+        return block[()]
+
+    def store(self, pointers: Any, values: Any, mask: Any = None) -> None:
+        self._set(self._indices(pointers, mask), values.ravel() if mask is None else values[mask])
+
+    def update(self, change: Evaluate, pointers: Any, mask: Any, *operands: Any) -> Any:
+        """Replaces each element by `change(element, *operands)`, and returns the old ones."""
+        mask = np.ones(pointers.shape, bool) if mask is None else np.asarray(mask)
+        indices, columns = self._indices(pointers, mask), [operand[mask] for operand in operands]
+        old = self._get(indices)
+        if len(np.unique(indices)) == len(indices):
+            self._set(indices, change(old, *columns))
+        else:
+            for lane, (index, *values) in enumerate(zip(indices, *columns, strict=True)):
+                old[lane] = self._get(index)
+                self._set(index, change(old[lane], *values))
+        block = np.zeros(pointers.shape, self.dtype)
+        block[mask] = old
+        return block[()]
+
+
+def _modify(operation: Operation, launch: Launch) -> Evaluate:
+    access, change = Access(operation, launch), UPDATES[operation.number("atomic_rmw_op")]
+    return lambda pointers, values, mask=None: access.update(change, pointers, mask, values)
+
+
+def _compare_and_swap(operation: Operation, launch: Launch) -> Evaluate:
+    def swap(old: Any, expected: Any, new: Any) -> Any:
+        return np.where(old.view(f"u{old.itemsize}") == expected.view(f"u{old.itemsize}"), new, old)
+
+    access = Access(operation, launch)
+    return lambda pointers, expected, new: access.update(swap, pointers, None, expected, new)
+
+
+RULES: dict[str, Callable[..., Evaluate]] = {
+    **dict.fromkeys(("tt.load", "tt.atomic_load"), lambda operation, launch: Access(operation, launch).load),
+    **dict.fromkeys(("tt.store", "tt.atomic_store"), lambda operation, launch: Access(operation, launch).store),
+    "tt.atomic_rmw": _modify,
+    "tt.atomic_cas": _compare_and_swap,
+}
