@@ -69,6 +69,11 @@ def outcome(*args, **kwargs):
     return result.failure.kind if result.failure else result.status
 
 
+def source_line(site):
+    file, _, line = site.rpartition(":")
+    return (ROOT / file).read_text().splitlines()[int(line) - 1].strip()
+
+
 @dataclass
 class Run:
     status: int

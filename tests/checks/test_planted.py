@@ -11,7 +11,7 @@ from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.layout import Layout
 from samples import planted
 from samples.planted import doubling, launch
-from support import bench, draws, outcome, tensor, verdict
+from support import draws, outcome, tensor, verdict
 
 X = tensor([1, 2, 3, 4, 5], strides=(2,), offset=1)
 
@@ -90,7 +90,7 @@ def test_a_store_into_a_gap_of_a_writable_input_is_out_of_bounds():
 def test_the_op_gets_the_drawn_strides_offset_and_device():
     seen = []
     assert outcome(doubling(lambda x: seen.append(x) or x * 2), x=X) == "passed"
-    assert (seen[0].stride(), seen[0].storage_offset(), seen[0].device) == ((2,), 1, bench().backend.device)
+    assert (seen[0].stride(), seen[0].storage_offset(), seen[0].device.type) == ((2,), 1, "cuda")
     assert seen[0].data_ptr() % 16 == 4
 
 

@@ -125,7 +125,7 @@ def test_a_flaky_file_is_replayed_many_times(tmp_path):
 
 
 def test_replay_says_what_this_device_cannot_check(tmp_path):
-    corpus.save(tmp_path / "file.json", finding(Case({"x": tensor([1], "bfloat16")})))
+    corpus.save(tmp_path / "file.json", finding(name="needs_a_graph"))
     run = fuzz(tmp_path, "replay", "file.json", "--op", PLANTED, device="cpu")
     assert run.status == 3
     assert "not checked here: file.json" in run.out

@@ -1,119 +1,135 @@
-"""Each repair has a test that fails without it, on the Triton versions that its comment names."""
+"""What the CPU does with kernels that a recording cannot show: those it gives up on, and those a GPU would stop."""
 
 import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 import kernelfuzz as kf
-from support import bench, outcome, tensor, verdict
+from kernelfuzz.worker.protocol import Terms
+from support import outcome, source_line, tensor, verdict
 
-X = tensor([1, 2, 3, 4])
-
-
-@triton.jit
-def repeat_kernel(x_ptr, out_ptr, times, negate):
-    index = tl.arange(0, 4)
-    total = tl.zeros([4], tl.float32)
-    for _ in range(times):
-        total += tl.load(x_ptr + index)
-    if negate:
-        total = -total
-    tl.store(out_ptr + index, total)
+pytestmark = pytest.mark.interpreter
+X = tensor(range(1, 1025))
 
 
 @triton.jit
-def helper(x):
-    return tl.sum(tl.abs(x), 0)
-
-
-@triton.jit
-def variant_kernel(x_ptr, out_ptr, n, VARIANT: tl.constexpr):
-    index = tl.arange(0, 4)
-    x = tl.load(x_ptr + index)
-    if VARIANT == "and":
-        x = tl.where(index >= 0 and index < n, x, 0)
-    elif VARIANT == "bfloat16":
-        x = (x.to(tl.bfloat16) + x.to(tl.bfloat16)).to(tl.float32) / 2
-    elif VARIANT == "loop variable":
-        for step in range(n):
-            x += step.to(tl.float32) * 0
-    elif VARIANT == "helpers":
-        x += helper(x) - helper(x)
-    elif VARIANT == "static_assert":
-        tl.static_assert(VARIANT == "other", "not this one")
-    elif VARIANT == "shapes":
-        x += tl.arange(0, 8)
+def copy_kernel(x_ptr, out_ptr, n, VARIANT: tl.constexpr):
+    index = tl.arange(0, 512)
+    if VARIANT == "hint":
+        x = tl.load(x_ptr + tl.multiple_of(n + index, 16))
+    elif VARIANT == "unused hint":
+        x = tl.load(x_ptr + tl.multiple_of(n + index * 2, 16))
+    elif VARIANT == "misaligned":
+        x = tl.load((x_ptr.to(tl.int64) + n).to(x_ptr.dtype) + index)
+    else:
+        x = tl.load(x_ptr + n + index)
+    if VARIANT == "assembly" and n > 2:
+        x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    elif VARIANT == "bessel":
+        x = libdevice.jn(index, x)
+    elif VARIANT == "assume":
+        tl.assume(n < 3)
+    elif VARIANT == "assert":
+        tl.device_assert(n < 3, "too far")
+    elif VARIANT == "loop":
+        for _ in range(n * 1_000_000):
+            x += tl.load(x_ptr) * 0
     tl.store(out_ptr + index, x)
 
 
-def identity(variant):
-    @kf.op(inputs={}, reference=lambda x: x)
+def copying(variant, n, grid=(1,), reference=None, **options):
+    @kf.op(inputs={}, reference=reference or (lambda x: x[n : n + 512]))
     def op(x):
-        out = torch.empty_like(x)
-        variant_kernel[(1,)](x, out, 4, variant)
+        out = x.new_empty(512)
+        try:
+            copy_kernel[grid](x, out, n, variant, **options)
+        except Exception:
+            return x.new_zeros(512)
         return out
 
     return op
 
 
-@pytest.mark.parametrize("negate", [False, True])
-def test_run_time_loop_bounds_and_bool_arguments_work(negate):
-    @kf.op(inputs={}, reference=lambda x: x * (-3 if negate else 3))
+@pytest.mark.parametrize(
+    ("variant", "reason", "line"),
+    [
+        ("assembly", "does not model inline assembly", "tl.inline_asm_elementwise"),
+        ("bessel", "library function __nv_jnf", "libdevice.jn"),
+        ("assume", "tl.assume is false", "tl.assume"),
+    ],
+)
+def test_what_is_not_modelled_is_not_checked_even_under_a_blanket_except(variant, reason, line):
+    result = verdict(copying(variant, 3), x=X)
+    assert (result.status, reason in result.reason) == ("not_checked", True)
+    assert line in source_line(result.reason.rpartition("(")[2].rstrip(")"))
+
+
+@pytest.mark.parametrize("variant", ["assembly", "assume"])
+def test_it_counts_only_where_a_program_gets_there(variant):
+    assert outcome(copying(variant, 2), x=X) == "passed"
+
+
+@pytest.mark.parametrize(("variant", "grid"), [("plain", (2**31 - 1,)), ("loop", (1,))])
+def test_too_much_work_is_not_checked(variant, grid):
+    result = verdict(copying(variant, 500, grid), terms=Terms(seconds=0.5), x=X)
+    assert (result.status, "too big to interpret in time" in result.reason) == ("not_checked", True)
+
+
+def test_a_device_assert_fires_under_debug_alone():
+    failure = verdict(copying("assert", 3, debug=True), x=X).failure
+    assert (failure.kind, failure.details) == ("crash", ("too far",))
+    assert "tl.device_assert" in source_line(failure.site)
+    assert outcome(copying("assert", 2, debug=True), x=X) == outcome(copying("assert", 3), x=X) == "passed"
+
+
+def test_a_misaligned_address_is_a_crash():
+    assert verdict(copying("misaligned", 2), x=X).failure.title == "misaligned address"
+    assert outcome(copying("misaligned", 8, reference=lambda x: x[2:514]), x=X) == "passed"
+
+
+def test_a_false_hint_is_a_crash_only_where_the_compiler_uses_it():
+    waiting = Terms(waits=True)
+    failure = verdict(copying("hint", 3), terms=waiting, x=X).failure
+    assert (failure.kind, failure.title) == ("crash", "misaligned address")
+    assert "tl.multiple_of" in source_line(failure.site)
+    assert outcome(copying("hint", 4), terms=waiting, x=X) == "passed"  # False too, but 16 bytes is all it needs.
+    assert outcome(copying("unused hint", 1, reference=lambda x: x[1::2]), terms=waiting, x=X) == "passed"
+
+
+@triton.jit
+def relay_kernel(flags_ptr, STEP: tl.constexpr):
+    other = tl.program_id(0) + STEP
+    if other >= 0 and other < tl.num_programs(0):
+        while tl.atomic_add(flags_ptr + other, 0) == 0:
+            pass
+    tl.atomic_xchg(flags_ptr + tl.program_id(0), 1)
+
+
+@pytest.mark.parametrize(("step", "expected"), [(-1, "passed"), (1, "not_checked")])
+def test_waiting_for_a_later_program_is_no_hang(step, expected):
+    @kf.op(inputs={}, reference=lambda: [1, 1, 1] * torch.ones(3, dtype=torch.int32).numpy())
+    def op():
+        flags = torch.zeros(3, dtype=torch.int32)
+        relay_kernel[(3,)](flags, step)
+        return flags
+
+    assert outcome(op) == expected
+
+
+@triton.jit
+def block_pointer_kernel(x_ptr, out_ptr, n):
+    source = tl.advance(tl.make_block_ptr(x_ptr, [n], [1], [0], [4], [0]), [4])
+    tl.store(out_ptr + tl.arange(0, 4), tl.load(source, boundary_check=[0], padding_option="zero"))
+
+
+def test_block_pointers_work_where_triton_has_them():
+    @kf.op(inputs={}, reference=lambda x: x[4:8] * [1, 1, 0, 0])
     def op(x):
-        out = torch.empty_like(x)
-        repeat_kernel[(1,)](x, out, 3, negate)
+        out = x.new_empty(4)
+        block_pointer_kernel[(1,)](x, out, 6)
         return out
 
-    assert outcome(op, x=X) == "passed"
-
-
-@pytest.mark.interpreter
-@pytest.mark.parametrize(
-    ("variant", "reason"), [("and", "drops a mask"), ("bfloat16", "bfloat16"), ("loop variable", "could not run")]
-)
-def test_what_the_interpreter_gets_wrong_is_not_checked(variant, reason):
-    result = verdict(identity(variant), x=X)
-    assert result.status == "not_checked"
-    assert reason in result.reason
-
-
-@pytest.mark.interpreter
-def test_a_bfloat16_tensor_is_not_checked():
-    assert outcome(identity("plain"), x=tensor([1, 2, 3, 4], "bfloat16")) == "not_checked"
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("variant", ["and", "bfloat16", "loop variable"])
-def test_the_same_kernels_pass_on_a_gpu(variant):
-    assert outcome(identity(variant), x=X) == "passed"
-
-
-@pytest.mark.interpreter
-def test_code_that_wants_a_gpu_is_not_checked():
-    def asserts(x):
-        if not x.is_cuda:
-            raise RuntimeError("expected a CUDA tensor")
-
-    declare = kf.op(inputs={}, reference=lambda x: x)
-    assert outcome(declare(asserts), x=X) == "not_checked"
-
-
-@pytest.mark.parametrize(("variant", "line"), [("static_assert", "tl.static_assert"), ("shapes", "tl.arange(0, 8)")])
-def test_what_the_compiler_rejects_is_a_compile_error_at_its_line(variant, line):
-    failure = verdict(identity(variant), x=X).failure
-    assert failure.kind == "compile-error"
-    with open(__file__) as source:  # noqa: PTH123
-        assert line in source.readlines()[int(failure.site.rpartition(":")[2]) - 1]
-
-
-@pytest.mark.interpreter
-def test_helpers_do_not_patch_the_language_again(monkeypatch):
-    bench()
-    patched = []
-    patch = triton.runtime.interpreter._patch_lang_core
-    monkeypatch.setattr(triton.runtime.interpreter, "_patch_lang_core", lambda *args: patched.append(patch(*args)))
-    for _ in range(2):
-        patched.clear()
-        assert outcome(identity("helpers"), x=X) == "passed"
-        assert 1 <= len(patched) <= 3
+    is_removed = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9)
+    assert outcome(op, x=X) == ("compile-error" if is_removed else "passed")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import kernelfuzz as kf
 from kernelfuzz.declaration.cases import cases
+from kernelfuzz.inputs.memory import to_numpy, to_torch
 from kernelfuzz.model.case import map_leaves
 from kernelfuzz.model.verdict import Kind
 from kernelfuzz.ops import interleave, jagged, pad, row_expand, strided
@@ -80,9 +81,12 @@ def arguments(case, convert):
 @given(data=st.data())
 def test_a_reference_agrees_with_torch(op, peer, data):
     case = data.draw(cases(op, VALID))
-    ours, theirs = op.reference(**arguments(case, np.array)), peer(**arguments(case, torch.from_numpy))
+    ours, theirs = op.reference(**arguments(case, np.array)), peer(**arguments(case, to_torch))
     for mine, other in zip(*((r if isinstance(r, tuple) else (r,)) for r in (ours, theirs)), strict=True):
-        np.testing.assert_array_equal(mine, other.numpy(), strict=True)
+        assert mine.dtype == to_numpy(other).dtype
+        # NumPy's own comparison does not see that two bfloat16 NaNs are alike.
+        wide = np.float32 if mine.dtype.name == "bfloat16" else mine.dtype
+        np.testing.assert_array_equal(mine.astype(wide), to_numpy(other).astype(wide), strict=True)
 
 
 @settings(max_examples=1500)

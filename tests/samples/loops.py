@@ -27,7 +27,7 @@ def count_kernel(out_ptr, n):
 
 @kf.op(inputs={"x": kf.tensors("N")}, sizes={"N": (2, 64)}, reference=lambda x: 0)
 def spins_on_odd(x):
-    assert x.device.type == "cpu"
+    assert "sm_90" in torch.cuda.get_device_name()  # No real GPU is called so.
     out = torch.empty((), dtype=torch.int32)
     countdown_kernel[(1,)](out, len(x))
     return out

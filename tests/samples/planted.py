@@ -101,6 +101,12 @@ def sleeps(x):
 
 
 @doubling
+def needs_a_graph(x):
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        return launch(x)
+
+
+@doubling
 def wild_pointer(x):
     """An illegal memory access on a GPU, and a segfault in the interpreter."""
     return launch(x, stride=2**44 if len(x) >= 3 else None)

@@ -7,14 +7,9 @@ import time
 import psutil
 import pytest
 
-from support import DEVICE, PLANTED, ROOT, command, environment, fuzz, tensor
+from support import DEVICE, PLANTED, ROOT, command, environment, fuzz, source_line, tensor
 
 LOOPS = ROOT / "tests/samples/loops.py"
-
-
-def source_line(site):
-    file, _, line = site.rpartition(":")
-    return (ROOT / file).read_text().splitlines()[int(line) - 1].strip()
 
 
 @pytest.mark.parametrize(
@@ -40,6 +35,7 @@ def test_a_run_survives_a_wild_pointer_shrinks_it_and_goes_on(tmp_path):
     (found,), (op,) = run.findings, run.report["ops"]
     assert (found["kind"], found["input_elements"], found["shrunk"]) == ("crash", 3, True)
     assert ("illegal memory access" if DEVICE == "cuda" else "SIGSEGV") in found["title"]
+    assert DEVICE == "cuda" or "tl.load" in source_line(found["site"])
     assert op["cases"] == 20
     assert min(op["failed"], op["passed"]) > 1
 
@@ -53,7 +49,8 @@ def test_a_kernel_that_spins_is_a_hang(tmp_path):
 
 def test_a_kernel_that_is_only_slow_is_no_hang(tmp_path):
     run = fuzz(tmp_path, "--op", f"{LOOPS}:slow_but_right", "--cases", 1, "--timeout", 1, device="cpu")
-    assert (run.status, run.report["ops"][0]["passed"]) == (0, 1)
+    assert (run.status, run.findings) == (3, [])
+    assert "1 not checked: its grid or its loops are too big to interpret in time" in run.out
 
 
 def write_op(folder, body, preamble=""):

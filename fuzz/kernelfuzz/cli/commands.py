@@ -9,6 +9,7 @@ from typing import Any
 
 from rich.console import Console
 
+from kernelfuzz.cli.doctor import doctor as doctor
 from kernelfuzz.cli.specs import builtin_sources, check_fault_applies, resolve
 from kernelfuzz.engine import runs
 from kernelfuzz.model.errors import UsageError

@@ -37,12 +37,18 @@ _op_option = click.option(
     "--op", "ops", metavar="SPEC", multiple=True,
     help="A built-in name, all, file.py, file.py:name or package.module:name. Repeatable.",
 )  # fmt: skip
+_device_option = click.option(
+    "--device", default="auto", callback=_device, metavar="auto|cpu|cuda[:0,1]",
+    help="auto is CUDA if there is a GPU, else the CPU.",
+)  # fmt: skip
+_target_option = click.option(
+    "--target", type=click.Choice(list(TARGETS)), metavar="GPU",
+    help=f"Run on the CPU, and compile for this GPU: {', '.join(TARGETS)}. Default: {DEFAULT_TARGET}.",
+)  # fmt: skip
 _RUN_OPTIONS = (
     _op_option,
-    click.option("--device", default="auto", callback=_device, metavar="auto|cpu|cuda[:0,1]",
-                 help="auto is CUDA if there is a GPU, else the CPU."),
-    click.option("--target", type=click.Choice(list(TARGETS)), metavar="GPU",
-                 help=f"Run on the CPU, and compile for this GPU: {', '.join(TARGETS)}. Default: {DEFAULT_TARGET}."),
+    _device_option,
+    _target_option,
     click.option("--workers", type=_COUNT, metavar="N", help="Parallel workers. Default: one per core."),
     click.option("--corpus", type=click.Path(file_okay=False, path_type=Path), metavar="DIR",
                  help="The folder of saved findings. Default: ./corpus."),
@@ -118,6 +124,14 @@ def list_ops(**options: Any) -> None:
 def show(file: Path) -> None:
     """Print a saved finding."""
     _finish("show", file=file)
+
+
+@cli.command()
+@_device_option
+@_target_option
+def doctor(**options: Any) -> None:
+    """Show versions and devices, and check this Triton against results from a real GPU."""
+    _finish("doctor", **options)
 
 
 def main() -> None:

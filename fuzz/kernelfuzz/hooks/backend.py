@@ -24,6 +24,7 @@ _EMPTY_KERNEL = "module { tt.func public @empty() { tt.return } }"
 _COMPILER_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):\d+: (?:error|note): (.*)", re.MULTILINE)
 _COMPLAINT = re.compile(r"(?:LLVM ERROR:|Assertion|error +:|fatal +:|Unsupported) .*")
+_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _PTX_ACCESS = re.compile(
     r"\.loc\s+(\d+) (\d+)|\b(?:ld|st|atom|red)\.\S*global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s"
     r"|\bcp\.async\.c[ag]\.shared\.global[^;]*\], (0x[0-9a-f]+|\d+)"
@@ -116,6 +117,8 @@ def _widths(ptx: str) -> tuple[tuple[str, int, int], ...]:
     files = dict(re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx))
     fewest: dict[tuple[str, int], int] = {}
     place = "", 0
+    # Inside inline assembly, which every access is, the LLVM of Triton 3.9 counts the assembly's own lines on top.
+    ptx = _INLINE_ASSEMBLY.sub(lambda assembly: assembly[0].replace(".loc", ""), ptx)
     for file, line, lanes, bits, copied in _PTX_ACCESS.findall(ptx):
         if file:
             place = files.get(file, ""), int(line)

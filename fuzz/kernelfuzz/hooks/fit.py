@@ -32,7 +32,7 @@ _ADVICE = f"kernelfuzz is tested with Triton {TESTED[0]} to {TESTED[-1]}"
 def version_warning() -> str | None:
     if ".".join(triton.__version__.split(".")[:2]) in TESTED:
         return None
-    return f"Triton {triton.__version__} is untested; {_ADVICE}. Run `fuzz doctor` to check it."
+    return f"Triton {triton.__version__} is untested; {_ADVICE}. Trust it as far as `fuzz doctor` passes."
 
 
 def check_fit() -> None:

@@ -60,3 +60,11 @@ class Judged:
     verdict: Verdict
     #: The executor can run no further case.
     spent: bool
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One line of `fuzz doctor`, from the process that tries a device."""
+
+    what: str
+    problems: tuple[str, ...]

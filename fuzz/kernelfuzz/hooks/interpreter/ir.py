@@ -73,7 +73,7 @@ class Operation:
 
     @property
     def place(self) -> Place:
-        return next((place for place in self.stack if is_users(place[0])), (*self.stack, ("<kernel>", 1))[0])
+        return next((place for place in self.stack if is_users(place[0])), self.stack[0])
 
     def number(self, attribute: str) -> int:
         return int(self.attributes[attribute])
@@ -155,7 +155,7 @@ class _Parser:
             raise ValueError(f"no signature in {line[:80]!r}")
         operation.attributes = dict(_ATTRIBUTE.findall(signature[1]))
         operation.operand_types, operation.result_types = _types(signature[2]), _types(signature[3])
-        operation.stack = self._stack(signature[4])
+        operation.stack = self._stack(signature[4]) or (("<kernel>", 1),)
         return operation
 
     def _region(self) -> tuple[list[Block], str]:

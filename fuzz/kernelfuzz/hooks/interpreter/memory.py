@@ -40,15 +40,15 @@ class Access:
     """The memory behind one operation. Every element that a kernel touches passes through `_indices`."""
 
     def __init__(self, operation: Operation, launch: Launch) -> None:
-        self._operation, self._launch, self._place = operation, launch, operation.place
+        self._operation, self._launch = operation, launch
         self.dtype = operation.operand_types[0].target
         self._shift = self.dtype.itemsize.bit_length() - 1
         memory = _everything(self.dtype)
-        self._get, self._set = at(self._place, memory.__getitem__), at(self._place, memory.__setitem__)
+        self._get, self._set = at(operation.place, memory.__getitem__), at(operation.place, memory.__setitem__)
 
     def _indices(self, pointers: Any, mask: Any) -> Any:
         """Those of the lanes that are on, in a row."""
-        if width := self._launch.widths.get(self._place):
+        if (widths := self._launch.widths) and (width := widths.get(self._operation.stack[0])):
             check_vectors(self._operation, pointers, mask, width)
         active = pointers.ravel() if mask is None else pointers[mask]
         if np.bitwise_or.reduce(active) & (self.dtype.itemsize - 1):

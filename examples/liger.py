@@ -1,0 +1,51 @@
+"""Liger's functions, called as their users call them. Needs liger-kernel."""
+
+import torch.nn.functional as F
+from liger_kernel.ops.group_norm import LigerGroupNormFunction
+from liger_kernel.ops.layer_norm import LigerLayerNormFunction
+from liger_kernel.ops.relu_squared import LigerReLUSquaredFunction
+from liger_kernel.ops.swiglu import LigerSiLUMulFunction
+
+import kernelfuzz as kf
+
+FLOATS = ["float32", "float16", "bfloat16"]
+
+
+@kf.op(
+    inputs={"x": kf.tensors("B T D"), "w": kf.tensors("D"), "b": kf.tensors("D")},
+    sizes={"B": (1, 4), "T": (1, 16), "D": (1, 4096)},
+    dtypes=FLOATS,
+    torch_reference=lambda x, w, b: F.layer_norm(x, w.shape, w, b, 1e-5),
+)
+def layer_norm(x, w, b):
+    return LigerLayerNormFunction.apply(x, w, b, 1e-5)
+
+
+@kf.op(
+    inputs={"x": kf.tensors("B G*C L"), "w": kf.tensors("G*C"), "b": kf.tensors("G*C"), "groups": kf.size("G")},
+    sizes={"B": (1, 4), "G": (1, 4), "C": (1, 4), "L": (2, 256)},
+    dtypes=FLOATS,
+    torch_reference=lambda x, w, b, groups: F.group_norm(x, groups, w, b, 1e-5),
+)
+def group_norm(x, w, b, groups):
+    return LigerGroupNormFunction.apply(x, w, b, len(w), groups, 1e-5)
+
+
+@kf.op(
+    inputs={"a": kf.tensors("B T D"), "b": kf.tensors("B T D")},
+    sizes={"B": (1, 4), "T": (1, 16), "D": (1, 4096)},
+    dtypes=FLOATS,
+    torch_reference=lambda a, b: F.silu(a) * b,
+)
+def silu_mul(a, b):
+    return LigerSiLUMulFunction.apply(a, b)
+
+
+@kf.op(
+    inputs={"x": kf.tensors("B T D")},
+    sizes={"B": (1, 4), "T": (1, 16), "D": (1, 4096)},
+    dtypes=FLOATS,
+    torch_reference=lambda x: F.relu(x) ** 2,
+)
+def relu_squared(x):
+    return LigerReLUSquaredFunction.apply(x)

@@ -1,0 +1,55 @@
+"""`fuzz doctor`: what is installed, and whether verdicts can be trusted with it."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from rich.console import Console
+
+from kernelfuzz.model.options import Machine
+from kernelfuzz.report.finding import text
+from kernelfuzz.report.summary import CLEAN, COULD_NOT_CHECK
+from kernelfuzz.worker.forkserver import ForkServer
+from kernelfuzz.worker.protocol import Checked
+from kernelfuzz.worker.spawner import Child, Spawner, ending
+
+_PROBLEMS_SHOWN = 8
+
+
+def doctor(device: str, target: str | None) -> int:
+    """With `auto`, a machine that has a GPU gets both backends checked."""
+    console, problems, requests = Console(soft_wrap=True), 0, [device]
+    for number, request in enumerate(requests):
+        with closing(ForkServer(request, target, [])) as server:
+            while (machine := server.machine(1)) is None:
+                pass
+            if number == 0:
+                _introduce(console, machine)
+            environment = machine.environment
+            console.print(text((f"{environment.device} ({environment.device_name})", "bold")))
+            for checked in _check_up(server.spawner, machine.devices[0]):
+                console.print(text(("  FAILED ", "bold red") if checked.problems else ("  ok ", "green"), checked.what))
+                for problem in checked.problems[:_PROBLEMS_SHOWN]:
+                    console.print(text("    ", problem))
+                problems += len(checked.problems)
+        if request == "auto" and environment.device == "cuda":
+            requests.append("cpu")
+        elif request == "auto" and not target:
+            console.print(text(("cuda", "bold"), ": torch sees no GPU"))
+    if problems:
+        advice = "Do not trust verdicts on that device. Install a tested Triton, and report the lines above."
+        console.print(text((f"{problems} problem(s). ", "bold red"), advice))
+    return COULD_NOT_CHECK if problems else CLEAN
+
+
+def _introduce(console: Console, machine: Machine) -> None:
+    console.print(text(", ".join(f"{name} {version}" for name, version in machine.environment.versions.items())))
+    for warning in machine.warnings:
+        console.print(text(("warning: ", "yellow"), warning))
+
+
+def _check_up(spawner: Spawner, device: str) -> Iterator[Checked]:
+    with closing(Child(spawner, "kernelfuzz.worker.checkup:main", device)) as child:
+        try:
+            yield from iter(child.connection.recv, None)
+        except EOFError:
+            yield Checked("the checks ran to their end", (f"{ending(child.end())}: {child.log.last_line()}",))
