@@ -19,6 +19,9 @@ def copy_kernel(x_ptr, out_ptr, n, VARIANT: tl.constexpr):
     index = tl.arange(0, 512)
     if VARIANT == "hint":
         x = tl.load(x_ptr + tl.multiple_of(n + index, 16))
+    elif VARIANT == "one line":
+        tl.store(out_ptr + index * (n - 2), tl.load(x_ptr + tl.multiple_of(n + index, 16)))
+        x = tl.load(out_ptr + index)
     elif VARIANT == "unused hint":
         x = tl.load(x_ptr + tl.multiple_of(n + index * 2, 16))
     elif VARIANT == "misaligned":
@@ -94,8 +97,28 @@ def test_a_false_hint_is_a_crash_only_where_the_compiler_uses_it():
     failure = verdict(copying("hint", 3), terms=waiting, x=X).failure
     assert (failure.kind, failure.title) == ("crash", "misaligned address")
     assert "tl.multiple_of" in source_line(failure.site)
+    assert outcome(copying("one line", 3), terms=waiting, x=X) == "crash"  # Beside a store of single elements.
     assert outcome(copying("hint", 4), terms=waiting, x=X) == "passed"  # False too, but 16 bytes is all it needs.
     assert outcome(copying("unused hint", 1, reference=lambda x: x[1::2]), terms=waiting, x=X) == "passed"
+
+
+@triton.jit
+def long_while_kernel(bound_ptr):
+    turns, bound = 0, tl.load(bound_ptr)
+    while turns != bound:
+        turns += 1
+    tl.store(bound_ptr, turns + 1)
+
+
+@pytest.mark.parametrize(("bound", "expected"), [(5000, "passed"), (2**30, "not_checked")])
+def test_a_while_loop_that_nears_its_bound_is_no_hang(bound, expected):
+    @kf.op(inputs={}, reference=lambda: bound + 1)
+    def op():
+        out = torch.tensor(bound, dtype=torch.int32, device="cuda")
+        long_while_kernel[(1,)](out)
+        return out
+
+    assert outcome(op, terms=Terms(seconds=2)) == expected
 
 
 @triton.jit
@@ -111,7 +134,7 @@ def relay_kernel(flags_ptr, STEP: tl.constexpr):
 def test_waiting_for_a_later_program_is_no_hang(step, expected):
     @kf.op(inputs={}, reference=lambda: [1, 1, 1] * torch.ones(3, dtype=torch.int32).numpy())
     def op():
-        flags = torch.zeros(3, dtype=torch.int32)
+        flags = torch.zeros(3, dtype=torch.int32, device="cuda")
         relay_kernel[(3,)](flags, step)
         return flags
 

@@ -3,6 +3,7 @@
 These run on the CPU. On a GPU, how far a case shrinks depends on how many variants compile in a given time.
 """
 
+import numpy as np
 import pytest
 
 from kernelfuzz.model.layout import row_major
@@ -32,7 +33,7 @@ def _one_level(offsets, op, **_):
 MINIMA = {
     ("compare_strided", "local_index"): (2, _two_scattered),
     ("elementwise_strided", "local_index"): (2, _two_scattered),
-    ("pad", "tensor_pads"): (3, lambda pads, **_: len(pads) == 2 and isinstance(pads[0], Tensor)),
+    ("pad", "tensor_pads"): (3, lambda pads, **_: len(pads) == 2 and isinstance(pads[0], Tensor | np.integer)),
     ("pad", "circular_crop"): (2, _one_crop_one_pad),
     ("pad", "float32_fill"): (0, _beyond_float32),
     ("row_expand", "aligned_load"): (4, lambda src0, src1, **_: (src0.shape, src1.strides[0]) == ((2, 1), 1)),

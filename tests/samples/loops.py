@@ -28,7 +28,7 @@ def count_kernel(out_ptr, n):
 @kf.op(inputs={"x": kf.tensors("N")}, sizes={"N": (2, 64)}, reference=lambda x: 0)
 def spins_on_odd(x):
     assert "sm_90" in torch.cuda.get_device_name()  # No real GPU is called so.
-    out = torch.empty((), dtype=torch.int32)
+    out = x.new_empty((), dtype=torch.int32)
     countdown_kernel[(1,)](out, len(x))
     return out
 
@@ -36,7 +36,7 @@ def spins_on_odd(x):
 @kf.op(inputs={"seconds": 1.5}, reference=lambda seconds: 0)
 def slow_but_right(seconds):
     """Doubles its trip count until one launch alone takes that long."""
-    out, trips, took = torch.empty((), dtype=torch.int32), 64, 0
+    out, trips, took = torch.empty((), dtype=torch.int32, device="cuda"), 64, 0
     while took < seconds:
         start = time.monotonic()
         count_kernel[(1,)](out, trips)

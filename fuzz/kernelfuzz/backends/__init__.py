@@ -1,1 +1,1 @@
-"""Where kernels run: a CUDA device, or Triton's interpreter on the CPU."""
+"""Where kernels run: a CUDA device, or a simulated one on the CPU."""

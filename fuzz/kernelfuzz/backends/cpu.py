@@ -2,21 +2,20 @@
 
 import ctypes
 import mmap
-import re
 from dataclasses import replace
 from functools import cache
 
 import torch
 
 from kernelfuzz.hooks.driver import SoftGpu, install_driver
-from kernelfuzz.hooks.frames import own_raise
 from kernelfuzz.hooks.interpreter.launch import Trap, Unmodelled
+from kernelfuzz.hooks.pretence.dispatch import pretend_dispatch
+from kernelfuzz.hooks.pretence.excuses import excuse
 from kernelfuzz.hooks.pretence.queries import pretend_queries
 from kernelfuzz.hooks.pretence.tensors import pretend_tensors
 from kernelfuzz.hooks.raised import is_compilers
-from kernelfuzz.model.errors import describe
 from kernelfuzz.model.target import TARGETS
-from kernelfuzz.model.verdict import Verdict
+from kernelfuzz.model.verdict import Status, Verdict
 
 #: Inaccessible address space on both sides of a buffer. A store that clears the guard band then
 #: crashes its own case, every time. On the heap it would corrupt some later case's memory.
@@ -24,8 +23,6 @@ _FENCE = 1 << 24
 _PROT_NONE = 0
 #: A specialisation holds about 0.2 MB for good.
 _MAX_KERNELS = 1500
-_WANTS_GPU = re.compile(r"cuda|nvidia|\bgpu|\bhip\b|active drivers|compatible backends|accelerator", re.IGNORECASE)
-_WANTS_HOST = re.compile(r"\b(is_)?cpu\b|\bhost\b|\bnot \S*is_cuda *($|,)", re.IGNORECASE)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -36,7 +33,9 @@ def simulate_gpu(target: str) -> SoftGpu:
     """For this process and all that it forks. It must come before the user's code is imported."""
     pretend_queries(TARGETS[target])
     pretend_tensors()
-    return install_driver(TARGETS[target])
+    gpu = install_driver(TARGETS[target])
+    pretend_dispatch(gpu.caution)
+    return gpu
 
 
 class CpuBackend:
@@ -61,7 +60,7 @@ class CpuBackend:
         return raw
 
     def begin(self, *, seconds: float, waits: bool) -> None:
-        self._gpu.seconds, self._gpu.waits = seconds, waits
+        self._gpu.seconds, self._gpu.waits, self._gpu.caveat = seconds, waits, ""
 
     def finish(self) -> str | None:
         return None
@@ -69,16 +68,12 @@ class CpuBackend:
     def excuse(self, error: BaseException) -> str | None:
         if isinstance(error, Unmodelled):
             return str(error)
-        if isinstance(error, Trap) or is_compilers(error):
-            return None
-        # The op was told that its tensors are on a GPU. What it raises itself is a verdict, unless it wanted otherwise.
-        if (statement := own_raise(error)) is not None:
-            wants_host = _WANTS_HOST.search(f"{error} {statement}")
-            return f"the op needs a tensor on the host ({describe(error)})" if wants_host else None
-        return f"the op needs a GPU ({describe(error)})" if _WANTS_GPU.search(str(error)) else None
+        return None if isinstance(error, Trap) or is_compilers(error) else excuse(error)
 
     def annotate(self, verdict: Verdict) -> Verdict:
         gpu = self._gpu
         verdict = replace(verdict, builds=tuple(gpu.builds.values()), needs_back_end=gpu.needed_back_end)
+        if verdict.status is Status.PASSED:
+            verdict = replace(verdict, reason=gpu.caveat)
         gpu.builds, gpu.needed_back_end = {}, False
         return verdict

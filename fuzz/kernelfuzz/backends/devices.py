@@ -1,4 +1,4 @@
-"""Turns `--device` into the devices of this machine. Runs in the fork server, before Triton is imported."""
+"""Turns `--device` into the devices of this machine. Runs in the fork server."""
 
 import os
 import platform

@@ -23,7 +23,8 @@ _HOLDERS = ("__wrapped__", "fn", "configs", "kwargs", "values", "value", "forwar
 def constants_of(function: object) -> tuple[int, ...]:
     """Those in the function, and in the kernels, helpers, globals and autotune configs that it names."""
     found: set[int] = set()
-    queue, seen = deque([function]), {}
+    queue = deque([function])
+    seen: dict[int, object] = {}
     while queue and len(found) < _MAX_CONSTANTS and len(seen) < _MAX_VISITS:
         item = queue.popleft()
         if type(item) is int:

@@ -26,7 +26,7 @@ _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):\d+: (?:error|note): (.*)", re.MULTILINE
 _COMPLAINT = re.compile(r"(?:LLVM ERROR:|Assertion|error +:|fatal +:|Unsupported) .*")
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _PTX_ACCESS = re.compile(
-    r"\.loc\s+(\d+) (\d+)|\b(?:ld|st|atom|red)\.\S*global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s"
+    r"\.loc\s+(\d+) (\d+)|\b(ld|st|atom|red)\.\S*global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s"
     r"|\bcp\.async\.c[ag]\.shared\.global[^;]*\], (0x[0-9a-f]+|\d+)"
 )
 
@@ -113,19 +113,20 @@ def _run_stages(build: Build) -> Outcome:
     return Outcome(None, numbers, widths)
 
 
-def _widths(ptx: str) -> tuple[tuple[str, int, int], ...]:
+def _widths(ptx: str) -> tuple[tuple[str, int, bool, int], ...]:
     files = dict(re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx))
-    fewest: dict[tuple[str, int], int] = {}
+    fewest: dict[tuple[str, int, bool], int] = {}
     place = "", 0
     # Inside inline assembly, which every access is, the LLVM of Triton 3.9 counts the assembly's own lines on top.
     ptx = _INLINE_ASSEMBLY.sub(lambda assembly: assembly[0].replace(".loc", ""), ptx)
-    for file, line, lanes, bits, copied in _PTX_ACCESS.findall(ptx):
+    for file, line, instruction, lanes, bits, copied in _PTX_ACCESS.findall(ptx):
         if file:
             place = files.get(file, ""), int(line)
         else:
             width = int(copied, 0) if copied else int(lanes or 1) * int(bits) // 8
-            fewest[place] = min(width, fewest.get(place, width))
-    return tuple((*place, width) for place, width in fewest.items())
+            access = (*place, instruction in ("ld", ""))
+            fewest[access] = min(width, fewest.get(access, width))
+    return tuple((*access, width) for access, width in fewest.items())
 
 
 def _rejection(error: str, message: str, log: IO[bytes]) -> Rejection:

@@ -16,17 +16,20 @@ import numpy as np
 import torch
 import triton
 from triton.backends.driver import DriverBase
-from triton.compiler import CompiledKernel
+from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import _allocation
 from triton.runtime.errors import PTXASError
 
 from kernelfuzz.hooks import outcomes
 from kernelfuzz.hooks.backend import compile_in_child
+from kernelfuzz.hooks.frames import Place
 from kernelfuzz.hooks.frontend import FrontEnd, parameters, triton_target
 from kernelfuzz.hooks.interpreter.descriptors import Descriptor
 from kernelfuzz.hooks.interpreter.ir import ELEMENTS
 from kernelfuzz.hooks.interpreter.launch import Unmodelled
 from kernelfuzz.hooks.limits import lacking
+from kernelfuzz.hooks.pretence.excuses import StandIn
+from kernelfuzz.hooks.pretence.tensors import is_out_of_reach
 from kernelfuzz.model.build import Build, Outcome, Rejection
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.target import TARGETS, Target
@@ -63,16 +66,32 @@ class SoftGpu:
     needed_back_end: bool = False
     #: Specialisations made so far. Triton keeps each for good.
     kernels: int = 0
+    #: Why the case might not pass on a GPU, should it pass here.
+    caveat: str = ""
+
+    def caution(self, caveat: str) -> None:
+        self.caveat = self.caveat or caveat
 
 
-class _Kernel(CompiledKernel):  # type: ignore[misc]
+class _Listings(dict[str, str]):
+    def __missing__(self, stage: str) -> str:
+        raise Unmodelled(f"the op reads its kernel's {stage}, which only a GPU run keeps")
+
+
+class _Metadata(StandIn, SimpleNamespace):
+    def _asdict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
     module = function = packed_metadata = None
     #: Stand-ins, for launchers that work out an occupancy.
     n_regs, n_spills, n_max_threads = 32, 0, 1024
 
     def __init__(self, gpu: SoftGpu, front_end: FrontEnd, source: Any, options: dict[str, Any]) -> None:
         lowered, self._build = front_end.lower(source, options)
-        self.src, self.name, self.hash, self.asm = source, lowered.name, self._build.key, {"ttir": lowered.text}
+        self.src, self.name, self.hash = source, lowered.name, self._build.key
+        self.asm = _Listings(ttir=lowered.text)
         self._gpu, self._program = gpu, lowered.program
         self._parameters = list(parameters(source.signature.values()))
         self._outcome: Outcome | None = None
@@ -95,7 +114,8 @@ class _Kernel(CompiledKernel):  # type: ignore[misc]
     @property
     def metadata(self) -> Any:
         outcome = self._compiled(wait=True)
-        return SimpleNamespace(name=self.name, **self._build.options | (outcome.metadata if outcome else {}))
+        known = {"name": self.name, "hash": self.hash, "target": triton_target(TARGETS[self._build.target])}
+        return _Metadata(**self._build.options | (outcome.metadata if outcome else {}) | known)
 
     def _init_handles(self) -> None:
         if error := lacking(self._build, self._compiled(wait=self._gpu.waits)):
@@ -106,6 +126,8 @@ class _Kernel(CompiledKernel):  # type: ignore[misc]
         self._init_handles()
         grid, given = [*map(operator.index, (x, y, z))], rest[6:]  # Before them: a stream, handles and hooks.
         arguments = list(self._arguments(given))
+        if any(map(is_out_of_reach, given)):
+            self._gpu.caution(f"a GPU would refuse the host tensor that {self.name} is given; is a device= missing?")
         if min(grid) <= 0:
             return
         target = TARGETS[self._build.target]
@@ -122,9 +144,10 @@ class _Kernel(CompiledKernel):  # type: ignore[misc]
         finally:
             self._gpu.seconds -= time.monotonic() - start
 
-    def _widths(self) -> dict[tuple[str, int], int]:
+    def _widths(self) -> dict[tuple[Place, bool], int]:
         self._gpu.needed_back_end |= self._build.has_hints
-        return {(file, line): width for file, line, width in (self._outcome and self._outcome.widths) or ()}
+        widths = (self._outcome and self._outcome.widths) or ()
+        return {((file, line), is_load): width for file, line, is_load, width in widths}
 
     def _arguments(self, given: tuple[Any, ...]) -> Any:
         if len(given) < len(self.src.signature):  # Launchers of the old style leave the constexprs out.
@@ -154,7 +177,7 @@ def _patience(arguments: tuple[Any, ...]) -> int:
     return _MIN_TURNS + max([0, *(abs(size) for size in sizes if isinstance(size, int) and abs(size) <= _MAX_TURNS)])
 
 
-class _Driver(DriverBase):  # type: ignore[misc]
+class _Driver(StandIn, DriverBase):  # type: ignore[misc]
     def __init__(self, target: Target) -> None:
         self._target, self.utils = target, self
 
@@ -201,9 +224,11 @@ class _Driver(DriverBase):  # type: ignore[misc]
 def install_driver(target: Target) -> SoftGpu:
     gpu, front_end = SoftGpu(), FrontEnd(target)
 
-    def compile(source: Any, target: Any = None, options: dict[str, Any] | None = None, **_: Any) -> _Kernel:
-        return _Kernel(gpu, front_end, source, options or {})
+    def compile(src: Any, target: Any = None, options: dict[str, Any] | None = None, **_: Any) -> _Kernel:
+        if not isinstance(src, ASTSource):
+            raise Unmodelled("the CPU does not model a kernel that is compiled from a file of IR")
+        return _Kernel(gpu, front_end, src, options or {})
 
     triton.runtime.driver.set_active(_Driver(target))
-    triton.compiler.compile = compile  # Each JITFunction looks it up there at its first launch.
+    triton.compile = triton.compiler.compile = compile  # Each JITFunction looks it up at its first launch.
     return gpu

@@ -15,6 +15,7 @@ from types import FrameType
 
 #: A file and a line in it.
 Place = tuple[str, int]
+_Tested = ast.Assert | ast.If | ast.While
 
 _PACKAGE = Path(__file__).parents[1]
 _OURS_AS_USER = tuple(f"{_PACKAGE / folder}{os.sep}" for folder in ("kernels", "references", "ops"))
@@ -63,7 +64,7 @@ def raised_at(error: BaseException) -> list[Place]:
     return [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)][::-1]
 
 
-def own_raise(error: BaseException) -> str | None:
+def own_raise(error: BaseException) -> Place | None:
     """The user's `raise` or `assert` that raised the error, if no library did."""
     traceback = error.__traceback__
     while traceback and traceback.tb_next:
@@ -71,7 +72,13 @@ def own_raise(error: BaseException) -> str | None:
     if traceback is None or not is_users((code := traceback.tb_frame.f_code).co_filename):
         return None
     is_raise = dis.opname[code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
-    return linecache.getline(code.co_filename, traceback.tb_lineno).strip() if is_raise else None
+    return (code.co_filename, traceback.tb_lineno) if is_raise else None
+
+
+def guard_of(place: Place) -> str:
+    """The test of the innermost `assert` or `if` around a line."""
+    guards = _around(place, (ast.Assert, ast.If))
+    return ast.unparse(guards[-1].test) if guards else ""
 
 
 def user_site(stack: Iterable[Place]) -> str | None:
@@ -86,17 +93,18 @@ def _shown(file: str) -> Path:
 
 
 def in_while_loop(place: Place) -> bool:
-    file, line = place
-    return any(first <= line <= last for first, last in _while_loops(file))
+    return bool(_around(place, (ast.While,)))
 
 
 @cache
-def _while_loops(file: str) -> list[tuple[int, int]]:
+def _around(place: Place, kinds: tuple[type[_Tested], ...]) -> list[_Tested]:
+    """The statements of these kinds that hold a line, outermost first."""
+    file, line = place
     try:
-        tree = ast.parse("".join(linecache.getlines(file)))
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
     except SyntaxError:
         return []
-    return [(node.lineno, node.end_lineno or node.lineno) for node in ast.walk(tree) if isinstance(node, ast.While)]
+    return [node for node in nodes if isinstance(node, kinds) and node.lineno <= line <= (node.end_lineno or 0)]
 
 
 def last_dump(log: str) -> list[Place]:

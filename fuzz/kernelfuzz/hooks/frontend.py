@@ -65,6 +65,8 @@ class FrontEnd:
         """Raises what `triton.compile` would for this stage."""
         if source.ext != "ttir":
             raise Unmodelled("the CPU does not model Gluon kernels")
+        if "sanitize_overflow" not in options:  # A JITFunction passes all options, and other callers a few.
+            options = vars(backend_and_context(self._target)[0].parse_options(options))
         # These checks are dead code without `debug`, and a third of the work.
         options = options | {"sanitize_overflow": options["sanitize_overflow"] and bool(options["debug"])}
         # Alignment changes the binary but not the IR, so it is left for the back end to put in.

@@ -37,5 +37,5 @@ class Outcome:
     rejection: Rejection | None = None
     #: The numbers among Triton's metadata, such as `shared`.
     metadata: dict[str, int] = field(default_factory=dict)
-    #: For a kernel with hints: each file and line that touches memory, and the fewest bytes that it moves at once.
-    widths: tuple[tuple[str, int, int], ...] | None = None
+    #: For a kernel with hints: a file, a line, whether for its loads or the rest, and the fewest bytes moved at once.
+    widths: tuple[tuple[str, int, bool, int], ...] | None = None

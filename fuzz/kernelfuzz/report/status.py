@@ -33,11 +33,13 @@ def progress_line(summary: Summary) -> Text:
     time = f"{_clock(budget - summary.elapsed)} left" if budget else f"{_clock(summary.elapsed)} elapsed"
     rate = summary.cases / max(summary.elapsed, 1e-9)
     findings = summary.findings + len(summary.shrinking)
+    compiled, launched = summary.specialisations
     return text(
         (time, "bold"),
         f", {summary.cases:,} cases, {rate:,.0f}/s, ",
         (f"{findings} finding(s)", "red" if findings else ""),
         f", shrinking {len(summary.shrinking)}" if summary.shrinking else "",
+        f", compiled {compiled:,} of {launched:,}" if compiled < launched and not budget else "",
     )
 
 
@@ -76,11 +78,12 @@ def closing_lines(summary: Summary) -> list[Text]:
     for op in summary.ops.values():
         name = op.op.id.name
         for (status, reason), count in [] if summary.is_replay else op.reasons.most_common(_REASONS_SHOWN):
-            lines.append(text((f"{name}: {count:,} {_words(status)}: ", "yellow"), reason))
+            but = ", but" if status is Status.PASSED else ":"
+            lines.append(text((f"{name}: {count:,} {_words(status)}{but} ", "yellow"), reason))
         if op.compared and not op.launches and not op.findings:
             lines.append(text((f"{name}: ", "yellow"), "no Triton kernel was launched in the cases that passed"))
-    if launched := sum(op.specialisations for op in summary.ops.values()):
-        compiled = sum(op.compiled for op in summary.ops.values())
+    compiled, launched = summary.specialisations
+    if launched:
         rest = "; the rest passed only the compiler's front end" if compiled < launched else ""
         lines.append(text((f"compiled {compiled:,} of {launched:,} kernel specialisations to a binary{rest}", "dim")))
     lines += [] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()]

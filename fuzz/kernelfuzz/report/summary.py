@@ -20,7 +20,7 @@ class OpSummary:
     seconds: float = 0.0
     verdicts: Counter[Status] = field(default_factory=Counter)
     structures: set[bytes] = field(default_factory=set)
-    #: Why cases were refused or not checked.
+    #: Why cases were refused or not checked, or why their passes are in doubt.
     reasons: Counter[tuple[Status, str]] = field(default_factory=Counter)
     compared: int = 0
     launches: int = 0
@@ -41,7 +41,7 @@ class OpSummary:
         self.structures.add(event.structure)
         self.compared += verdict.compared
         self.launches += verdict.launches
-        if verdict.reason and verdict.status is not Status.PASSED:
+        if verdict.reason:
             key = verdict.status, verdict.reason
             self.reasons[key if key in self.reasons or len(self.reasons) < _MAX_REASONS else (key[0], "other")] += 1
 
@@ -99,6 +99,11 @@ class Summary:
     @property
     def findings(self) -> int:
         return sum(len(op.findings) for op in self.ops.values())
+
+    @property
+    def specialisations(self) -> tuple[int, int]:
+        """How many were compiled, and how many launched."""
+        return sum(op.compiled for op in self.ops.values()), sum(op.specialisations for op in self.ops.values())
 
     def gaps(self) -> list[str]:
         """What keeps a run without findings or errors from being clean."""

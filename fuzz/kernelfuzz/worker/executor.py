@@ -3,6 +3,7 @@
 import faulthandler
 import signal
 import threading
+import warnings
 from multiprocessing.connection import Connection
 
 from kernelfuzz.backends.base import Backend
@@ -25,6 +26,7 @@ def main(connection: Connection, device: str) -> None:
     # Both write the Python stack to the log, where the searcher finds the line of a crash or a hang.
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
+    warnings.simplefilter("ignore")  # Nobody reads them, and they would pass for the last words of a crash.
     lock = threading.Lock()
 
     def send(message: object) -> None:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from kernelfuzz.hooks.interpreter.ir import Operation
 from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Trap, Unmodelled, at
 
@@ -35,6 +37,14 @@ def _while(operation: Operation, launch: Launch, test: Evaluate, body: Evaluate)
         for step in operation.walk()
     )
 
+    steps = operation.regions[0][0].operations
+    compared = [step.operands for step in steps if step.name in ("arith.cmpi", "arith.cmpf")]
+
+    def gaps() -> Any:
+        """How far apart the sides of each comparison in the loop's test last were."""
+        sides = ([np.asarray(launch.values[number], np.float64) for number in pair] for pair in compared)
+        return np.array([np.abs(left - right).sum() for left, right in sides])
+
     def spin(turns: Iterable[int], carried: Sequence[Any]) -> tuple[bool, Sequence[Any]]:
         """Whether the loop ended, and with which values."""
         for _ in turns:
@@ -49,9 +59,15 @@ def _while(operation: Operation, launch: Launch, test: Evaluate, body: Evaluate)
     overdue = at(operation.place, spin)
 
     def loop(*initial: Any) -> Any:
-        ended, carried = spin(range(launch.patience), initial)
-        if ended:
-            return carried
+        carried: Sequence[Any] = initial
+        closest = np.full(len(compared), np.inf)
+        while True:  # For as long as a comparison is coming to its turning point, the loop is only a long one.
+            ended, carried = spin(range(launch.patience), carried)
+            if ended:
+                return carried
+            if not (gaps() < closest).any():
+                break
+            closest = np.fmin(closest, gaps())
         if polls and any(index + 1 < size for index, size in zip(launch.program, launch.grid, strict=True)):
             raise Unmodelled("a program may be waiting for a later one, and the CPU runs one at a time", operation)
         deadline, launch.deadline = launch.deadline, math.inf

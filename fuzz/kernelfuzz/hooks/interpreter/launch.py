@@ -41,8 +41,10 @@ class Launch:
     deadline: float = math.inf
     #: A `while` loop that walks through the launch's data has ended after this many turns.
     patience: int = 0
-    #: By source line, the bytes that the compiled kernel moves at once. Known for a kernel with hints only.
-    widths: Mapping[Place, int] = field(default_factory=dict)
+    #: By source line and whether it loads, the bytes that the binary moves at once. For a kernel with hints only.
+    widths: Mapping[tuple[Place, bool], int] = field(default_factory=dict)
+    #: The kernel's values, by number.
+    values: list[Any] = field(default_factory=list)
 
     def check_time(self, still_needed: float = 0) -> None:
         if time.monotonic() + still_needed > self.deadline:

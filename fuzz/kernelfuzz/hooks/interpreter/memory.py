@@ -41,6 +41,7 @@ class Access:
 
     def __init__(self, operation: Operation, launch: Launch) -> None:
         self._operation, self._launch = operation, launch
+        self._key = operation.stack[0], operation.name == "tt.load"
         self.dtype = operation.operand_types[0].target
         self._shift = self.dtype.itemsize.bit_length() - 1
         memory = _everything(self.dtype)
@@ -48,7 +49,7 @@ class Access:
 
     def _indices(self, pointers: Any, mask: Any) -> Any:
         """Those of the lanes that are on, in a row."""
-        if (widths := self._launch.widths) and (width := widths.get(self._operation.stack[0])):
+        if (widths := self._launch.widths) and (width := widths.get(self._key)):
             check_vectors(self._operation, pointers, mask, width)
         active = pointers.ravel() if mask is None else pointers[mask]
         if np.bitwise_or.reduce(active) & (self.dtype.itemsize - 1):

@@ -39,7 +39,7 @@ class Program:
         self._functions = {function.text("sym_name"): function.regions[0] for function in functions}
         self._uses = Counter(operand for operation in operations for operand in operation.operands)
         self._products = {op.results[0]: op.operands for op in operations if fuses and op.name == "arith.mulf"}
-        self._values: list[Any] = []
+        self._values = self.launch.values
         self._parameters = kernel.regions[0][0].arguments
         # What depends on the arguments alone is computed once a launch.
         self._invariant = set(self._parameters)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from kernelfuzz.hooks import allocations
 from kernelfuzz.hooks.frames import is_users
 from kernelfuzz.hooks.replacing import Function
 
@@ -24,11 +25,20 @@ def truthful() -> Iterator[None]:
         _suspended.pop()
 
 
+def is_pretending() -> bool:
+    return not (torch.compiler.is_compiling() or _suspended)
+
+
 def for_the_op(pretended: Function, real: Function) -> Function:
     @functools.wraps(real)
     def answer(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or _suspended or not is_users(sys._getframe(1).f_code.co_filename):
-            return real(*args, **kwargs)
-        return pretended(*args, **kwargs)
+        return (pretended if is_pretending() and _op_asks() else real)(*args, **kwargs)
 
     return answer
+
+
+def _op_asks() -> bool:
+    asker = sys._getframe(2)
+    if asker.f_globals is vars(allocations) and asker.f_code.co_name == "wrapper":  # It passes a call on.
+        asker = sys._getframe(3)
+    return is_users(asker.f_code.co_filename)

@@ -5,8 +5,11 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, Self
 
 import torch
+import torch.utils._triton
 
+from kernelfuzz.hooks.interpreter.launch import Unmodelled
 from kernelfuzz.hooks.pretence.audience import for_the_op
+from kernelfuzz.hooks.pretence.excuses import StandIn
 from kernelfuzz.hooks.replacing import Function
 from kernelfuzz.model.target import Target
 
@@ -17,24 +20,33 @@ def _returning(value: object) -> Function:
     return lambda *args, **kwargs: value
 
 
-class _Stream(contextlib.nullcontext[None]):
+class _Stream(StandIn, contextlib.nullcontext[object]):
     """Also serves as an event. Work is done when its call returns, so there is nothing to wait for."""
 
-    cuda_stream, device = 0, torch.device("cuda", 0)
+    cuda_stream, device_index, device = 0, 0, torch.device("cuda", 0)
     synchronize = wait_stream = wait_event = wait = record = _returning(None)
     query = _returning(True)
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        super().__init__()
+        super().__init__(self)
 
     def record_event(self, event: object = None) -> Self:
         return self
 
 
-def _properties(target: Target) -> SimpleNamespace:
+class _Generators(StandIn):
+    def __getitem__(self, device: object) -> None:
+        raise Unmodelled("the CPU does not model torch's CUDA generators")
+
+
+class _Properties(StandIn, SimpleNamespace):
+    pass
+
+
+def _properties(target: Target) -> _Properties:
     major, minor = target.capability
-    return SimpleNamespace(
-        name=f"{'NVIDIA' if target.is_nvidia else 'AMD'} {target.name}",
+    return _Properties(
+        name=f"{target.product} (simulated {target.name})",
         gcnArchName=target.name,
         major=major,
         minor=minor,
@@ -69,6 +81,8 @@ def pretend_queries(target: Target) -> None:
             "mem_get_info": (_MEMORY, _MEMORY),
             "is_current_stream_capturing": False,
         },
+        torch.backends.cuda: {"is_built": True},
+        torch.utils._triton: {"has_triton": True},
         torch.cuda.nvtx: {"range": stream, **dict.fromkeys(("range_push", "range_pop", "mark"))},
         torch.accelerator: {
             **shared,
@@ -82,12 +96,11 @@ def pretend_queries(target: Target) -> None:
             setattr(module, name, for_the_op(_returning(value), getattr(module, name)))
     for name in ("_exchange_device", "_maybe_exchange_device"):  # All that a device guard does.
         setattr(torch.cuda, name, _returning(0))
-    _pretend_attributes(torch.cuda, Stream=_Stream, Event=_Stream)
+    _pretend_attributes(torch.cuda, Stream=_Stream, Event=_Stream, default_generators=_Generators())
     _pretend_attributes(torch.accelerator, device_index=_Stream)
     _pretend_attributes(
         torch.version, cuda="12.8" if target.is_nvidia else None, hip=None if target.is_nvidia else "7.0"
     )
-    torch.library.Library.impl = _also_for_cpu(torch.library.Library.impl)  # type: ignore[method-assign]
 
 
 def _pretend_attributes(module: ModuleType, **values: object) -> None:
@@ -98,15 +111,3 @@ def _pretend_attributes(module: ModuleType, **values: object) -> None:
         return property(for_the_op(_returning(values[name]), lambda owner: vars(owner)[name]), assign)
 
     module.__class__ = type("module", (type(module),), {name: attribute(name) for name in values})
-
-
-def _also_for_cpu(register: Function) -> Function:
-    """A custom op's CUDA implementation becomes its default. Overrides of torch's own ops are left alone."""
-
-    def wrapper(library: Any, name: Any, function: Any, dispatch_key: str = "", **options: Any) -> Any:
-        if dispatch_key == "CUDA" and library.ns != "aten":
-            with contextlib.suppress(RuntimeError):  # It has a default already.
-                register(library, name, function, "CompositeExplicitAutograd", **options)
-        return register(library, name, function, dispatch_key, **options)
-
-    return wrapper
