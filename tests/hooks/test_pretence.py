@@ -187,12 +187,17 @@ def misses_a_key(x):
     return {}["gpu_block"]
 
 
+@torch.compiler.disable
+def is_never_traced(x):
+    assert len(x) != 3
+
+
 def misses_an_attribute(x):
     return X.cuda_block
 
 
-@pytest.mark.parametrize("function", [blames_the_cpu, misses_a_key, misses_an_attribute])
-def test_the_words_of_an_error_do_not_excuse_it(function):
+@pytest.mark.parametrize("function", [blames_the_cpu, misses_a_key, misses_an_attribute, is_never_traced])
+def test_an_error_that_only_looks_like_a_limit_of_the_pretence_is_a_verdict(function):
     assert outcome(identity(function), x=X) == "exception"
 
 

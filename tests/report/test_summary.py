@@ -8,7 +8,7 @@ from kernelfuzz.model import events
 from kernelfuzz.model.finding import OpId, OpRef, Source
 from kernelfuzz.model.verdict import Status, Verdict, not_checked
 from kernelfuzz.report.finding import finding_lines, replay_command
-from kernelfuzz.report.status import live_view
+from kernelfuzz.report.status import closing_lines, live_view
 from kernelfuzz.report.summary import Summary
 from support import finding
 
@@ -64,6 +64,12 @@ def test_the_live_view_has_time_rate_and_verdicts():
     view = rendered(live_view(summary_of(*[PASSED] * 30, UNCHECKED, events.TimePassed(10))))
     assert "0:50 left, 31 cases, 3/s, 0 finding(s)" in view
     assert view.splitlines()[1].split() == ["double", "31", "2", "30", "0", "0", "1", "0"]
+
+
+def test_a_pass_in_doubt_is_shown_with_its_reason():
+    doubted = events.CaseJudged(OP, Verdict(Status.PASSED, reason="a GPU may differ", compared=1), b"5")
+    assert "double: 2 passed, but a GPU may differ" in rendered(*closing_lines(summary_of(doubted, doubted, PASSED)))
+    assert "but" not in rendered(*closing_lines(summary_of(PASSED)))
 
 
 def test_names_stay_text():

@@ -11,7 +11,8 @@ from kernelfuzz.store import corpus
 from kernelfuzz.store.format import dumps, loads
 from support import finding, tensor
 
-FINDING = finding(Case({"x": [tensor([[1, 2]], "int8", (7, 3), 5)], "mode": "é"}, {"block": 8}), shrunk=True)
+CONFIGS = {"kernel": {"BLOCK": 16, "EVEN": True, "maxnreg": None}}
+FINDING = finding(Case({"x": [tensor([[1, 2]], "int8", (7, 3), 5)], "mode": "é"}, {"block": 8}, CONFIGS), shrunk=True)
 
 
 def test_a_finding_comes_back_whole(tmp_path):
@@ -62,8 +63,9 @@ def test_a_file_as_an_editor_saves_it_reads_the_same(encoding):
         (dumps(FINDING).replace('"format": 1', '"format": 2'), "upgrade kernelfuzz"),
         (dumps(FINDING).replace('"case"', '"cse"'), "missing required field `case`"),
         (dumps(FINDING).replace('"tensor"', '"pickle"'), "argument x: .*'pickle'"),
+        (dumps(FINDING).replace('"BLOCK": 16', '"BLOCK": [16]'), "configs"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
     (path := tmp_path / "bad.json").write_text(text)

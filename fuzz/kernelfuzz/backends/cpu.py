@@ -1,6 +1,7 @@
 """Interprets kernels on host memory, so a stray pointer is a real one."""
 
 import ctypes
+import math
 import mmap
 from dataclasses import replace
 from functools import cache
@@ -63,6 +64,7 @@ class CpuBackend:
         self._gpu.seconds, self._gpu.waits, self._gpu.caveat = seconds, waits, ""
 
     def finish(self) -> str | None:
+        self._gpu.seconds = math.inf  # A reference may launch kernels too.
         return None
 
     def excuse(self, error: BaseException) -> str | None:

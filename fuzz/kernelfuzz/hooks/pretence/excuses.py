@@ -2,9 +2,10 @@
 
 import re
 import textwrap
+from traceback import walk_tb
 from types import ModuleType
 
-from kernelfuzz.hooks.frames import guard_of, own_raise, raised_at
+from kernelfuzz.hooks.frames import guard_of, own_raise
 from kernelfuzz.model.errors import describe
 
 #: In an error of torch's: it wanted a GPU, or its CPU code lacks what its CUDA code may have.
@@ -13,6 +14,8 @@ _WANTS_GPU = re.compile(
     r"|\bcpu\b|_cpu\b|not implemented for|unsupported dtype|\bmkl|not supported on",
     re.IGNORECASE,
 )
+#: What `torch.compile` returns, in torch 2.11 to 2.13.
+_TRACED_CALL = "compile_wrapper"
 _ASKS_WHERE = re.compile(r"device|is_cuda|is_cpu")
 _WANTS_HOST = re.compile(r"\b(is_)?cpu\b|\bhost\b|^not \S*is_cuda\n", re.IGNORECASE)
 
@@ -23,7 +26,7 @@ class StandIn:
 
 def excuse(error: BaseException) -> str | None:
     described = textwrap.shorten(describe(error), 120, placeholder=" ...")
-    if any("/torch/_dynamo/" in file for file, _ in raised_at(error)):
+    if any(frame.f_code.co_name == _TRACED_CALL for frame, _ in walk_tb(error.__traceback__)):
         return f"torch.compile sees that the tensors are on the CPU ({described})"
     if place := own_raise(error):
         # The op was told that its tensors are on a GPU. What it raises is a verdict, unless it wanted otherwise.
