@@ -66,5 +66,5 @@ def flip(x, axis):
 
 
 @declare(lambda x, w, b: F.layer_norm(x, w.shape, w, b), x=kf.tensors("M N"), w=kf.tensors("N"), b=kf.tensors("N"))
-def layer_norm(x, w, b):
+def gems_layer_norm(x, w, b):
     return flag_gems.layer_norm(x, w.shape, w, b)[0]

@@ -17,7 +17,7 @@ FLOATS = ["float32", "float16", "bfloat16"]
     dtypes=FLOATS,
     torch_reference=lambda x, w, b: F.layer_norm(x, w.shape, w, b, 1e-5),
 )
-def layer_norm(x, w, b):
+def liger_layer_norm(x, w, b):
     return LigerLayerNormFunction.apply(x, w, b, 1e-5)
 
 

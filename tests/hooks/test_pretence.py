@@ -17,6 +17,7 @@ identity = kf.op(inputs={}, reference=lambda x: x)
 
 def asserts(x):
     assert x.is_cuda and not x.is_cpu and x.device.type == "cuda" and x.get_device() == 0
+    assert x.type() == "torch.cuda.FloatTensor"
     assert (x + 1).device == triton.runtime.driver.active.get_active_torch_device()
     return x
 
@@ -28,6 +29,7 @@ def allocates(x):
         x.new_zeros(3, device=torch.device("cuda:0")),
         torch.arange(3, device=0) * 0,
         torch.tensor([0, 0, 0]).cuda(),
+        torch.rand(3, device=x.device, generator=torch.Generator(x.device).manual_seed(0)) * 0,
         torch.zeros(3, pin_memory=True).to("cuda", non_blocking=True),
         torch.nn.Linear(3, 3, bias=False).to(x.device)(x * 0).detach(),
     ]
@@ -38,6 +40,7 @@ def allocates(x):
 def queries(x):
     assert torch.cuda.is_available() and torch.version.cuda and torch.cuda.device_count() >= 1
     assert torch.backends.cuda.is_built() and torch.utils._triton.has_triton()
+    assert isinstance(torch.default_generator, torch.Generator)
     properties = torch.cuda.get_device_properties(x.device)
     assert properties.multi_processor_count > 0
     assert divmod(triton.runtime.driver.active.get_current_target().arch, 10) == torch.cuda.get_device_capability()

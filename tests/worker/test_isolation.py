@@ -45,6 +45,7 @@ def test_a_kernel_that_spins_is_a_hang(tmp_path):
         tmp_path, "--op", f"{LOOPS}:spins_on_odd", "--max-findings", 1, "--timeout", 1, "--minutes", 4, device="cpu"
     )
     assert [(found["kind"], found["input_elements"]) for found in run.findings] == [("hang", 3)]
+    assert source_line(run.findings[0]["site"]) == "while left != 0:"
 
 
 def test_a_kernel_that_is_only_slow_is_no_hang(tmp_path):

@@ -1,7 +1,6 @@
 """The disposable process in which kernels run."""
 
 import faulthandler
-import signal
 import threading
 import warnings
 from multiprocessing.connection import Connection
@@ -13,7 +12,7 @@ from kernelfuzz.declaration.loading import load_op
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.worker.call import Bench
 from kernelfuzz.worker.judge import judge
-from kernelfuzz.worker.protocol import Judged, Load, Run, Signal
+from kernelfuzz.worker.protocol import DUMP_STACK, Judged, Load, Run, Signal
 from kernelfuzz.worker.pulse import start_pulse
 
 
@@ -25,7 +24,7 @@ def open_backend(device: str) -> Backend:
 def main(connection: Connection, device: str) -> None:
     # Both write the Python stack to the log, where the searcher finds the line of a crash or a hang.
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)
+    faulthandler.register(DUMP_STACK)
     warnings.simplefilter("ignore")  # Nobody reads them, and they would pass for the last words of a crash.
     lock = threading.Lock()
 

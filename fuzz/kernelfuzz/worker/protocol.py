@@ -1,12 +1,16 @@
 """What a searcher and its executor say to each other."""
 
 import math
+import signal
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from kernelfuzz.model.case import Case, Config
 from kernelfuzz.model.finding import OpRef
 from kernelfuzz.model.verdict import Kind, Verdict
+
+#: Makes an executor write its stack to its log. The LLVM inside Triton takes SIGUSR1 and SIGUSR2 for itself.
+DUMP_STACK = signal.SIGRTMIN
 
 
 @dataclass(frozen=True)

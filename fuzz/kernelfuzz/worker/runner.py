@@ -11,7 +11,7 @@ from kernelfuzz.model.case import Case, Configs
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.finding import OpRef
 from kernelfuzz.model.verdict import Failure, Kind, Verdict, not_checked, unless_skipped
-from kernelfuzz.worker.protocol import Judged, Load, Pinned, Run, Signal, Terms
+from kernelfuzz.worker.protocol import DUMP_STACK, Judged, Load, Pinned, Run, Signal, Terms
 from kernelfuzz.worker.spawner import Child, Spawner, ending
 
 #: A case that makes progress may take this many timeouts before it is given up as not checked.
@@ -140,7 +140,7 @@ class Runner:
 
     def _hung(self, executor: Child, skip: frozenset[Kind]) -> Verdict:
         executor.log.clear()
-        os.kill(executor.pid, signal.SIGUSR1)
+        os.kill(executor.pid, DUMP_STACK)
         for _ in range(50):
             time.sleep(0.01)
             if "Current thread" in executor.log.tail():

@@ -34,6 +34,21 @@ class _Stream(StandIn, contextlib.nullcontext[object]):
         return self
 
 
+_HostGenerator = torch.Generator
+
+
+class _AnyGenerator(type(_HostGenerator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, _HostGenerator)
+
+
+class _Generator(_HostGenerator, metaclass=_AnyGenerator):
+    """It draws on the host whatever its device, so its numbers are not a GPU's."""
+
+    def __new__(cls, device: object = None) -> Any:
+        return _HostGenerator()
+
+
 class _Generators(StandIn):
     def __getitem__(self, device: object) -> None:
         raise Unmodelled("the CPU does not model torch's CUDA generators")
@@ -71,7 +86,7 @@ def pretend_queries(target: Target) -> None:
         torch.cuda: {
             **shared,
             **dict.fromkeys(("is_initialized", "is_bf16_supported", "is_tf32_supported"), True),
-            **dict.fromkeys(("init", "set_device", "set_stream")),
+            **dict.fromkeys(("init", "set_device", "set_stream", "reset_peak_memory_stats")),
             **dict.fromkeys(("default_stream", "stream"), stream),
             "current_device": 0,
             "get_device_name": properties.name,
@@ -97,6 +112,7 @@ def pretend_queries(target: Target) -> None:
     for name in ("_exchange_device", "_maybe_exchange_device"):  # All that a device guard does.
         setattr(torch.cuda, name, _returning(0))
     _pretend_attributes(torch.cuda, Stream=_Stream, Event=_Stream, default_generators=_Generators())
+    torch.Generator = _Generator  # type: ignore[misc]
     _pretend_attributes(torch.accelerator, device_index=_Stream)
     _pretend_attributes(
         torch.version, cuda="12.8" if target.is_nvidia else None, hip=None if target.is_nvidia else "7.0"

@@ -33,6 +33,7 @@ def pretend_tensors() -> None:
         "get_device": for_the_op(_answering(0, torch.Tensor.get_device), torch.Tensor.get_device),
         "to": for_the_op(functools.partial(_move, to), _moving_for_torch(to)),
         "type_as": for_the_op(lambda tensor, other: _move(to, tensor, other), torch.Tensor.type_as),
+        "type": for_the_op(functools.partial(_typed, torch.Tensor.type), torch.Tensor.type),
         "cpu": for_the_op(lambda tensor, **options: _move(to, tensor, "cpu", **options), torch.Tensor.cpu),
         "cuda": lambda tensor, *_, **__: _move(to, tensor, _CUDA),
         "pin_memory": lambda tensor, *_: _placed(tensor.clone(), tensor, "cpu", pinned=True),
@@ -123,6 +124,11 @@ def _move(to: Function, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     wanted = args[0] if args else kwargs.get("device", kwargs.get("other"))
     kind = _kind_of(wanted) if isinstance(wanted, torch.Tensor) else _kind(wanted)
     return _placed(_taking_cuda(to)(tensor, *args, **kwargs), tensor, kind or _kind_of(tensor))
+
+
+def _typed(real: Function, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    answer = real(tensor, *args, **kwargs)
+    return answer.replace("torch.", "torch.cuda.") if isinstance(answer, str) and claims_gpu(tensor) else answer
 
 
 def _moving_for_torch(to: Function) -> Function:
