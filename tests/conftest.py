@@ -1,4 +1,4 @@
-"""Tests run on the GPU if there is one. KERNELFUZZ_TEST_DEVICE=cpu keeps them on the interpreter."""
+"""Tests run on the GPU if there is one. KERNELFUZZ_TEST_DEVICE=cpu keeps them on the CPU backend."""
 
 import os
 

@@ -68,7 +68,8 @@ def test_the_live_view_has_time_rate_and_verdicts():
 
 def test_a_pass_in_doubt_is_shown_with_its_reason():
     doubted = events.CaseJudged(OP, Verdict(Status.PASSED, reason="a GPU may differ", compared=1), b"5")
-    assert "double: 2 passed, but a GPU may differ" in rendered(*closing_lines(summary_of(doubted, doubted, PASSED)))
+    shown = rendered(*closing_lines(summary_of(doubted, doubted, PASSED)))
+    assert "double: 2 passed, but a GPU may differ" in shown and shown.endswith("; 2 passed with a caveat\n")
     assert "but" not in rendered(*closing_lines(summary_of(PASSED)))
 
 

@@ -90,5 +90,7 @@ def closing_lines(summary: Summary) -> list[Text]:
     device = f" on {summary.started.environment.device}" if summary.started else ""
     totals = f": {summary.findings} finding(s) in {summary.cases:,} cases{device}, {summary.elapsed:.1f} s"
     open_cases = [(summary.count(status), _words(status)) for status in (Status.REFUSED, Status.NOT_CHECKED)]
+    doubted = (n for op in summary.ops.values() for (status, _), n in op.reasons.items() if status is Status.PASSED)
+    open_cases.append((sum(doubted), "passed with a caveat"))
     caveats = "".join(f"; {count:,} {words}" for count, words in open_cases if count)
     return [*lines, text(_OUTCOMES[summary.exit_status()], totals, (caveats, "yellow"))]
