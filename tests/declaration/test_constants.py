@@ -31,6 +31,14 @@ def test_constants_are_found_in_globals_kernels_helpers_and_configs():
     assert constants_of(lambda x: x + 1) == ()
 
 
+def test_a_callable_need_not_be_hashable():
+    class Scale(dict):
+        def __call__(self, x):
+            return x
+
+    assert draws(cases(kf.op(inputs={"x": kf.tensors("N")}, name="scale")(Scale())), 3)
+
+
 def test_large_sizes_stand_beside_small_ones_within_a_budget():
     wide = (1, 100_000)
     op = kf.op(inputs={"x": kf.tensors("M N", layouts="contiguous")}, sizes={"M": wide, "N": wide})(launcher)

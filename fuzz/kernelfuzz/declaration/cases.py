@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from kernelfuzz.declaration.constants import constants_of
 from kernelfuzz.declaration.op import Op, Strategies, check_mutated
 from kernelfuzz.inputs.dice import ROLLS, pick, sometimes
 from kernelfuzz.inputs.memory import layout_of, to_numpy
@@ -32,7 +31,7 @@ def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset(), longest:
     scope = draw(SCOPE)
     scope.longest = pick(draw(ROLLS), longest) if longest else None
     scope.sizes, scope.skip = op.sizes, op.skip | skip
-    scope.constants = constants_of(op.function)
+    scope.constants = op.constants
     scope.dtype = draw(st.sampled_from(op.dtypes))
     scope.plain = sometimes(draw(ROLLS), 1 - _PLAIN_SHARE) is None
     case = Case(_draw(draw, "inputs", op.inputs, op), _draw(draw, "tuning", op.tuning, op))

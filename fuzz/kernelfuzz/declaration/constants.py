@@ -19,7 +19,6 @@ _MAX_VISITS = 3000
 _HOLDERS = ("__wrapped__", "fn", "configs", "kwargs", "values", "value", "forward", "backward", "_init_fn")
 
 
-@functools.cache
 def constants_of(function: object) -> tuple[int, ...]:
     """Those in the function, and in the kernels, helpers, globals and autotune configs that it names."""
     found: set[int] = set()

@@ -4,10 +4,12 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Never
 
 from hypothesis import strategies as st
 
+from kernelfuzz.declaration.constants import constants_of
 from kernelfuzz.inputs.scope import kind_named
 from kernelfuzz.inputs.sizes import Sizes
 from kernelfuzz.inputs.tensors import parse_dtypes
@@ -38,6 +40,10 @@ class Op:
     mutates: frozenset[str]
     refuses: tuple[type[BaseException], ...]
     skip: frozenset[Kind]
+
+    @cached_property
+    def constants(self) -> tuple[int, ...]:
+        return constants_of(self.function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
