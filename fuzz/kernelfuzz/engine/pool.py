@@ -8,7 +8,7 @@ from multiprocessing.connection import wait
 
 from kernelfuzz.engine.jobs import Done, Job
 from kernelfuzz.model.errors import CannotCheck
-from kernelfuzz.worker.spawner import Child, ending
+from kernelfuzz.worker.spawner import Child
 
 
 @dataclass(eq=False)
@@ -24,7 +24,7 @@ class Worker:
         """Ends its process, and says how that ended."""
         child, self.child, self.jobs = self.child, None, 0
         assert child is not None
-        cause = f"{ending(child.end())}: {child.log.last_line()}"
+        cause = child.end_and_explain()
         child.close()
         return cause
 

@@ -96,15 +96,19 @@ def in_while_loop(place: Place) -> bool:
     return bool(_around(place, (ast.While,)))
 
 
-@cache
 def _around(place: Place, kinds: tuple[type[_Tested], ...]) -> list[_Tested]:
     """The statements of these kinds that hold a line, outermost first."""
     file, line = place
+    return [node for node in _tested(file) if isinstance(node, kinds) and node.lineno <= line <= (node.end_lineno or 0)]
+
+
+@cache
+def _tested(file: str) -> list[_Tested]:
     try:
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+        tree = ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:
         return []
-    return [node for node in nodes if isinstance(node, kinds) and node.lineno <= line <= (node.end_lineno or 0)]
+    return [node for node in ast.walk(tree) if isinstance(node, _Tested)]
 
 
 def last_dump(log: str) -> list[Place]:

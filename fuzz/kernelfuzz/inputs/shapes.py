@@ -126,11 +126,7 @@ def _draw_group(draw: st.DrawFn, scope: Scope, term: str, room: int) -> Shape:
     ranks, sizes = scope.sizes.get(term, DEFAULT_RANKS), scope.sizes_of(term[1:])
     # As for a name, the budget yields to a declared range.
     reach = room * max(4 * sizes.high // TENSOR_ELEMENTS, 1)
-    budgets = (
-        *_GROUP_ELEMENTS[:-2],
-        max(_GROUP_ELEMENTS[-2], 2 * sizes.high),
-        max(_GROUP_ELEMENTS[-1], 2 * sizes.high),
-    )
+    budgets = (*_GROUP_ELEMENTS[:-2], *(max(budget, 2 * sizes.high) for budget in _GROUP_ELEMENTS[-2:]))
     room = min(reach, pick(draw(ROLLS), budgets), scope.longest or reach)
     # Each possible axis is drawn, with a roll for whether it is there. So any one of them can be
     # dropped while shrinking, where a rank drawn first could only drop the last.

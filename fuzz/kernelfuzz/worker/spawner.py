@@ -74,6 +74,10 @@ class Child:
             os.killpg(self.pid, signal.SIGKILL)
         return self._spawner.ask(self.pid)
 
+    def end_and_explain(self) -> str:
+        """As `end`, in words, with the last line that it printed."""
+        return f"{ending(self.end())}: {self.log.last_line()}"
+
     def close(self) -> None:
         self.connection.close()
         self.log.file.close()

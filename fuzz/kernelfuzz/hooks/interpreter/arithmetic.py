@@ -8,10 +8,7 @@ import numpy as np
 from kernelfuzz.hooks.interpreter.ir import Operation
 from kernelfuzz.hooks.interpreter.launch import Evaluate, PureRule
 from kernelfuzz.hooks.interpreter.rounding import fma
-
-
-def unsigned(value: Any) -> Any:
-    return value.view(f"u{value.itemsize}")
+from kernelfuzz.model.dtypes import bits
 
 
 def signed(value: Any) -> Any:
@@ -23,13 +20,13 @@ def _on_signed(function: Evaluate) -> PureRule:
     def rule(operation: Operation) -> Evaluate:
         if operation.result.element != "i1":
             return function
-        return lambda *bits: function(*map(signed, bits)) & 1 != 0
+        return lambda *flags: function(*map(signed, flags)) & 1 != 0
 
     return rule
 
 
 def as_unsigned(function: Evaluate) -> Evaluate:
-    return lambda a, b: function(unsigned(a), unsigned(b)).view(a.dtype)
+    return lambda a, b: function(bits(a), bits(b)).view(a.dtype)
 
 
 def _quotient(a: Any, b: Any) -> Any:
@@ -44,7 +41,7 @@ def high_product(a: Any, b: Any) -> Any:
 
 def _extremum(choose: Evaluate, merge: Evaluate) -> Evaluate:
     """Of two zeros, a GPU takes -0 for the smaller."""
-    return lambda a, b: np.where(a == b, merge(unsigned(a), unsigned(b)).view(a.dtype), choose(a, b))
+    return lambda a, b: np.where(a == b, merge(bits(a), bits(b)).view(a.dtype), choose(a, b))
 
 
 maxnum, minnum = _extremum(np.fmax, operator.and_), _extremum(np.fmin, operator.or_)
@@ -61,7 +58,7 @@ def _compare_integers(operation: Operation) -> Evaluate:
     compare = (operator.eq, operator.ne, *(operator.lt, operator.le, operator.gt, operator.ge) * 2)[predicate]
     if predicate < 6 and operation.operand_types[0].element != "i1":
         return compare
-    read = signed if predicate < 6 else unsigned
+    read = signed if predicate < 6 else bits
     return lambda a, b: compare(read(a), read(b))
 
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelfuzz.hooks.interpreter.arithmetic import signed, unsigned
+from kernelfuzz.hooks.interpreter.arithmetic import signed
 from kernelfuzz.hooks.interpreter.ir import Operation
 from kernelfuzz.hooks.interpreter.launch import Evaluate, PureRule
 from kernelfuzz.hooks.interpreter.rounding import directed, nearest, saturated
+from kernelfuzz.model.dtypes import bits
 
 _TOWARD_ZERO = "0"
 
@@ -67,7 +68,7 @@ def _bitcast(operation: Operation) -> Evaluate:
 
 RULES: dict[str, PureRule] = {
     **dict.fromkeys(("arith.extsi", "arith.trunci", "arith.sitofp"), _from_integer(signed)),
-    **dict.fromkeys(("arith.extui", "arith.uitofp"), _from_integer(unsigned)),
+    **dict.fromkeys(("arith.extui", "arith.uitofp"), _from_integer(bits)),
     "arith.fptosi": _from_float("i"),
     "arith.fptoui": _from_float("u"),
     **dict.fromkeys(("arith.extf", "arith.truncf", "tt.fp_to_fp"), _between_floats),

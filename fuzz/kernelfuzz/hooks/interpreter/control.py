@@ -65,9 +65,10 @@ def _while(operation: Operation, launch: Launch, test: Evaluate, body: Evaluate)
             ended, carried = spin(range(launch.patience), carried)
             if ended:
                 return carried
-            if not (gaps() < closest).any():
+            latest = gaps()
+            if not (latest < closest).any():
                 break
-            closest = np.fmin(closest, gaps())
+            closest = np.fmin(closest, latest)
         if polls and any(index + 1 < size for index, size in zip(launch.program, launch.grid, strict=True)):
             raise Unmodelled("a program may be waiting for a later one, and the CPU runs one at a time", operation)
         deadline, launch.deadline = launch.deadline, math.inf

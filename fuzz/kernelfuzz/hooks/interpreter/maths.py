@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelfuzz.hooks.interpreter.arithmetic import high_product, unsigned
+from kernelfuzz.hooks.interpreter.arithmetic import high_product
 from kernelfuzz.hooks.interpreter.casts import to_integer
 from kernelfuzz.hooks.interpreter.ir import Operation
 from kernelfuzz.hooks.interpreter.launch import Evaluate, PureRule, Unmodelled
 from kernelfuzz.hooks.interpreter.rounding import directed, fma, odd_sum
+from kernelfuzz.model.dtypes import bits
 
 _LOG2_E = np.float32(math.log2(math.e))
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
@@ -81,7 +82,7 @@ _FUNCTIONS: dict[str, Evaluate] = {
 
 def _on_bits(function: Any) -> Evaluate:
     """`function` gets each element as a string of binary digits."""
-    return lambda x: np.vectorize(lambda n: function(f"{n:0{8 * x.itemsize}b}"), [np.uint64])(unsigned(x))
+    return lambda x: np.vectorize(lambda n: function(f"{n:0{8 * x.itemsize}b}"), [np.uint64])(bits(x))
 
 
 #: These take their operands as they are.
@@ -89,12 +90,12 @@ _UNWIDENED: dict[str, Evaluate] = {
     "fma": fma,
     "nextafter": np.nextafter,
     **dict.fromkeys(("abs", "llabs", "iabs"), np.abs),
-    **dict.fromkeys(("popc", "popcount"), lambda x: np.bitwise_count(unsigned(x))),
+    **dict.fromkeys(("popc", "popcount"), lambda x: np.bitwise_count(bits(x))),
     "clz": _on_bits(lambda digits: len(digits) - len(digits.lstrip("0"))),
     "ffs": _on_bits(lambda digits: digits[::-1].find("1") + 1),
     "brev": _on_bits(lambda digits: int(digits[::-1], 2)),
     **dict.fromkeys(("mulhi", "mul64hi"), high_product),
-    **dict.fromkeys(("umulhi", "umul64hi"), lambda x, y: high_product(unsigned(x), unsigned(y))),
+    **dict.fromkeys(("umulhi", "umul64hi"), lambda x, y: high_product(bits(x), bits(y))),
 }
 #: Those with a rounding mode in their name, as in `fdiv_rz`.
 _BASIC: dict[str, Evaluate] = {
@@ -124,7 +125,7 @@ def _with_mode(name: str, mode: str, dtype: np.dtype[Any]) -> Evaluate | None:
     if to_whole := re.fullmatch(r"(?:float|double)2(u?)(?:int|ll)", name):
         return _widened(_TO_WHOLE[mode], np.dtype(f"{to_whole[1] or 'i'}{dtype.itemsize}"))
     if mode == "n" and re.fullmatch(r"u?(int|ll)2(float|double)", name):
-        return lambda x: (unsigned(x) if name.startswith("u") else x).astype(dtype)
+        return lambda x: (bits(x) if name.startswith("u") else x).astype(dtype)
     if mode == "n" and name in ("fma", "fmaf"):
         return fma
     function = (_BASIC_FLOAT32 if dtype.itemsize == 4 else _BASIC).get(name if name in _BASIC else name[1:])

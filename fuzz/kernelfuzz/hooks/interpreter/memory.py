@@ -12,6 +12,7 @@ from kernelfuzz.hooks.interpreter.arithmetic import as_unsigned
 from kernelfuzz.hooks.interpreter.hints import check_vectors
 from kernelfuzz.hooks.interpreter.ir import Operation
 from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Trap, at
+from kernelfuzz.model.dtypes import bits
 
 #: Far more than a process can map. Addresses wrap at it, and a negative one lands where nothing is.
 _ADDRESSES = 1 << 62
@@ -91,7 +92,7 @@ def _modify(operation: Operation, launch: Launch) -> Evaluate:
 
 def _compare_and_swap(operation: Operation, launch: Launch) -> Evaluate:
     def swap(old: Any, expected: Any, new: Any) -> Any:
-        return np.where(old.view(f"u{old.itemsize}") == expected.view(f"u{old.itemsize}"), new, old)
+        return np.where(bits(old) == bits(expected), new, old)
 
     access = Access(operation, launch)
     return lambda pointers, expected, new: access.update(swap, pointers, None, expected, new)
