@@ -9,44 +9,25 @@ from functools import cache
 from pathlib import Path
 
 import hypothesis
-import numpy as np
 
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.finding import Environment, Finding, OpId
-from kernelfuzz.model.layout import Layout
-from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Failure, Kind
 from kernelfuzz.store import corpus
 from kernelfuzz.worker.call import Bench
 from kernelfuzz.worker.executor import open_backend
 from kernelfuzz.worker.judge import judge
 from kernelfuzz.worker.protocol import Terms
+from samples.twins import draws as draws
+from samples.twins import tensor
 
 ROOT = Path(__file__).parents[1]
 PLANTED = ROOT / "tests/samples/planted.py"
 DEVICE = os.environ["KERNELFUZZ_TEST_DEVICE"]
 
 
-def draws(strategy, count=300):
-    drawn = []
-
-    @hypothesis.seed(0)
-    @hypothesis.settings(max_examples=count)
-    @hypothesis.given(strategy)
-    def collect(value):
-        drawn.append(value)
-
-    collect()
-    return drawn
-
-
 def minimal(strategy, condition):
     return hypothesis.find(strategy, condition, settings=hypothesis.settings(max_examples=2000))
-
-
-def tensor(values, dtype="float32", strides=None, offset=0):
-    array = np.array(values, dtype)
-    return Tensor.of(array, Layout(array.shape, strides or Layout.contiguous(array.shape).strides, offset))
 
 
 def finding(case=None, name="double", kind=Kind.WRONG_VALUE, **fields):
@@ -103,7 +84,7 @@ def command(*args, device=DEVICE):
 
 
 def environment():
-    paths = [str(ROOT / "fuzz"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(ROOT / "fuzz"), str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
     inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     return inherited | {"PYTHONPATH": os.pathsep.join(paths)}
 

@@ -1,5 +1,7 @@
 """Each check fires on its faulty kernel and is silent on the right one."""
 
+import ctypes
+
 import numpy as np
 import pytest
 import torch
@@ -9,9 +11,9 @@ from kernelfuzz.declaration.cases import cases
 from kernelfuzz.inputs import memory
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.layout import Layout
-from samples import planted
+from samples import planted, strays
 from samples.planted import doubling, launch
-from support import draws, outcome, tensor, verdict
+from support import DEVICE, draws, outcome, source_line, tensor, verdict
 
 X = tensor([1, 2, 3, 4, 5], strides=(2,), offset=1)
 
@@ -54,6 +56,19 @@ def test_an_unwritten_element_shows_in_every_dtype(dtype):
     assert outcome(copying(0), x=tensor([1, 1], dtype)) == "passed"
 
 
+def test_an_unwritten_element_shows_where_the_reference_has_the_poisons_own_value():
+    x = tensor([-91, -91], "int8")
+    assert [outcome(twin, x=x) for twin in (strays.unwritten.faulty, strays.unwritten.right)] == [
+        "unwritten-output",
+        "passed",
+    ]
+
+
+def test_an_unwritten_buffer_is_named_though_torch_computes_the_result_from_it():
+    op = kf.op(inputs={}, reference=lambda x: x + 1)(lambda x: strays.unwritten.faulty(x).clone() + 1)
+    assert source_line(verdict(op, x=X).failure.site).endswith("# unwritten")
+
+
 @pytest.mark.parametrize(
     "allocate",
     [
@@ -71,9 +86,17 @@ def test_every_kind_of_allocation_is_guarded(allocate):
     assert outcome(doubling(lambda x: launch(x, allocate(x))), x=X) == "passed"
 
 
-def test_a_stray_load_then_a_stray_store_does_not_hide():
-    copy = kf.op(inputs={}, reference=lambda x: x)(lambda x: launch(x, loads=6, stores=6, factor=1))
-    assert outcome(copy, x=X) == "out-of-bounds-write"
+@pytest.mark.interpreter
+def test_a_stray_load_then_a_stray_store_does_not_hide_from_the_guard_bands():
+    def copying(extra):
+        def copy(x):
+            out = torch.empty_like(x)
+            ctypes.memmove(out.data_ptr(), x.data_ptr(), x.nbytes + extra)
+            return out
+
+        return kf.op(inputs={}, reference=lambda x: x)(copy)
+
+    assert [outcome(copying(extra), x=tensor([1, 2])) for extra in (4, 0)] == ["out-of-bounds-write", "passed"]
 
 
 def test_a_store_into_a_gap_of_a_writable_input_is_out_of_bounds():
@@ -82,8 +105,8 @@ def test_a_store_into_a_gap_of_a_writable_input_is_out_of_bounds():
 
     declare = kf.op(inputs={"x": X}, reference=in_place, mutates="x")
     failure = verdict(declare(lambda x: launch(x, x)), x=X).failure
-    assert (failure.kind, failure.title) == ("out-of-bounds-write", "store outside x")
-    assert "in a gap" in failure.details[1]
+    assert (failure.kind, failure.title) == ("out-of-bounds-write", "store outside out_ptr")
+    assert "past x[0], in a gap" in failure.details[1]
     assert outcome(declare(in_place), x=X) == "passed"
 
 
@@ -102,5 +125,5 @@ def test_a_harness_that_drops_strides_stops_the_run(monkeypatch):
 
 
 def test_a_result_that_varies_on_its_own_is_not_blamed_on_poison():
-    noise = iter(np.arange(1.0, 9.0))
-    assert outcome(doubling(lambda x: x * 2 + next(noise)), x=X) == "wrong-value"
+    noise = iter(np.arange(1.0, 99.0))
+    assert outcome(doubling(lambda x: x * 2 + next(noise)), x=X) == ("wrong-value" if DEVICE == "cpu" else "race")

@@ -29,6 +29,18 @@ def launch(x, out=None, *, loads=None, stores=None, stride=None, factor=2):
     return out
 
 
+class Buffer:
+    """A library's own kind of pointer argument."""
+
+    def __init__(self, data_ptr, dtype):
+        self.data_ptr, self.dtype = data_ptr, dtype
+
+
+def address(tensor):
+    """Without telling the checks that the op knows it."""
+    return torch._C.TensorBase.data_ptr(tensor)
+
+
 doubling = kf.op(inputs={"x": kf.tensors("N")}, reference=lambda x: x * 2, exact=True)
 
 
@@ -108,5 +120,8 @@ def needs_a_graph(x):
 
 @doubling
 def wild_pointer(x):
-    """An illegal memory access on a GPU, and a segfault in the interpreter."""
-    return launch(x, stride=2**44 if len(x) >= 3 else None)
+    """The checks cannot tell whose memory it is given, so it kills a GPU's context or the CPU's process."""
+    copy, out = x * 1, x.new_empty(len(x))
+    source = Buffer(lambda: address(copy), x.dtype)
+    double_kernel[(triton.cdiv(len(x), BLOCK),)](source, out, len(x), len(x), 2**44 if len(x) >= 3 else 1, 2, BLOCK)
+    return out

@@ -30,7 +30,7 @@ def test_a_dying_or_silent_op_is_found_and_shrunk(tmp_path, name, kind, title, l
     assert run.saved().case.inputs == {"x": tensor([0, 0, 0])}
 
 
-def test_a_run_survives_a_wild_pointer_shrinks_it_and_goes_on(tmp_path):
+def test_a_run_survives_a_wild_pointer_that_no_check_stops_shrinks_it_and_goes_on(tmp_path):
     run = fuzz(tmp_path, "--op", f"{PLANTED}:wild_pointer", "--cases", 20)
     (found,), (op,) = run.findings, run.report["ops"]
     assert (found["kind"], found["input_elements"], found["shrunk"]) == ("crash", 3, True)

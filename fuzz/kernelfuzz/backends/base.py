@@ -4,26 +4,29 @@ from typing import Protocol
 
 import torch
 
+from kernelfuzz.hooks.patrol import Patrol
+from kernelfuzz.inputs.memory import Allocator
 from kernelfuzz.model.verdict import Verdict
 
 
-class Backend(Protocol):
+class Backend(Allocator, Protocol):
     """Built once in each executor, before the op is imported."""
 
     device: torch.device
+    #: Whether kernels run as binaries. Those with checks are then other builds than ship, and their timing varies.
+    runs_binaries: bool
+    #: Whether `allocate` heeds `fenced`.
+    has_fences: bool
 
     @property
     def is_worn(self) -> bool:
         """Whether the process has grown enough to be replaced."""
 
-    def allocate(self, size: int) -> torch.Tensor:
-        """`size` bytes on the device."""
-
-    def begin(self, *, seconds: float, waits: bool) -> None:
+    def begin(self, patrol: Patrol | None, *, seconds: float, waits: bool) -> None:
         """Before each call of the op. Its kernels may be given up after `seconds`; `waits` is Terms.waits."""
 
     def finish(self) -> str | None:
-        """Waits for launched kernels. If they left this process's device unusable, says what did."""
+        """Waits for launched kernels, and completes the patrol. If the device is now unusable, says why."""
 
     def excuse(self, error: BaseException) -> str | None:
         """Why `error` is down to this backend and not to the op, if it is."""

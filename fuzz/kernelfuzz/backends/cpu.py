@@ -1,27 +1,36 @@
-"""Interprets kernels on host memory, so a stray pointer is a real one."""
+"""Interprets kernels on host memory."""
 
+import contextlib
 import ctypes
 import math
 import mmap
+import os
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import torch
 
 from kernelfuzz.hooks.driver import SoftGpu, install_driver
 from kernelfuzz.hooks.interpreter.launch import Trap, Unmodelled
+from kernelfuzz.hooks.patrol import Patrol
 from kernelfuzz.hooks.pretence.dispatch import pretend_dispatch
 from kernelfuzz.hooks.pretence.excuses import excuse
 from kernelfuzz.hooks.pretence.queries import pretend_queries
 from kernelfuzz.hooks.pretence.tensors import pretend_tensors
 from kernelfuzz.hooks.raised import is_compilers
+from kernelfuzz.model.dtypes import Array
 from kernelfuzz.model.target import TARGETS
 from kernelfuzz.model.verdict import Status, Verdict
 
 #: Inaccessible address space on both sides of a buffer. A store that clears the guard band then
 #: crashes its own case, every time. On the heap it would corrupt some later case's memory.
 _FENCE = 1 << 24
-_PROT_NONE = 0
+#: Before a far buffer: as far back as a wrapped offset of 8-byte elements reaches.
+_FAR_FENCE = 1 << 34
+#: A far buffer may touch 256 MiB.
+_MAX_FAR_PAGES = 1 << 16
+_PROT_NONE, _MAP_NORESERVE = 0, 0x4000
 #: A specialisation holds about 0.2 MB for good.
 _MAX_KERNELS = 1500
 
@@ -32,6 +41,7 @@ _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 @cache
 def simulate_gpu(target: str) -> SoftGpu:
     """For this process and all that it forks. It must come before the user's code is imported."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     pretend_queries(TARGETS[target])
     pretend_tensors()
     gpu = install_driver(TARGETS[target])
@@ -39,7 +49,26 @@ def simulate_gpu(target: str) -> SoftGpu:
     return gpu
 
 
+def _between_fences(size: int, front: int) -> torch.Tensor:
+    """A page takes memory only once it is touched."""
+    try:
+        region = mmap.mmap(-1, front + size + _FENCE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    except OSError as error:
+        raise MemoryError(str(error)) from None
+    if front == _FAR_FENCE:
+        with contextlib.suppress(OSError):  # A kernel without huge pages does not know the advice.
+            region.madvise(mmap.MADV_NOHUGEPAGE)
+    raw = torch.frombuffer(region, dtype=torch.uint8, count=size, offset=front)
+    end = raw.data_ptr() + size + -size % mmap.PAGESIZE
+    for fence in ((raw.data_ptr() - front, front), (end, _FENCE - mmap.PAGESIZE)):
+        if _libc.mprotect(*fence, _PROT_NONE):
+            raise MemoryError(f"mprotect failed with errno {ctypes.get_errno()}")
+    return raw
+
+
 class CpuBackend:
+    runs_binaries = has_fences = False
+
     def __init__(self, target: str) -> None:
         self.device = torch.device("cpu")
         self._gpu = simulate_gpu(target)
@@ -48,23 +77,19 @@ class CpuBackend:
     def is_worn(self) -> bool:
         return self._gpu.kernels > _MAX_KERNELS
 
-    def allocate(self, size: int) -> torch.Tensor:
-        try:
-            region = mmap.mmap(-1, size + 2 * _FENCE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        except OSError as error:
-            raise MemoryError(str(error)) from None
-        raw = torch.frombuffer(region, dtype=torch.uint8, count=size, offset=_FENCE)
-        end = raw.data_ptr() + size + -size % mmap.PAGESIZE
-        for fence in (raw.data_ptr() - _FENCE, end):
-            if _libc.mprotect(fence, _FENCE - (mmap.PAGESIZE if fence == end else 0), _PROT_NONE):
-                raise MemoryError(f"mprotect failed with errno {ctypes.get_errno()}")
-        return raw
+    def allocate(self, size: int, *, fenced: bool = False) -> torch.Tensor:
+        return _between_fences(size, _FENCE)
 
-    def begin(self, *, seconds: float, waits: bool) -> None:
-        self._gpu.seconds, self._gpu.waits, self._gpu.caveat = seconds, waits, ""
+    def allocate_far(self, size: int, touched: Array) -> torch.Tensor:
+        if np.count_nonzero(np.diff(touched // mmap.PAGESIZE)) > _MAX_FAR_PAGES:
+            raise MemoryError
+        return _between_fences(size, _FAR_FENCE)
+
+    def begin(self, patrol: Patrol | None, *, seconds: float, waits: bool) -> None:
+        self._gpu.patrol, self._gpu.seconds, self._gpu.waits, self._gpu.caveat = patrol, seconds, waits, ""
 
     def finish(self) -> str | None:
-        self._gpu.seconds = math.inf  # A reference may launch kernels too.
+        self._gpu.patrol, self._gpu.seconds = None, math.inf  # A reference may launch kernels too.
         return None
 
     def excuse(self, error: BaseException) -> str | None:
@@ -76,6 +101,6 @@ class CpuBackend:
         gpu = self._gpu
         verdict = replace(verdict, builds=tuple(gpu.builds.values()), needs_back_end=gpu.needed_back_end)
         if verdict.status is Status.PASSED:
-            verdict = replace(verdict, reason=gpu.caveat)
+            verdict = replace(verdict, reason=gpu.caveat or verdict.reason)
         gpu.builds, gpu.needed_back_end = {}, False
         return verdict

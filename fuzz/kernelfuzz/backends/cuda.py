@@ -1,35 +1,78 @@
-"""A CUDA device, running the same compiled kernels that ship."""
+"""A CUDA device, running the compiled kernels that ship, and their checked twins."""
+
+import contextlib
+import gc
 
 import torch
 
+from kernelfuzz.backends.pages import Pages
 from kernelfuzz.hooks.compiler import start_driver
+from kernelfuzz.hooks.gpu.cuda import driver
+from kernelfuzz.hooks.gpu.launcher import install_checker
+from kernelfuzz.hooks.patrol import Patrol
+from kernelfuzz.model.dtypes import Array
 from kernelfuzz.model.verdict import Verdict
+
+#: An op that copies a far input's strides allocates gigabytes, which torch would then keep from the other workers.
+_MAX_KEPT = 1 << 30
+
+
+def lacks_driver() -> str | None:
+    """Why this GPU gets guard bands and poison only, if it does."""
+    if torch.version.hip:
+        return "it is not NVIDIA's"
+    return None if driver else "the package cuda-bindings is not installed"
 
 
 class CudaBackend:
+    runs_binaries = True
     is_worn = False
 
     def __init__(self, index: int) -> None:
         self.device = torch.device("cuda", index)
         torch.cuda.set_device(self.device)
-        self.allocate(1).fill_(0).cpu()
+        torch.zeros(1, device=self.device).cpu()
         start_driver()
+        self.has_fences = not lacks_driver()
+        self._pages = Pages(self.device) if self.has_fences else None
+        self._checker = install_checker(self.device) if self.has_fences else None
+        self._was_far = False
 
-    def allocate(self, size: int) -> torch.Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=self.device)
+    def allocate(self, size: int, *, fenced: bool = False) -> torch.Tensor:
+        raw = self._pages.fenced(size) if fenced and self._pages else None
+        return torch.empty(size, dtype=torch.uint8, device=self.device) if raw is None else raw
 
-    def begin(self, *, seconds: float, waits: bool) -> None:
+    def allocate_far(self, size: int, touched: Array) -> torch.Tensor:
+        self._was_far = True
+        if self._pages is None:
+            return self.allocate(size)
+        try:
+            return self._pages.far(size, touched)
+        except MemoryError:
+            gc.collect()  # An exception's frames may still hold an earlier case's.
+            return self._pages.far(size, touched)
+
+    def begin(self, patrol: Patrol | None, *, seconds: float, waits: bool) -> None:
         """A GPU always waits for the compiler, and its kernels cannot be given up."""
+        if self._checker:
+            self._checker.patrol = patrol
 
     def finish(self) -> str | None:
+        fatal = None
         try:
             torch.cuda.synchronize(self.device)
         except RuntimeError as error:
-            return str(error).strip().splitlines()[0]
-        return None
+            fatal = str(error).strip().splitlines()[0]
+        if self._checker:
+            self._checker.finish(is_alive=fatal is None)
+        return fatal
 
     def excuse(self, error: BaseException) -> str | None:
         return None
 
     def annotate(self, verdict: Verdict) -> Verdict:
+        if self._was_far and torch.cuda.memory_reserved(self.device) > _MAX_KEPT:
+            with contextlib.suppress(RuntimeError):  # The case may have left the device unusable.
+                torch.cuda.empty_cache()
+        self._was_far = False
         return verdict

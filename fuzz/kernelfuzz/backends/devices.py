@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing import get_context
 
-from kernelfuzz.hooks import outcomes
+from kernelfuzz.hooks.shelves import OUTCOMES, cache_folder
 from kernelfuzz.model.errors import UsageError
 from kernelfuzz.model.finding import Environment
 from kernelfuzz.model.options import Machine
@@ -60,25 +60,29 @@ def open_machine(request: str, target: str | None) -> Machine:
     cores = len(os.sched_getaffinity(0))
     os.environ.pop("TRITON_INTERPRET", None)
     # Thousands of one-off variants have no place in the cache of the user's real work.
-    os.environ.setdefault("TRITON_CACHE_DIR", str(outcomes.cache_folder() / "triton"))
-    if not gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "triton"))
+    os.environ.pop("TRITON_DISABLE_LINE_INFO", None)  # A finding names its line.
     from kernelfuzz.hooks import fit
 
     fit.check_fit()
     warnings = tuple(filter(None, [fit.version_warning()]))
     with fit.hooking("the compiler"):
         from kernelfuzz.backends.cpu import simulate_gpu
+        from kernelfuzz.backends.cuda import lacks_driver
         from kernelfuzz.hooks.compiler import forbid_own_interpreter, hash_compiler
+        from kernelfuzz.hooks.gpu.builds import CHECKED
 
         forbid_own_interpreter()
         hash_compiler() if gpus else simulate_gpu(target or DEFAULT_TARGET)
     if gpus:
+        CHECKED.forget_oldest()
+        if reason := lacks_driver():
+            warnings += (f"this GPU's kernels get guard bands and poison, and no check inside them: {reason}",)
         names = ", ".join(sorted({gpu.name for gpu in gpus.values()}))
         fitting = min(gpu.free_bytes for gpu in gpus.values()) // _WORKER_BYTES * len(gpus)
         devices = tuple(f"cuda:{index}" for index in gpus)
         return Machine(_environment("cuda", names), devices, max(1, min(cores, fitting)), warnings)
-    outcomes.forget_oldest()
+    OUTCOMES.forget_oldest()
     target = target or DEFAULT_TARGET
     return Machine(_environment("cpu", f"interpreted as {target}"), (f"cpu:{target}",), cores, warnings)
 

@@ -16,7 +16,7 @@ def check_bounds(memory: Memory) -> Failure | None:
     victim = memory.label or "a tensor that the op allocated"
     details = [
         f"{len(indices)} stray element(s) around {memory.dtype}, shape {layout.shape}, strides {layout.strides}",
-        *(f"{after[index]!s} stored {_place(memory, int(index) - memory.start)}" for index in indices[:SHOWN]),
+        *(f"{after[index]!s} stored {_place(memory, memory.position(index))}" for index in indices[:SHOWN]),
     ]
     group = memory.label or memory.site or ""
     return Failure(Kind.OUT_OF_BOUNDS_WRITE, f"store outside {victim}", tuple(details), memory.site, group)

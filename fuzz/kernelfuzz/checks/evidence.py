@@ -21,17 +21,25 @@ class Memory:
     site: str | None
     dtype: str
     layout: Layout
-    #: The storage's first index in `before` and `after`.
+    #: The storage's first element in the buffer.
     start: int
-    #: The indices that belong to the tensor.
+    #: The indices of `before` and `after` that belong to the tensor.
     owned: Array | slice
     before: Array
     after: Array
+    #: The buffer's elements that the two hold. None: all.
+    held: Array | None = None
+    #: Whether it came uninitialised, and some element still holds the poison that it was filled with.
+    holds_poison: bool = False
 
     @cached_property
     def changed(self) -> Array:
         changed: Array = self.before != self.after
         return changed
+
+    def position(self, index: int) -> int:
+        """In the storage."""
+        return int(index if self.held is None else self.held[index]) - self.start
 
     def values(self, raw: Array) -> Array:
         return raw.view(DTYPES[self.dtype])

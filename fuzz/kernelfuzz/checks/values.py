@@ -7,7 +7,7 @@ from kernelfuzz.model.dtypes import Array, float_info, sort_of
 from kernelfuzz.model.verdict import Failure, Kind
 
 
-def wrong_elements(output: Output, allowed: Array | None, unwritten_byte: int) -> Array:
+def wrong_elements(output: Output, allowed: Array | None, unwritten_byte: int | None) -> Array:
     """A mask of the wrong elements. `allowed` is each float's allowed error, or None for equality."""
     got, expected = output.got, output.expected
     sort = sort_of(got.dtype.name)
@@ -39,3 +39,14 @@ def check_values(output: Output, wrong: Array, allowed: Array | None) -> Failure
             f"expected {value_text(output.expected, index)}" + (f" ± {margin:.2g}" if np.isfinite(margin) else "")
         )
     return Failure(Kind.WRONG_VALUE, f"{output.label} differs from the reference", tuple(details))
+
+
+def check_variation(runs: Output, differing: Array) -> Failure | None:
+    """`runs` holds the results of two calls."""
+    indices = np.argwhere(differing)
+    details = [
+        f"{runs.label}{index_text(index)}: {value_text(runs.expected, index)} in one run, "
+        f"{value_text(runs.got, index)} in another"
+        for index in indices[:SHOWN]
+    ]
+    return Failure(Kind.RACE, f"{runs.label} differs from run to run", tuple(details)) if details else None

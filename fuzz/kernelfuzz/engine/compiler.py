@@ -4,9 +4,9 @@ import signal
 from multiprocessing.connection import Connection
 
 from kernelfuzz.engine.jobs import Compile, Compiled, Done
-from kernelfuzz.hooks import outcomes
 from kernelfuzz.hooks.backend import compile_here
 from kernelfuzz.hooks.limits import lacking
+from kernelfuzz.hooks.shelves import OUTCOMES
 from kernelfuzz.model.build import Build
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.events import Noted
@@ -17,13 +17,13 @@ _SECONDS = 120
 
 def is_doubtful(build: Build) -> bool:
     """Whether a case that launched this build may have had another verdict, had it waited for the outcome."""
-    if (outcome := outcomes.recall(build.key)) is None:
+    if (outcome := OUTCOMES.recall(build.key)) is None:
         signal.alarm(_SECONDS)
         try:
             outcome = compile_here(build)
         finally:
             signal.alarm(0)
-        outcomes.remember(build.key, outcome)
+        OUTCOMES.remember(build.key, outcome)
     return bool(outcome.rejection or lacking(build, outcome) or outcome.widths)
 
 

@@ -19,8 +19,9 @@ from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzErr
 from kernelfuzz.model.events import CaseJudged, Noted
 from kernelfuzz.model.finding import Finding, OpRef
 from kernelfuzz.model.verdict import Failure, Kind, Signature, Status, Verdict, not_checked
+from kernelfuzz.worker.inquest import Inquest
 from kernelfuzz.worker.protocol import Terms
-from kernelfuzz.worker.runner import OutOfTime, Runner
+from kernelfuzz.worker.runner import OutOfTime
 from kernelfuzz.worker.spawner import fork_spawner
 
 #: One finding may not starve the other ops of a long run.
@@ -34,7 +35,7 @@ _BACK_END_KINDS = {Kind.COMPILE_ERROR, Kind.LAUNCH_LIMIT}
 
 
 def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], deadline: float) -> None:
-    searcher = Searcher(connection, Runner(fork_spawner(connection), device, timeout), skip, deadline)
+    searcher = Searcher(connection, Inquest(fork_spawner(connection), device, timeout), skip, deadline)
     while True:
         try:
             searcher.do(connection.recv())
@@ -46,8 +47,9 @@ def main(connection: Connection, device: str, timeout: float, skip: frozenset[Ki
 
 
 class Searcher:
-    def __init__(self, connection: Connection, runner: Runner, skip: frozenset[Kind], deadline: float) -> None:
-        self._connection, self._runner, self._skip, self._deadline = connection, runner, skip, deadline
+    def __init__(self, connection: Connection, inquest: Inquest, skip: frozenset[Kind], deadline: float) -> None:
+        self._connection, self._skip, self._deadline = connection, skip, deadline
+        self._inquest, self._runner = inquest, inquest.runner
         self._known: set[tuple[OpRef, Signature]] = set()
         self._builds: set[tuple[OpRef, str]] = set()
 
@@ -62,21 +64,25 @@ class Searcher:
             case Search():
                 self._search(job)
 
-    def _terms(self, op: OpRef, *, seed: int = 0, waits: bool = False) -> Terms:
+    def _terms(self, op: OpRef, *, seed: int = 0, waits: bool = False, like: Failure | None = None) -> Terms:
+        """`like` is the failure that is being looked for."""
         skip = self._skip | load_op(op).skip
-        return Terms(skip, seed, waits and not skip >= _BACK_END_KINDS, self._runner.timeout)
+        is_race = like is not None and like.kind is Kind.RACE
+        return Terms(skip, seed, waits and not skip >= _BACK_END_KINDS, self._runner.timeout, is_race)
 
     def _run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
-        return self._runner.run(op, plain_case(case), terms, deadline, timeout)
+        return self._inquest.run(op, plain_case(case), terms, deadline, timeout)
 
     def _replay(self, op: OpRef, finding: Finding) -> Verdict:
-        case, terms = finding.case, self._terms(op, waits=True)
+        case, terms = finding.case, self._terms(op, waits=True, like=finding.failure)
         verdict = self._judge(op, case, terms)
         if case.configs and verdict.configs != case.configs:  # A library's own cache may have held another.
             self._runner.discard()
             verdict = self._judge(op, case, terms)
             if verdict.status is Status.PASSED and verdict.configs != case.configs:
                 verdict = replace(verdict, reason="its autotune config is gone or unfit here, so the nearest one ran")
+        if terms.suspects_race and verdict.status is Status.PASSED:  # It may not show on this GPU.
+            verdict = self._inquest.look_for_race(op, case, terms, self._deadline, verdict)
         if not finding.flaky or verdict.status is not Status.PASSED:
             return verdict
         for _ in range(_FLAKY_REPLAYS - 1):
@@ -176,7 +182,7 @@ class Searcher:
 
     def _shrinker(self, op: OpRef, case: Case, verdict: Verdict) -> Shrinker | None:
         """None unless the case failed in a way that is new to the whole run. Its configs hold while it shrinks."""
-        failure, terms = verdict.failure, self._terms(op, waits=verdict.needs_back_end)
+        failure, terms = verdict.failure, self._terms(op, waits=verdict.needs_back_end, like=verdict.failure)
         if not failure or not self._is_ours_to_shrink(op, _pinned(case, verdict), failure):
             return None
         hangs = failure.kind is Kind.HANG
@@ -203,7 +209,7 @@ class Searcher:
         for case in (shrinker.best, first):
             self._runner.discard()
             pinned = replace(case, configs=first.configs)
-            verdict = self._run(op, pinned, self._terms(op, waits=True), self._deadline)
+            verdict = self._run(op, pinned, self._terms(op, waits=True, like=first_failure), self._deadline)
             if (failure := verdict.failure) and failure.signature == first_failure.signature:
                 is_smallest = finished and case is shrinker.best
                 self._connection.send(Shrunk(plain_case(_pinned(case, verdict)), failure, is_smallest))

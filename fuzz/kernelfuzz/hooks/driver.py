@@ -20,16 +20,19 @@ from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import _allocation
 from triton.runtime.errors import PTXASError
 
-from kernelfuzz.hooks import outcomes
 from kernelfuzz.hooks.backend import compile_in_child
 from kernelfuzz.hooks.frames import Place
-from kernelfuzz.hooks.frontend import FrontEnd, parameters, triton_target
+from kernelfuzz.hooks.frontend import FrontEnd, positions, triton_target
 from kernelfuzz.hooks.interpreter.descriptors import Descriptor
+from kernelfuzz.hooks.interpreter.guard import Guard
 from kernelfuzz.hooks.interpreter.ir import ELEMENTS
 from kernelfuzz.hooks.interpreter.launch import Unmodelled
 from kernelfuzz.hooks.limits import lacking
+from kernelfuzz.hooks.patrol import FOREIGN_MEMORY, Patrol
 from kernelfuzz.hooks.pretence.excuses import StandIn
 from kernelfuzz.hooks.pretence.tensors import is_out_of_reach
+from kernelfuzz.hooks.shelves import OUTCOMES
+from kernelfuzz.hooks.territory import parameters, pointer_parameters
 from kernelfuzz.model.build import Build, Outcome, Rejection
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.target import TARGETS, Target
@@ -55,12 +58,13 @@ class _RejectedByPtxas(Rejected, PTXASError):  # type: ignore[misc]
 
 @dataclass
 class SoftGpu:
-    """One per process. Its owner sets the first two fields before each case, and reads the others after it."""
+    """One per process. Its owner sets the first three fields before each case, and reads the others after it."""
 
     #: Whether a launch waits for the compiler's back end, as on a GPU, when the outcome is not yet known.
     waits: bool = False
     #: What is left for interpreting.
     seconds: float = math.inf
+    patrol: Patrol | None = None
     builds: dict[str, Build] = field(default_factory=dict)
     #: Whether the back end's outcome could have changed what happened.
     needed_back_end: bool = False
@@ -94,17 +98,19 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         self.asm = _Listings(ttir=lowered.text)
         self._gpu, self._program = gpu, lowered.program
         self._parameters = list(parameters(source.signature.values()))
+        self._names = pointer_parameters(source.signature)
+        self._positions = [number for path, number in positions(source.signature).items() if path in self._names]
         self._outcome: Outcome | None = None
         gpu.kernels += 1
 
     def _compiled(self, *, wait: bool) -> Outcome | None:
-        self._outcome = self._outcome or outcomes.recall(self.hash)
+        self._outcome = self._outcome or OUTCOMES.recall(self.hash)
         if self._outcome is None and wait:
             try:
                 self._outcome = compile_in_child(self._build)
             except CannotCheck as error:
                 raise Unmodelled(str(error)) from None
-            outcomes.remember(self.hash, self._outcome)
+            OUTCOMES.remember(self.hash, self._outcome)
         self._gpu.builds[self.hash] = replace(self._build, is_compiled=self._outcome is not None)
         if self._outcome and (rejection := self._outcome.rejection):
             self._gpu.needed_back_end = True
@@ -125,6 +131,9 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
     def run(self, x: int, y: int, z: int, *rest: Any) -> None:
         self._init_handles()
         grid, given = [*map(operator.index, (x, y, z))], rest[6:]  # Before them: a stream, handles and hooks.
+        if len(given) < len(self.src.signature):  # Launchers of the old style leave the constexprs out.
+            others = iter(given)
+            given = tuple(None if parameter.is_constexpr else next(others) for parameter in self.src.fn.params)
         arguments = list(self._arguments(given))
         if any(map(is_out_of_reach, given)):
             self._gpu.caution(f"a GPU would refuse the host tensor that {self.name} is given; is a device= missing?")
@@ -135,6 +144,7 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
             _allocation._allocator.get()(128, 128, 0)  # It raises unless the op has set an allocator.
         launch, start = self._program.launch, time.monotonic()
         launch.deadline, launch.patience, launch.widths = start + self._gpu.seconds, _patience(given), self._widths()
+        launch.guard = self._guard(grid, given)
         try:
             self._program.run(grid, arguments)
         except Exception as error:
@@ -144,15 +154,20 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         finally:
             self._gpu.seconds -= time.monotonic() - start
 
+    def _guard(self, grid: list[int], given: tuple[Any, ...]) -> Guard | None:
+        if (patrol := self._gpu.patrol) is None:
+            return None
+        if (pointers := patrol.territory.pointers(self._names, given)) is None:
+            patrol.unchecked(self.name, FOREIGN_MEMORY)
+            return None
+        return Guard(patrol, self.name, self._program.launch, grid, dict(zip(self._positions, pointers, strict=True)))
+
     def _widths(self) -> dict[tuple[Place, bool], int]:
         self._gpu.needed_back_end |= self._build.has_hints
         widths = (self._outcome and self._outcome.widths) or ()
         return {((file, line), is_load): width for file, line, is_load, width in widths}
 
     def _arguments(self, given: tuple[Any, ...]) -> Any:
-        if len(given) < len(self.src.signature):  # Launchers of the old style leave the constexprs out.
-            rest = iter(given)
-            given = tuple(None if parameter.is_constexpr else next(rest) for parameter in self.src.fn.params)
         for path, kind in self._parameters:
             yield from _as_values(reduce(operator.getitem, path, given), kind)
 

@@ -24,6 +24,8 @@ _USED = {
     "triton.compiler:CompiledKernel.launch_metadata": "self grid",
     "triton.compiler:CompiledKernel._init_handles": "self",
     "triton.backends.nvidia.compiler:CUDABackend.make_ttir": "mod metadata opt capability",
+    "triton.backends.nvidia.compiler:CUDABackend.make_cubin": "self src metadata opt capability",
+    "triton.backends.nvidia.driver:CudaLauncher.__call__": "self gridX gridY gridZ stream function",
     "triton.backends.nvidia.compiler:CUDABackend.add_stages": "self stages options language",
 }
 _ADVICE = f"kernelfuzz is tested with Triton {TESTED[0]} to {TESTED[-1]}"

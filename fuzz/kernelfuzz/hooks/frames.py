@@ -20,16 +20,16 @@ _Tested = ast.Assert | ast.If | ast.While
 _PACKAGE = Path(__file__).parents[1]
 _OURS_AS_USER = tuple(f"{_PACKAGE / folder}{os.sep}" for folder in ("kernels", "references", "ops"))
 _STDLIB = sysconfig.get_path("stdlib")
-_LIBRARIES = tuple(
-    f"{Path(spec.origin).parent}{os.sep}"
+_LIBRARIES = {
+    spec.name: f"{Path(spec.origin).parent}{os.sep}"
     for spec in map(find_spec, ("torch", "triton", "numpy", "hypothesis", "ml_dtypes"))
     if spec and spec.origin
-)
+}
 #: Code that may rightly take minutes on first use: compilers, autotuners and imports.
 _TOOLING = re.compile(
     r"/triton/(compiler/|runtime/build\.py|testing\.py|backends/\w+/compiler\.py)"
     r"|/torch/(_dynamo/convert_frame|_inductor/(compile_fx|codecache|async_compile)|utils/cpp_extension)\.py"
-    r"|/kernelfuzz/hooks/(frontend|backend)\.py|/cupy/cuda/compiler\.py|^<frozen importlib"
+    r"|/kernelfuzz/hooks/(frontend|backend|gpu/builds)\.py|/cupy/cuda/compiler\.py|^<frozen importlib"
 )
 
 
@@ -38,7 +38,16 @@ def is_users(file: str) -> bool:
     """The built-in ops, and any kernel library under test, count as the user's."""
     if file.startswith(f"{_PACKAGE}{os.sep}"):
         return file.startswith(_OURS_AS_USER)
-    return not (file.startswith(("<", *_LIBRARIES)) or (file.startswith(_STDLIB) and "-packages/" not in file))
+    is_standard = file.startswith(_STDLIB) and "-packages/" not in file
+    return not (is_standard or file.startswith(("<", *_LIBRARIES.values())))
+
+
+@cache
+def is_launcher(file: str, function: str) -> bool:
+    """Triton's code and ours, which take a tensor's address only to launch a kernel or to guard it."""
+    if function == "dynamic_func":  # What Triton generates to bind a kernel's arguments.
+        return True
+    return file.startswith((f"{_PACKAGE}{os.sep}", _LIBRARIES["triton"])) and not is_users(file)
 
 
 def is_tooling(file: str) -> bool:
@@ -83,11 +92,20 @@ def guard_of(place: Place) -> str:
 
 def user_site(stack: Iterable[Place]) -> str | None:
     """`file.py:12` for the first place that is the user's."""
-    return next((f"{_shown(file)}:{line}" for file, line in stack if is_users(file)), None)
+    return next((shown(place) for place in stack if is_users(place[0])), None)
+
+
+def shown(place: Place) -> str:
+    return f"{_path(place[0])}:{place[1]}"
+
+
+def text_at(site: str | None) -> str:
+    file, _, line = (site or ":0").rpartition(":")
+    return linecache.getline(file, int(line)).strip()
 
 
 @cache
-def _shown(file: str) -> Path:
+def _path(file: str) -> Path:
     path = Path(file).resolve()
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 

@@ -1,7 +1,6 @@
 """Runs Triton's real front end on a kernel, which needs no GPU and takes some 20 ms."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,6 +13,7 @@ from triton.compiler import make_backend
 
 from kernelfuzz.hooks.interpreter.launch import Unmodelled
 from kernelfuzz.hooks.interpreter.program import Program
+from kernelfuzz.hooks.territory import Path, parameters
 from kernelfuzz.model.build import Build
 from kernelfuzz.model.errors import describe
 from kernelfuzz.model.target import Target
@@ -22,8 +22,6 @@ from kernelfuzz.model.target import Target
 _KEEPS_DESCRIPTORS = 90
 #: No front end reads these, so a kernel is lowered once for all their values.
 _BACK_END_OPTIONS = ("num_stages", "maxnreg")
-
-Path = tuple[int, ...]
 
 
 def triton_target(target: Target) -> Any:
@@ -47,13 +45,14 @@ class Lowered:
     program: Program
 
 
-def parameters(types: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    """The arguments that are not constants, with tuples flattened."""
-    for index, kind in enumerate(types):
-        if isinstance(kind, tuple):
-            yield from parameters(kind, (*path, index))
-        elif kind != "constexpr":
-            yield (*path, index), kind
+def positions(signature: dict[str, Any]) -> dict[Path, int]:
+    """Where each argument stands among the IR's parameters."""
+    numbers, number = {}, 0
+    for path, kind in parameters(signature.values()):
+        numbers[path] = number
+        # A descriptor is followed by its shape and its strides.
+        number += 1 + 2 * (kind.count(",") + 1) if kind.startswith("tensordesc") else 1
+    return numbers
 
 
 class FrontEnd:
@@ -92,11 +91,8 @@ class FrontEnd:
             raise Unmodelled(f"kernelfuzz cannot read the IR of {name} ({describe(error)}); please report it") from None
 
     def _build(self, lowered: Lowered, source: Any, options: dict[str, Any]) -> Build:
-        promises, number = [], 0
-        for path, kind in parameters(source.signature.values()):
-            promises += [(number, name, value) for name, value in source.attrs.get(path, ())]
-            # A descriptor is followed by its shape and its strides.
-            number += 1 + 2 * (kind.count(",") + 1) if kind.startswith("tensordesc") else 1
+        numbers = positions(source.signature)
+        promises = [(numbers[path], name, value) for path in numbers for name, value in source.attrs.get(path, ())]
         environment = triton.__version__, triton.__file__, self._target.name, get_cache_invalidating_env_vars()
         key = hashlib.sha256(repr((environment, lowered.text, promises, options)).encode()).hexdigest()[:32]
         pointers = [kind for _, kind in parameters(source.signature.values()) if kind.startswith("*")]

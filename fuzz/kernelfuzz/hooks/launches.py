@@ -36,6 +36,7 @@ def watch_launches(pins: Pins) -> Launches:
     Both ways ask the compiled kernel for `launch_metadata` just before they launch, in Triton 3.6 to 3.9.
     """
     launches = Launches()
+    is_nvidia = triton.runtime.driver.active.get_current_target().backend == "cuda"
     run, index, describe = JITFunction.run, CompiledKernel.__getitem__, CompiledKernel.launch_metadata
 
     @functools.wraps(run)
@@ -51,7 +52,7 @@ def watch_launches(pins: Pins) -> Launches:
 
     def checked(compiled: Any, grid: Any, *rest: Any) -> Any:
         sizes = [int(size) for size in grid[:3]]
-        check_grid(sizes, is_nvidia=triton.runtime.driver.active.get_current_target().backend == "cuda")
+        check_grid(sizes, is_nvidia=is_nvidia)
         launches.used_tf32 |= _uses_tf32(compiled)
         return describe(compiled, grid, *rest)
 

@@ -10,8 +10,10 @@ from itertools import islice, permutations
 from hypothesis import strategies as st
 
 from kernelfuzz.inputs.dice import ROLLS, sometimes
+from kernelfuzz.inputs.scope import Scope
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.layout import Layout, Shape
+from kernelfuzz.model.verdict import Kind
 
 #: Each twist's chance. Those that only matter for some shapes come up more often.
 _CHANCES = {
@@ -22,6 +24,7 @@ _CHANCES = {
     "broadcast": 0.12,
     "overlapping": 0.1,
     "unit-strides": 0.25,
+    "far": 0.06,
 }
 LAYOUTS = ("contiguous", *_CHANCES)
 #: The chance that a tensor is twisted at all.
@@ -30,6 +33,8 @@ _TWISTED = 0.85
 #: Unaligned for any vector load, and aligned to 16 bytes and beyond.
 _OFFSETS = (1, 2, 3, 4, 5, 7, 8, 16, 17, 64)
 _UNIT_STRIDES = (2, 0, 3, 16, 7, 64, 1000)
+#: Under a stride below 2^31, three rows are the fewest that reach 2^31. Each one costs a page of memory.
+_FAR_ROWS = range(3, 513)
 
 Twists = Mapping[str, int]
 
@@ -44,13 +49,15 @@ def parse_layouts(layouts: str | Iterable[str] | None) -> tuple[str, ...]:
     return names
 
 
-def draw_twists(draw: st.DrawFn, shape: Shape, layouts: tuple[str, ...], *, plain: bool) -> Twists:
+def draw_twists(draw: st.DrawFn, scope: Scope, shape: Shape, layouts: tuple[str, ...]) -> Twists:
     """Without "contiguous" among `layouts`, at least one twist takes effect if the shape lets any."""
-    allowed = [name for name in _CHANCES if name in layouts]
+    allowed = [
+        name for name in _CHANCES if name in layouts and not (name == "far" and Kind.OFFSET_OVERFLOW in scope.skip)
+    ]
     if not allowed:
         return {}
     # Every roll is drawn even if unused: a change to one must not shift the choices that follow.
-    twisted = sometimes(draw(ROLLS), _TWISTED) is not None and not plain
+    twisted = sometimes(draw(ROLLS), _TWISTED) is not None and not scope.plain
     rolls = {name: draw(ROLLS) for name in allowed}
     codes = {name: sometimes(roll, _CHANCES[name]) for name, roll in rolls.items()}
     twists = {name: code for name, code in codes.items() if twisted and code is not None}
@@ -65,6 +72,8 @@ def arrange(shape: Shape, twists: Twists) -> Layout:
     order = _memory_order(shape, twists.get("permuted"))
     steps = _steps(long_axes, twists.get("stepped"))
     repeated = _some(long_axes, twists.get("broadcast"))
+    far = _far_axis(shape, order, repeated, twists.get("far"))
+    order.sort(key=lambda axis: axis != far)
     strides = [0] * len(shape)
     stride = 1
     for depth, axis in enumerate(reversed(order)):
@@ -74,6 +83,8 @@ def arrange(shape: Shape, twists: Twists) -> Layout:
         stride = _padded(stride, depth, len(shape), twists.get("padded"))
     if (code := twists.get("overlapping")) is not None:
         _overlap(shape, strides, code)
+    if far is not None:
+        strides[far] = _far_stride(shape[far], twists["far"])
     if (code := twists.get("unit-strides")) is not None:
         unit_axes = [axis for axis in reversed(range(len(shape))) if shape[axis] == 1]
         for axis in _some(unit_axes, code // len(_UNIT_STRIDES)):
@@ -123,6 +134,21 @@ def _padded(stride: int, depth: int, rank: int, code: int | None) -> int:
         return stride
     # A few elements more, up to the next multiple that an allocator would choose, or one of two halves.
     return (stride + 1, stride + 2, stride + 5, (stride // 8 + 1) * 8, (stride // 16 + 1) * 16, stride * 2)[amount]
+
+
+def _far_axis(shape: Shape, order: list[int], repeated: list[int], code: int | None) -> int | None:
+    """As under `padded`, the innermost of several axes keeps its stride."""
+    axes = [axis for axis in order[:-1] or order if shape[axis] in _FAR_ROWS and axis not in repeated]
+    return axes[code // 4 % len(axes)] if axes and code is not None else None
+
+
+def _far_stride(rows: int, code: int) -> int:
+    """The last row lies past 2^31 or, for unsigned offsets, past 2^32. The stride is a multiple of 16, or odd.
+
+    It is no power of two, under which a wrapped offset would land on another row.
+    """
+    span = 2**32 if code % 4 == 3 and rows > 3 else 2**31
+    return (span // (rows - 1) // 1024 + 2) * 1024 + code % 2
 
 
 def _overlap(shape: Shape, strides: list[int], code: int) -> None:

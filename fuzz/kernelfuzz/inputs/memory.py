@@ -4,8 +4,8 @@ A buffer is guard band, storage, guard band. The op sees the storage alone, so `
 alignment are what they would be without us.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -14,23 +14,35 @@ from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.dtypes import DTYPES, Array, bits, dtype_name
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.region import Region
 from kernelfuzz.model.tensor import Tensor
-
-#: Gives that many bytes on the device, aligned like any torch allocation.
-Allocate = Callable[[int], torch.Tensor]
 
 #: Holds an unmasked block of 1,024 64-bit elements. A multiple of every alignment that torch gives.
 _MIN_GUARD = 1 << 13
 _MAX_GUARD = 1 << 20
+#: The elements of poison on each side of a far view's rows.
+_FAR_GUARD = 32
 
 
-def _guard_bytes(storage_bytes: int) -> int:
-    """As large as the storage, since a wrong stride or a doubled index overshoots in proportion."""
-    return min(_MAX_GUARD, (storage_bytes // _MIN_GUARD + 1) * _MIN_GUARD)
+class Allocator(Protocol):
+    def allocate(self, size: int, *, fenced: bool = False) -> torch.Tensor:
+        """`size` bytes on the device, aligned like any of torch's. If `fenced`, they end at an unmapped page."""
+
+    def allocate_far(self, size: int, touched: Array) -> torch.Tensor:
+        """`size` bytes, of which only the 8-byte words that hold the `touched` offsets need keep what is written."""
 
 
-def _view(raw: torch.Tensor, guard: int, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
-    storage = raw.untyped_storage()[guard : len(raw) - guard]
+def _guard_bytes(storage_bytes: int, *, fenced: bool) -> tuple[int, int]:
+    """Before and behind. As large as the storage, since a wrong stride or a doubled index overshoots in proportion.
+
+    Only up to 15 bytes lie before a fence. Pointers keep the alignment that picks a kernel's variant.
+    """
+    guard = min(_MAX_GUARD, (storage_bytes // _MIN_GUARD + 1) * _MIN_GUARD)
+    return guard, -storage_bytes % 16 if fenced else guard
+
+
+def _view(raw: torch.Tensor, span: slice, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
+    storage = raw.untyped_storage()[span]
     return torch.empty(0, dtype=dtype, device=raw.device).set_(storage, layout.offset, layout.shape, layout.strides)
 
 
@@ -58,24 +70,53 @@ class InputBuffer:
     drawn: Tensor
     tensor: torch.Tensor
     raw: torch.Tensor
-    #: The whole buffer as it was uploaded, as unsigned integers of the element's size.
-    before: Array
-    #: The storage's first index in `before`.
+    #: The storage's first element in `raw`.
     start: int
+    #: What was uploaded, as unsigned integers of the element's size, and where in it the view's elements are.
+    before: Array
+    owned: Array
+    #: Of a far view, the elements of `raw` that were uploaded. None: all.
+    held: Array | None
+
+    @property
+    def region(self) -> Region:
+        itemsize = self.before.itemsize
+        return Region.of_view(self.raw.data_ptr() + self.start * itemsize, self.drawn.layout, itemsize, self.label)
 
     def download(self) -> Array:
-        return self.raw.cpu().numpy().view(self.before.dtype)
+        held = self.raw if self.held is None else _words(self.raw, self.before)[torch.from_numpy(self.held)]
+        return held.cpu().numpy().view(self.before.dtype)
 
 
-def place_input(label: str, drawn: Tensor, allocate: Allocate, poison: Poison) -> InputBuffer:
+def _words(raw: torch.Tensor, like: Array) -> torch.Tensor:
+    return raw.view(getattr(torch, f"int{8 * like.itemsize}"))
+
+
+def _surroundings(positions: Array) -> Array:
+    """All that is within a guard's reach of one of `positions`, in order."""
+    starts = np.unique(positions) - _FAR_GUARD
+    lengths = np.diff(starts, append=starts[-1:] + 2 * _FAR_GUARD + 1).clip(max=2 * _FAR_GUARD + 1)
+    return np.asarray(np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum()))
+
+
+def place_input(label: str, drawn: Tensor, allocator: Allocator, poison: Poison, *, fenced: bool) -> InputBuffer:
     itemsize, layout = DTYPES[drawn.dtype].itemsize, drawn.layout
-    guard = _guard_bytes(layout.storage_size * itemsize)
-    start = guard // itemsize
-    before = poison.gaps(drawn.dtype, layout.storage_size + 2 * start)
-    before[start + layout.positions()] = bits(drawn.numpy())
-    raw = allocate(before.nbytes)
-    raw.copy_(torch.from_numpy(before.view(np.uint8)))
-    return InputBuffer(label, drawn, _view(raw, guard, getattr(torch, drawn.dtype), layout), raw, before, start)
+    size = layout.storage_size * itemsize
+    front, back = _guard_bytes(size, fenced=fenced and not layout.is_far)
+    start, total = front // itemsize, front + size + back
+    owned = start + layout.positions()
+    held = _surroundings(owned) if layout.is_far else None
+    if held is not None:
+        owned = np.searchsorted(held, owned)
+    before = poison.gaps(drawn.dtype, total // itemsize if held is None else len(held))
+    before[owned] = bits(drawn.numpy())
+    if held is None:
+        raw = allocator.allocate(total, fenced=fenced).copy_(torch.from_numpy(before.view(np.uint8)))
+    else:
+        raw = allocator.allocate_far(total, held * itemsize)
+        _words(raw, before)[torch.from_numpy(held)] = torch.from_numpy(before.view(f"i{itemsize}")).to(raw.device)
+    tensor = _view(raw, slice(front, front + size), getattr(torch, drawn.dtype), layout)
+    return InputBuffer(label, drawn, tensor, raw, start, before, owned, held)
 
 
 def verify_placement(buffer: InputBuffer, device: torch.device) -> None:
@@ -98,21 +139,25 @@ class Allocation:
     dtype: str
     layout: Layout
     raw: torch.Tensor
-    guard: int
+    #: The storage's bytes in `raw`.
+    span: slice
     guard_byte: int
+    #: The byte that it was filled with, if it came uninitialised.
+    fill: int | None
 
 
 def rehouse(
-    tensor: torch.Tensor, site: str | None, allocate: Allocate, guard_byte: int, fill: int | None
+    tensor: torch.Tensor, site: str | None, allocator: Allocator, guard_byte: int, fill: int | None, *, fenced: bool
 ) -> Allocation:
     """Moves a new tensor between guard bands. It keeps its contents unless `fill` gives a byte."""
-    old = tensor.untyped_storage()
-    guard, layout = _guard_bytes(old.nbytes()), layout_of(tensor)
-    raw = allocate(old.nbytes() + 2 * guard).fill_(guard_byte)
-    moved = _view(raw, guard, tensor.dtype, layout)
+    old, layout = tensor.untyped_storage(), layout_of(tensor)
+    front, back = _guard_bytes(old.nbytes(), fenced=fenced)
+    span = slice(front, front + old.nbytes())
+    raw = allocator.allocate(span.stop + back, fenced=fenced).fill_(guard_byte)
+    moved = _view(raw, span, tensor.dtype, layout)
     if fill is None:
         moved.untyped_storage().copy_(old)
     else:
-        raw[guard:-guard].fill_(fill)
+        raw[span].fill_(fill)
     tensor.data = moved
-    return Allocation(site, dtype_name(tensor.dtype), layout, raw, guard, guard_byte)
+    return Allocation(site, dtype_name(tensor.dtype), layout, raw, span, guard_byte, fill)

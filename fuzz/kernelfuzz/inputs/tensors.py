@@ -87,7 +87,7 @@ def draw_tensor(
     draw: st.DrawFn, scope: Scope, values: Array, domain: Domain, layouts: tuple[str, ...], *, grad: bool = False
 ) -> Tensor:
     """Any values of `domain` would do, so those that come to share an address are made equal."""
-    twists = draw_twists(draw, values.shape, layouts, plain=scope.plain)
+    twists = draw_twists(draw, scope, values.shape, layouts)
     layout = arrange(values.shape, twists)
     if any(name in twists for name in _SELF_OVERLAPPING):
         values = layout.settle(values)
@@ -105,7 +105,7 @@ def views(array: Any, *, layouts: Layouts = None) -> st.SearchStrategy[Tensor]:
 
 @st.composite
 def _views(draw: st.DrawFn, values: Array, dtype: str, layouts: tuple[str, ...]) -> Tensor:
-    twists = draw_twists(draw, values.shape, layouts, plain=draw(SCOPE).plain)
+    twists = draw_twists(draw, draw(SCOPE), values.shape, layouts)
     layout = arrange(values.shape, twists)
     if any(name in twists for name in _SELF_OVERLAPPING) and not layout.holds(values):
         apart = {name: code for name, code in twists.items() if name not in _SELF_OVERLAPPING}

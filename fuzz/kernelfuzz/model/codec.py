@@ -14,13 +14,13 @@ import numpy as np
 from kernelfuzz.model.case import TorchDtype
 from kernelfuzz.model.dtypes import DTYPES, Array, sort_of
 from kernelfuzz.model.errors import choose_from
-from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.layout import MAX_DENSE, Layout
 from kernelfuzz.model.tensor import Tensor
 
 #: Values stay readable up to this many: about a screenful.
 READABLE_ELEMENTS = 256
-#: A file may not ask for a tensor or a storage above this many elements.
-MAX_ELEMENTS = 1 << 28
+#: In a file, a view that is far may have this many elements, and its storage that many.
+_MAX_FAR_ELEMENTS, _MAX_FAR_STORAGE = 1 << 20, 1 << 36
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Number = bool | int | float | str
@@ -143,8 +143,10 @@ def _decode_tensor(saved: _SavedTensor) -> Tensor:
     if len(saved.shape) != len(saved.strides):
         raise ValueError(f"shape {saved.shape} and strides {saved.strides} differ in length")
     layout = Layout(tuple(saved.shape), tuple(saved.strides), saved.offset)
-    if max(layout.size, layout.storage_size) > MAX_ELEMENTS:
-        raise ValueError(f"the view or its storage has more than {MAX_ELEMENTS:,} elements")
+    if layout.size > (limit := _MAX_FAR_ELEMENTS if layout.is_far else MAX_DENSE):
+        raise ValueError(f"the view has more than {limit:,} elements")
+    if layout.storage_size > _MAX_FAR_STORAGE:
+        raise ValueError(f"the view's storage has more than {_MAX_FAR_STORAGE:,} elements")
     if saved.values is not None and saved.zlib is None:
         values = _array(saved.values, saved.dtype)
     elif saved.zlib is not None and saved.values is None:

@@ -10,6 +10,9 @@ from kernelfuzz.model.dtypes import Array
 
 Shape = tuple[int, ...]
 
+#: A storage of more elements is never held whole: only the memory around the view's elements is real.
+MAX_DENSE = 1 << 28
+
 
 def bulk(shape: Iterable[int]) -> int:
     """The elements, with an empty axis counted as 1."""
@@ -43,6 +46,19 @@ class Layout:
         if self.size == 0:
             return self.offset
         return self.offset + 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def is_far(self) -> bool:
+        return self.storage_size > MAX_DENSE
+
+    def drawn_together(self) -> "Layout":
+        """The same with short gaps for the long ones. Each stride keeps its remainder by 16, and so its kernel."""
+        strides, extent = list(self.strides), 1
+        for axis in sorted(range(len(strides)), key=strides.__getitem__):
+            if self.shape[axis] > 1:
+                strides[axis] = min(strides[axis], extent + 16 + (strides[axis] - extent) % 16)
+                extent += strides[axis] * (self.shape[axis] - 1)
+        return Layout(self.shape, tuple(strides), min(self.offset, 64 + self.offset % 16))
 
     def positions(self) -> Array:
         """Each element's index in the storage, in the view's shape."""

@@ -29,6 +29,18 @@ class Kind(StrEnum):
     HANG = "hang"
 
 
+class Check(StrEnum):
+    """A way of looking for memory faults. Which of them a case gets depends on its device and its kernels."""
+
+    GUARD_BANDS = "guard-bands"
+    BOUNDS = "element-bounds"
+    RACE_TRACKING = "race-tracking"
+    PLAIN_BUILD = "plain-build"
+    UNMAPPED_PAGE = "unmapped-page"
+    REPEATS = "repeats"
+    FAR = "far-offsets"
+
+
 Signature = tuple[Kind, str]
 
 
@@ -40,6 +52,8 @@ class Failure:
     site: str | None = None
     #: Tells failures of one kind apart. It holds no size or value, so it stays put while a case shrinks.
     group: str = ""
+    #: Where a GPU ran the case many times: how many runs were wrong, and how many there were.
+    reproduces: tuple[int, int] | None = None
 
     @property
     def signature(self) -> Signature:
@@ -63,6 +77,7 @@ class Verdict:
     compared: int = 0
     #: Triton kernels launched.
     launches: int = 0
+    checks: frozenset[Check] = frozenset()
     #: The config that each autotuned kernel ran with.
     configs: "Configs" = field(default_factory=dict)
     #: On the CPU, the specialisations launched, and whether the compiler's back end had a say in the verdict.

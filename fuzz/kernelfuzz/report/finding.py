@@ -34,6 +34,7 @@ def finding_lines(finding: Finding, command: str | None) -> list[Text]:
     lines = [text((failure.kind, "bold red"), " in ", (finding.op.name, "bold"), ": ", failure.title)]
     lines += [text("  at ", (failure.site, "cyan"))] if failure.site else []
     lines += [text("  ", detail) for detail in failure.details]
+    lines += [text("  wrong in {} of {} runs on a GPU".format(*failure.reproduces))] if failure.reproduces else []
     if finding.flaky:
         lines.append(text(("  flaky: a new process did not fail on this case again", "yellow")))
     elif not finding.shrunk and not finding.note:

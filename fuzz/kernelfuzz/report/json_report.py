@@ -3,7 +3,7 @@
 import json
 
 from kernelfuzz.model.events import FindingSettled
-from kernelfuzz.model.verdict import Status
+from kernelfuzz.model.verdict import Check, Status
 from kernelfuzz.report.summary import OpSummary, Summary
 
 FORMAT = 1
@@ -42,6 +42,7 @@ def _op(op: OpSummary, device: str) -> dict[str, object]:
         "distinct_cases": len(op.structures),
         **{status.value: op.verdicts[status] for status in Status},
         "specialisations": {"launched": op.specialisations, "compiled": op.compiled} if device == "cpu" else None,
+        "checks": {check.value: op.checks[check] for check in Check},
         "reasons": [
             {"verdict": status, "reason": reason, "cases": count}
             for (status, reason), count in op.reasons.most_common()
@@ -63,4 +64,5 @@ def _finding(settled: FindingSettled) -> dict[str, object]:
         "details": failure.details,
         "shrunk": finding.shrunk,
         "flaky": finding.flaky,
+        "reproduces": failure.reproduces and dict(zip(("failed", "runs"), failure.reproduces, strict=True)),
     }

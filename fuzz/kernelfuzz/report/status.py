@@ -1,15 +1,26 @@
 """Where a run stands, as lines and tables."""
 
+from collections import Counter
+
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from kernelfuzz.model.verdict import Status
+from kernelfuzz.model.verdict import Check, Status
 from kernelfuzz.report.finding import text
 from kernelfuzz.report.summary import BAD_INPUT, CLEAN, COULD_NOT_CHECK, FINDINGS, INTERRUPTED, OpSummary, Summary
 
 _REASONS_SHOWN = 3
+_CHECKS = {
+    Check.BOUNDS: "element-exact bounds",
+    Check.RACE_TRACKING: "race tracking",
+    Check.GUARD_BANDS: "guard bands and poison",
+    Check.UNMAPPED_PAGE: "an unmapped page after each tensor",
+    Check.PLAIN_BUILD: "values of the plain build",
+    Check.REPEATS: "repeats",
+    Check.FAR: "far offsets",
+}
 _OUTCOMES = {
     CLEAN: ("clean", "bold green"),
     FINDINGS: ("failed", "bold red"),
@@ -70,6 +81,19 @@ def live_view(summary: Summary) -> RenderableType:
     return Group(ops_table(summary), line)
 
 
+def _check_lines(summary: Summary) -> list[Text]:
+    """One line for the ops whose kernels were checked from inside, and one for the others."""
+    checked = [op for op in summary.ops.values() if op.checks]
+    lines = []
+    for inside in (True, False):
+        ops = [op for op in checked if bool(op.checks[Check.BOUNDS]) == inside]
+        counts = sum((op.checks for op in ops), Counter[Check]())
+        names = f" of {', '.join(op.op.id.name for op in ops)}" if len(ops) < len(checked) else ""
+        active = ", ".join(f"{words} ({counts[check]:,})" for check, words in _CHECKS.items() if counts[check])
+        lines += [text((f"memory checks{names}, in so many cases: {active}", "dim"))] if ops else []
+    return lines
+
+
 def closing_lines(summary: Summary) -> list[Text]:
     """What was left unchecked and why, then the outcome."""
     if not summary.ops and summary.errors:
@@ -82,6 +106,7 @@ def closing_lines(summary: Summary) -> list[Text]:
             lines.append(text((f"{name}: {count:,} {_words(status)}{but} ", "yellow"), reason))
         if op.compared and not op.launches and not op.findings:
             lines.append(text((f"{name}: ", "yellow"), "no Triton kernel was launched in the cases that passed"))
+    lines += _check_lines(summary)
     compiled, launched = summary.specialisations
     if launched:
         rest = "; the rest passed only the compiler's front end" if compiled < launched else ""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelfuzz.model import events
 from kernelfuzz.model.finding import OpId, OpRef
-from kernelfuzz.model.verdict import Status
+from kernelfuzz.model.verdict import Check, Status
 
 CLEAN, FINDINGS, BAD_INPUT, COULD_NOT_CHECK, INTERRUPTED = 0, 1, 2, 3, 130
 _PRECEDENCE = (INTERRUPTED, BAD_INPUT, FINDINGS, COULD_NOT_CHECK, CLEAN)
@@ -22,6 +22,8 @@ class OpSummary:
     structures: set[bytes] = field(default_factory=set)
     #: Why cases were refused or not checked, or why their passes are in doubt.
     reasons: Counter[tuple[Status, str]] = field(default_factory=Counter)
+    #: How many of the cases that passed or failed got each check.
+    checks: Counter[Check] = field(default_factory=Counter)
     compared: int = 0
     launches: int = 0
     specialisations: int = 0
@@ -37,7 +39,9 @@ class OpSummary:
         if earlier := event.instead_of:
             self.verdicts[earlier.status] -= 1
             self.reasons -= Counter([(earlier.status, earlier.reason)])
+            self.checks -= Counter(earlier.checks)
         self.verdicts[verdict.status] += 1
+        self.checks.update(verdict.checks)
         self.structures.add(event.structure)
         self.compared += verdict.compared
         self.launches += verdict.launches

@@ -19,11 +19,17 @@ class _Op(msgspec.Struct):
     builtin: bool
 
 
+class _Rate(msgspec.Struct):
+    failed: int
+    runs: int
+
+
 class _Failure(msgspec.Struct):
     kind: Kind
     title: str
     site: str | None = None
     details: list[str] = []
+    reproduces: _Rate | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Found(msgspec.Struct):
@@ -55,10 +61,11 @@ class _File(msgspec.Struct, kw_only=True):
 def dumps(finding: Finding) -> str:
     failure, environment, case = finding.failure, finding.environment, finding.case
     inputs, tuning = ({name: encode(value) for name, value in part.items()} for part in (case.inputs, case.tuning))
+    rate = _Rate(*failure.reproduces) if failure.reproduces else msgspec.UNSET
     file = _File(
         format=FORMAT,
         op=_Op(finding.op.name, finding.op.builtin),
-        failure=_Failure(failure.kind, failure.title, failure.site, list(failure.details)),
+        failure=_Failure(failure.kind, failure.title, failure.site, list(failure.details), rate),
         found=_Found(environment.device, environment.device_name, environment.versions, finding.fault),
         shrunk=finding.shrunk,
         flaky=finding.flaky,
@@ -99,10 +106,11 @@ def loads(text: str | bytes) -> Finding:
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
     failure, found = file.failure, file.found
+    rate = (failure.reproduces.failed, failure.reproduces.runs) if failure.reproduces else None
     return Finding(
         op=OpId(file.op.name, file.op.builtin),
         case=Case(_arguments(file.case.inputs), _arguments(file.case.tuning), file.case.configs or {}),
-        failure=Failure(failure.kind, failure.title, tuple(failure.details), failure.site),
+        failure=Failure(failure.kind, failure.title, tuple(failure.details), failure.site, reproduces=rate),
         environment=Environment(found.device, found.device_name, found.versions),
         fault=found.fault,
         shrunk=file.shrunk,

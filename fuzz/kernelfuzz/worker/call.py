@@ -1,8 +1,10 @@
 """Calls an op once, on guarded memory, and brings back what it left. Lives in an executor."""
 
+import functools
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,9 @@ from kernelfuzz.hooks.allocations import watch_allocations
 from kernelfuzz.hooks.autotune import pin_autotuners
 from kernelfuzz.hooks.frames import outward, place_of, user_site
 from kernelfuzz.hooks.launches import watch_launches
+from kernelfuzz.hooks.patrol import Patrol
 from kernelfuzz.hooks.raised import remember_sources
+from kernelfuzz.hooks.territory import watch_addresses
 from kernelfuzz.inputs.memory import (
     Allocation,
     InputBuffer,
@@ -27,21 +31,37 @@ from kernelfuzz.inputs.memory import (
     verify_placement,
 )
 from kernelfuzz.inputs.poison import Poison
+from kernelfuzz.model.access import Race, Stray
 from kernelfuzz.model.case import Case, TorchDtype, argument_of
 from kernelfuzz.model.dtypes import DTYPES, Array
 from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.verdict import Check, Failure, Kind
 from kernelfuzz.worker.protocol import Pinned, Signal, Terms
-from kernelfuzz.worker.results import results_of
+from kernelfuzz.worker.results import labelled, results_of
 
 #: Guarded buffers live until the case ends. Past these limits, what an op allocates is left as it is.
 _MAX_ALLOCATIONS = 256
 _MAX_GUARDED_BYTES = 1 << 27
 
 
+class Setup(Enum):
+    #: With the checks inside kernels.
+    CHECKED = auto()
+    #: Without: on a GPU, the binaries that ship.
+    PLAIN = auto()
+    #: Those, on storage that ends at an unmapped page and not in a guard band.
+    FENCED = auto()
+
+
 @dataclass(frozen=True)
 class Call:
+    setup: Setup
     launches: int
     latest_kernel: Callable[..., Any] | None
+    strays: list[Stray]
+    races: list[Race]
+    #: Whether a kernel ran with checks inside it.
+    was_patrolled: bool
     #: What left the device unusable. Nothing else could then be read.
     fatal: str | None = None
     error: BaseException | None = None
@@ -52,10 +72,19 @@ class Call:
     #: Each input's layout after the call.
     layouts: dict[str, Layout] = field(default_factory=dict)
     used_tf32: bool = False
+    #: For each result that lies in one of the op's allocations, the line that made that.
+    homes: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def arrays(self) -> dict[str, Array]:
         return self.returned | self.mutated
+
+    def death(self) -> Failure:
+        """The device reports a fault some time after it, so the last launch is a hint and no part of the signature."""
+        kernel, cause = self.latest_kernel, self.fatal or ""
+        site = kernel and user_site([(kernel.__code__.co_filename, kernel.__code__.co_firstlineno)])
+        details = (f"the last kernel launched was {kernel.__name__}",) if kernel else ()
+        return Failure(Kind.CRASH, cause, details, site, group=cause)
 
 
 class Bench:
@@ -65,15 +94,21 @@ class Bench:
         self.backend = backend
         self.op_is_running = False
         self.spent = False
+        #: Since the owner last cleared them: the checks that calls got, and why a kernel went without one.
+        self.checks: set[Check] = set()
+        self.caveat = ""
         self._signal = signal
+        self._territory = watch_addresses()
         self.pins = pin_autotuners(lambda *pinned: signal(Pinned(*pinned)))
         self._launches = watch_launches(self.pins)
         remember_sources()
         self._allocations = watch_allocations()
 
-    def call(self, op: Op, case: Case, terms: Terms, poison: Poison) -> Call:
+    def call(self, op: Op, case: Case, terms: Terms, poison: Poison, setup: Setup) -> Call:
+        fenced = setup is Setup.FENCED
         inputs = {
-            label: place_input(label, tensor, self.backend.allocate, poison) for label, tensor in case.tensors().items()
+            label: place_input(label, tensor, self.backend, poison, fenced=fenced)
+            for label, tensor in case.tensors().items()
         }
         for buffer in inputs.values():
             verify_placement(buffer, self.backend.device)
@@ -82,23 +117,29 @@ class Bench:
         arguments |= fixed["inputs"] | fixed["tuning"]
         allocated: list[Allocation] = []
         self.pins.reset(terms.seed, case.configs)
-        self.backend.begin(seconds=terms.seconds, waits=terms.waits)
-        returned, error, fatal = self._run(op, arguments, lambda *new: self._guard(allocated, poison, *new))
-        launches = self._launches.count, self._launches.latest
+        self._territory.reset([buffer.region for buffer in inputs.values()])
+        patrol = Patrol(self._territory, terms.skip)
+        self.backend.begin(patrol if setup is Setup.CHECKED else None, seconds=terms.seconds, waits=terms.waits)
+        returned, error, fatal = self._run(op, arguments, functools.partial(self._guard, allocated, poison, fenced))
+        self.checks |= {Check.UNMAPPED_PAGE if fenced else Check.GUARD_BANDS, *patrol.checks}
+        self.caveat = self.caveat or patrol.caveat
+        launches, strays = self._launches, list(patrol.strays.values())
+        call = Call(setup, launches.count, launches.latest, strays, patrol.races, Check.BOUNDS in patrol.checks)
         if fatal is not None:
             self.spent = True
-            return Call(*launches, fatal=fatal)
+            return replace(call, fatal=fatal)
         if error is not None:
             if isinstance(error, TypeError):
                 check_keywords("op", op.function, arguments)
-            return Call(*launches, error=error)
-        return Call(
-            *launches,
+            return replace(call, error=error)
+        return replace(
+            call,
             returned=results_of(op, returned, "op"),
             mutated={label: to_numpy(b.tensor) for label, b in inputs.items() if argument_of(label) in op.mutates},
             memories=[*map(_input_memory, inputs.values()), *map(_allocated_memory, allocated)],
             layouts={label: layout_of(buffer.tensor) for label, buffer in inputs.items()},
-            used_tf32=self._launches.used_tf32,
+            used_tf32=launches.used_tf32,
+            homes=_homes(labelled(op, returned), allocated),
         )
 
     def _run(
@@ -118,7 +159,9 @@ class Bench:
         self._signal(Signal.OP_RETURNED)
         return returned, error, fatal
 
-    def _guard(self, allocated: list[Allocation], poison: Poison, tensor: torch.Tensor, uninitialised: bool) -> None:
+    def _guard(
+        self, allocated: list[Allocation], poison: Poison, fenced: bool, tensor: torch.Tensor, uninitialised: bool
+    ) -> None:
         dtype = str(tensor.dtype).removeprefix("torch.")
         if tensor.device != self.backend.device or dtype not in DTYPES or tensor.numel() == 0:
             return
@@ -126,7 +169,9 @@ class Bench:
         if len(allocated) < _MAX_ALLOCATIONS and in_use <= _MAX_GUARDED_BYTES:
             site = user_site(map(place_of, outward(sys._getframe())))
             fill = poison.fresh_byte(dtype) if uninitialised else None
-            allocated.append(rehouse(tensor, site, self.backend.allocate, poison.guard_byte(len(allocated)), fill))
+            allocated.append(
+                rehouse(tensor, site, self.backend, poison.guard_byte(len(allocated)), fill, fenced=fenced)
+            )
 
 
 def _real(leaf: object, buffer: InputBuffer | None) -> object:
@@ -135,17 +180,24 @@ def _real(leaf: object, buffer: InputBuffer | None) -> object:
     return getattr(torch, leaf.name) if isinstance(leaf, TorchDtype) else leaf
 
 
+def _homes(results: dict[str, object], allocated: list[Allocation]) -> dict[str, str | None]:
+    return {
+        label: allocation.site
+        for label, result in results.items()
+        for allocation in allocated
+        if type(result) is torch.Tensor and 0 <= result.data_ptr() - allocation.raw.data_ptr() < len(allocation.raw)
+    }
+
+
 def _input_memory(buffer: InputBuffer) -> Memory:
-    drawn = buffer.drawn
-    owned = buffer.start + drawn.layout.positions()
-    return Memory(buffer.label, None, drawn.dtype, drawn.layout, buffer.start, owned, buffer.before, buffer.download())
+    drawn, contents = buffer.drawn, (buffer.before, buffer.download())
+    return Memory(buffer.label, None, drawn.dtype, drawn.layout, buffer.start, buffer.owned, *contents, buffer.held)
 
 
-def _allocated_memory(allocation: Allocation) -> Memory:
-    itemsize = DTYPES[allocation.dtype].itemsize
-    after = allocation.raw.cpu().numpy().view(f"u{itemsize}")
-    before = np.full(after.nbytes, allocation.guard_byte, np.uint8).view(after.dtype)
-    start = allocation.guard // itemsize
-    return Memory(
-        None, allocation.site, allocation.dtype, allocation.layout, start, slice(start, -start), before, after
-    )
+def _allocated_memory(made: Allocation) -> Memory:
+    itemsize = DTYPES[made.dtype].itemsize
+    after = made.raw.cpu().numpy().view(f"u{itemsize}")
+    before = np.full(after.nbytes, made.guard_byte, np.uint8).view(after.dtype)
+    owned = slice(made.span.start // itemsize, made.span.stop // itemsize)
+    poisoned = made.fill is not None and bool((after[owned] == int.from_bytes([made.fill] * itemsize)).any())
+    return Memory(None, made.site, made.dtype, made.layout, owned.start, owned, before, after, holds_poison=poisoned)

@@ -40,7 +40,7 @@ def _conformance(bench: Bench) -> Checked:
 
 
 def _trials(bench: Bench) -> Iterator[Checked]:
-    bench.backend.begin(seconds=60, waits=True)
+    bench.backend.begin(None, seconds=60, waits=True)
     for name, (launch, expected) in TRIALS.items():
         try:
             launch(torch.zeros(1, device=bench.backend.device))

@@ -9,8 +9,9 @@ from kernelfuzz.checks.dtypes import check_dtype
 from kernelfuzz.checks.evidence import Output
 from kernelfuzz.checks.shapes import check_count, check_shape
 from kernelfuzz.checks.tolerance import precision_of, sensitivity
-from kernelfuzz.checks.values import check_values, wrong_elements
+from kernelfuzz.checks.values import check_values, check_variation, wrong_elements
 from kernelfuzz.declaration.op import Op
+from kernelfuzz.hooks.frames import text_at
 from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.dtypes import Array, bits, sort_of
@@ -20,7 +21,8 @@ from kernelfuzz.worker.call import Call
 from kernelfuzz.worker.reference import Expected, expect
 
 Rerun = Callable[[Poison], Call]
-_UNWRITTEN = "{} holds memory that nothing wrote"
+#: A race may give the same result twice.
+_CONTROLS = 3
 
 
 def compare(op: Op, case: Case, call: Call, expected: Expected, rerun: Rerun) -> Iterator[Failure]:
@@ -37,9 +39,32 @@ def compare(op: Op, case: Case, call: Call, expected: Expected, rerun: Rerun) ->
         elif check_dtype(output, exact=False) is None:
             wrong, allowed = _judge_values(op, case, call, output, source)
             if failure := check_values(output, wrong, allowed):
-                yield _trace_to_poison(failure, output, wrong, rerun)
-            elif failure := _right_by_poison(output, rerun):
+                yield _trace_to_poison(failure, call, output, wrong, rerun)
+            elif failure := _right_by_poison(call, output, rerun):
                 yield failure
+
+
+def wrong_values(op: Op, case: Case, call: Call, expected: Expected) -> Failure | None:
+    """For a call whose like has passed every other comparison."""
+    for source, output in _outputs(call, expected).items():
+        if failure := check_values(output, *_judge_values(op, case, call, output, source)):
+            return failure
+    return None
+
+
+def variation(op: Op, case: Case, first: Call, again: Call, expected: Expected) -> Failure | None:
+    """Where two calls differ by more than rounding would make them, as atomic sums do even in an exact op."""
+    for source, output in _outputs(first, expected).items():
+        pair = Output(output.label, again.arrays[output.label], output.got)
+        if pair.got.tobytes() != pair.expected.tobytes():
+            allowed = None
+            if sort_of(pair.got.dtype.name) == "float":
+                finite = np.nan_to_num(pair.expected.astype(np.float64))
+                allowed = _allowance(op, case, first, output, source, conditioned=True)
+                allowed = 2 * np.fmax(allowed, precision_of([pair.got.dtype.name]).allowed(finite))
+            if failure := check_variation(pair, wrong_elements(pair, allowed, None)):
+                return failure
+    return None
 
 
 def _outputs(call: Call, expected: Expected) -> dict[str, Output]:
@@ -55,54 +80,74 @@ def _judge_values(op: Op, case: Case, call: Call, output: Output, source: str) -
     unwritten = Poison().fresh_byte(dtype)
     if op.exact or sort_of(dtype) != "float":
         return wrong_elements(output, None, unwritten), None
-    dtypes = [dtype, *(tensor.dtype for tensor in case.tensors().values())]
-    precision = precision_of([*dtypes, "float16"] if call.used_tf32 else dtypes)  # Both have 10 bits.
-    given = {name: value for name, value in (("atol", op.atol), ("rtol", op.rtol)) if value is not None}
-    allowed = replace(precision, **given).allowed(output.expected)
-    wrong = wrong_elements(output, allowed, unwritten)
-    if wrong.any() and not given:
-
-        def nudged(seed: int, amount: float) -> Array | None:
-            rng = np.random.default_rng(seed)
-            try:
-                arrays = expect(op, case, lambda x: np.asarray(x * rng.uniform(1 - amount, 1 + amount, x.shape))).arrays
-            except (Invalid, Unspecified, DeclarationError):
-                return None  # The nudge left the reference's domain.
-            return arrays[source] if source in arrays and arrays[source].shape == wrong.shape else None
-
-        allowed = np.asarray(allowed + sensitivity(output.expected, nudged, precision.wobble))
-        wrong = wrong_elements(output, allowed, unwritten)
+    for conditioned in (False, True):
+        allowed = _allowance(op, case, call, output, source, conditioned=conditioned)
+        if not (wrong := wrong_elements(output, allowed, unwritten)).any():
+            break
     return wrong, allowed
 
 
-def _trace_to_poison(failure: Failure, output: Output, wrong: Array, rerun: Rerun) -> Failure:
+def _allowance(op: Op, case: Case, call: Call, output: Output, source: str, *, conditioned: bool) -> Array:
+    """The case's conditioning takes many calls of the reference."""
+    dtypes = [output.got.dtype.name, *(tensor.dtype for tensor in case.tensors().values())]
+    precision = precision_of([*dtypes, "float16"] if call.used_tf32 else dtypes)  # Both have 10 bits.
+    given = {name: value for name, value in (("atol", op.atol), ("rtol", op.rtol)) if value is not None}
+    allowed = replace(precision, **given).allowed(output.expected)
+    if given or not conditioned:
+        return allowed
+
+    def nudged(seed: int, amount: float) -> Array | None:
+        rng = np.random.default_rng(seed)
+        try:
+            arrays = expect(op, case, lambda x: np.asarray(x * rng.uniform(1 - amount, 1 + amount, x.shape))).arrays
+        except (Invalid, Unspecified, DeclarationError):
+            return None  # The nudge left the reference's domain.
+        return arrays[source] if source in arrays and arrays[source].shape == output.got.shape else None
+
+    return np.asarray(allowed + sensitivity(output.expected, nudged, precision.wobble))
+
+
+def _trace_to_poison(failure: Failure, call: Call, output: Output, wrong: Array, rerun: Rerun) -> Failure:
     """Files a wrong value under its cause: if it changes with the poison, the kernel read that poison."""
 
     def changes(poison: Poison) -> bool:
         again = _output_of(rerun(poison), output)
         return again is None or bool((bits(again)[wrong] != bits(output.got)[wrong]).any())
 
-    # The second run is the control: a kernel whose results vary on their own proves nothing here.
+    # The runs with the same poison are the control: a kernel whose results vary on their own proves nothing here.
     if not changes(Poison(outside=False, fresh=False)) or changes(Poison()):
         return failure
-    if changes(Poison(outside=False)):
-        kind, title = Kind.OUT_OF_BOUNDS_READ, f"{output.label} depends on memory outside the tensors' elements"
-    else:
-        kind, title = Kind.UNWRITTEN_OUTPUT, _UNWRITTEN.format(output.label)
-    return replace(failure, kind=kind, title=title)
+    is_outside = changes(Poison(outside=False))
+    if any(changes(Poison()) for _ in range(_CONTROLS)):
+        return failure
+    if is_outside:
+        title = f"{output.label} depends on memory outside the tensors' elements"
+        return replace(failure, kind=Kind.OUT_OF_BOUNDS_READ, title=title)
+    return _as_unwritten(failure, call, output.label)
 
 
-def _right_by_poison(output: Output, rerun: Rerun) -> Failure | None:
-    """Fresh floats hold NaN, so an element that nothing wrote looks right where the reference has NaN."""
+def _right_by_poison(call: Call, output: Output, rerun: Rerun) -> Failure | None:
+    """An element that nothing wrote looks right where the reference has NaN, or the very integer that is poison."""
     got = output.got
-    if sort_of(got.dtype.name) != "float":
-        return None
     fresh = np.full(got.itemsize, Poison().fresh_byte(got.dtype.name), np.uint8).view(got.dtype)
     suspect = bits(got) == bits(fresh)[0]
-    if not suspect.any() or (again := _output_of(rerun(Poison(fresh=False)), output)) is None:
+    if not suspect.any() or not any(memory.holds_poison for memory in call.memories):
         return None
-    failure = check_values(replace(output, got=again), np.asarray(suspect & ~np.isnan(again)), None)
-    return failure and replace(failure, kind=Kind.UNWRITTEN_OUTPUT, title=_UNWRITTEN.format(output.label))
+    if (again := _output_of(rerun(Poison(fresh=False)), output)) is None:
+        return None
+    changed = wrong_elements(Output(output.label, again, got), None, None)
+    failure = check_values(replace(output, got=again), np.asarray(suspect & changed), None)
+    return failure and _as_unwritten(failure, call, output.label)
+
+
+def _as_unwritten(failure: Failure, call: Call, label: str) -> Failure:
+    """At the line that allocated what is still poison: the result itself, or else what it was computed from."""
+    sites = [memory.site for memory in call.memories if memory.holds_poison]
+    home = call.homes.get(label)
+    # A buffer that was computed from poison may hold it too, so the first one is the source.
+    site = home if home in sites else next(iter(sites), home)
+    details = (*filter(None, [text_at(site)]), *failure.details)
+    return Failure(Kind.UNWRITTEN_OUTPUT, f"{label} holds memory that nothing wrote", details, site, f"{site}")
 
 
 def _output_of(call: Call, like: Output) -> Array | None:

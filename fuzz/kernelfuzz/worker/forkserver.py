@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from kernelfuzz.backends.devices import open_machine
-from kernelfuzz.hooks.outcomes import cache_folder
+from kernelfuzz.hooks.shelves import cache_folder
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.options import Machine
 from kernelfuzz.worker.spawner import Log, Spawner, serve, socket_pair

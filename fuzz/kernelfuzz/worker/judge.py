@@ -6,34 +6,45 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from kernelfuzz.checks.accesses import race_failure, stray_failure
 from kernelfuzz.checks.bounds import check_bounds
 from kernelfuzz.checks.unchanged import check_unchanged
 from kernelfuzz.declaration.loading import mistake
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.hooks.frames import raised_at, user_site
+from kernelfuzz.hooks.patrol import Stopped
 from kernelfuzz.hooks.raised import failure_from
 from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.case import Case, argument_of
 from kernelfuzz.model.errors import Invalid, Unspecified, describe
-from kernelfuzz.model.verdict import Failure, Kind, Status, Verdict, failed, not_checked, unless_skipped
-from kernelfuzz.worker.call import Bench, Call
+from kernelfuzz.model.verdict import Check, Failure, Kind, Status, Verdict, failed, not_checked, unless_skipped
+from kernelfuzz.worker.call import Bench, Call, Setup
 from kernelfuzz.worker.comparison import compare
 from kernelfuzz.worker.protocol import Terms
 from kernelfuzz.worker.reference import Expected, expect
+from kernelfuzz.worker.repeats import repeat
 
 _OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
 #: Skipping one of these leaves the results still worth comparing.
 _BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE)
+#: What a diverted load, or a race, may bring about.
+_SYMPTOMS = (Kind.WRONG_VALUE, Kind.UNWRITTEN_OUTPUT)
 
 
 def judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
     bench.pins.used.clear()
+    bench.checks, bench.caveat = set(), ""
     try:
         with np.errstate(all="ignore"):
             verdict = _judge(bench, op, case, terms)
     except _OUT_OF_MEMORY:
         verdict = not_checked("memory ran out")
-    return bench.backend.annotate(replace(verdict, configs=dict(bench.pins.used)))
+    if any(tensor.layout.is_far for tensor in case.tensors().values()):
+        bench.checks.add(Check.FAR)
+    if verdict.status is Status.PASSED:
+        verdict = replace(verdict, reason=bench.caveat)
+    checks = frozenset(bench.checks if verdict.status in (Status.PASSED, Status.FAILED) else ())
+    return bench.backend.annotate(replace(verdict, checks=checks, configs=dict(bench.pins.used)))
 
 
 def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
@@ -47,22 +58,67 @@ def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
         if Kind.ACCEPTED_INVALID in skip:
             return not_checked(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
         expected = invalid
-    call = bench.call(op, case, terms, Poison())
-    if call.fatal is not None:
-        return unless_skipped(_dead_device(call.fatal, call), skip)
-    if call.error is not None and (reason_to_excuse := _excuse(bench, call.error)):
-        return not_checked(reason_to_excuse)
+    call = bench.call(op, case, terms, Poison(), Setup.CHECKED)
     if isinstance(expected, Invalid):
-        return _judge_rejection(expected, call)
-    if call.error is not None:
-        if call.launches == 0 and isinstance(call.error, op.refuses):
-            return Verdict(Status.REFUSED, reason=describe(call.error))
-        return unless_skipped(failure_from(call.error), skip)
-    return _judge_results(bench, op, case, call, expected if call.returned else expected.in_place(), terms)
+        return _judge_mishap(bench, call, skip) or _judge_rejection(expected, call)
+    faults = [*map(stray_failure, call.strays), *(race_failure(race) for race in call.races if not race.may_be_meant)]
+    if fault := next((fault for fault in faults if fault.kind not in skip), None):
+        return failed(fault)
+    expected = expected if call.returned else expected.in_place()
+    verdict = _judge_call(bench, op, case, call, expected, terms)
+    if bench.backend.runs_binaries and not faults:
+        verdict = _judge_as_shipped(bench, op, case, call, expected, terms, verdict)
+    causes = [fault for fault in (*faults, *map(race_failure, call.races)) if fault.kind not in _BESIDE_THE_RESULTS]
+    if causes and verdict.failure and verdict.failure.kind in _SYMPTOMS:
+        return unless_skipped(causes[0], skip)
+    return verdict
+
+
+def _judge_as_shipped(
+    bench: Bench, op: Op, case: Case, checked: Call, expected: Expected, terms: Terms, verdict: Verdict
+) -> Verdict:
+    """A GPU runs the case again with the plain builds, which decide about values, and looks whether those vary."""
+    call, was_wrong = checked, _is_wrong(verdict)
+    if verdict.status is Status.PASSED or (was_wrong and checked.was_patrolled):
+        fenced = bench.backend.has_fences and not was_wrong and Kind.OUT_OF_BOUNDS_READ not in terms.skip
+        call = bench.call(op, case, terms, Poison(), Setup.FENCED if fenced else Setup.PLAIN)
+        bench.checks |= {Check.PLAIN_BUILD} if checked.was_patrolled else set()
+        if fenced and call.fatal and "illegal memory access" in call.fatal:
+            # A store there would have shown in the guard band that the first call had in that place.
+            details = ("the op passed where a guard band follows each tensor, and died where an unmapped page does",)
+            return failed(Failure(Kind.OUT_OF_BOUNDS_READ, "load past the end of a tensor", details, group="fence"))
+        verdict = _judge_call(bench, op, case, call, expected, terms)
+    if verdict.status is Status.PASSED or _is_wrong(verdict):
+        return repeat(bench, op, case, call, expected, terms, verdict, suspect=was_wrong)
+    return verdict
+
+
+def _is_wrong(verdict: Verdict) -> bool:
+    return verdict.failure is not None and verdict.failure.kind is Kind.WRONG_VALUE
+
+
+def _judge_mishap(bench: Bench, call: Call, skip: frozenset[Kind]) -> Verdict | None:
+    if call.fatal is not None:
+        return unless_skipped(call.death(), skip)
+    reason = _excuse(bench, call.error) if call.error is not None else None
+    return not_checked(reason) if reason else None
+
+
+def _judge_call(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, terms: Terms) -> Verdict:
+    if verdict := _judge_mishap(bench, call, terms.skip):
+        return verdict
+    if call.error is None:
+        return _judge_results(bench, op, case, call, expected, terms)
+    if call.launches == 0 and isinstance(call.error, op.refuses):
+        return Verdict(Status.REFUSED, reason=describe(call.error))
+    return unless_skipped(failure_from(call.error), terms.skip)
 
 
 def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, terms: Terms) -> Verdict:
     skip = terms.skip
+
+    def rerun(poison: Poison) -> Call:
+        return call if bench.spent else bench.call(op, case, terms, poison, call.setup)
 
     def failures() -> Iterator[Failure | None]:
         """Causes before symptoms."""
@@ -70,9 +126,7 @@ def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expec
         for memory in call.memories:
             if memory.label is not None and argument_of(memory.label) not in op.mutates:
                 yield check_unchanged(memory, call.layouts[memory.label])
-        yield from compare(
-            op, case, call, expected, lambda poison: call if bench.spent else bench.call(op, case, terms, poison)
-        )
+        yield from compare(op, case, call, expected, rerun)
 
     verdict = Verdict(
         Status.PASSED, compared=sum(array.size for array in expected.arrays.values()), launches=call.launches
@@ -89,10 +143,14 @@ def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expec
 
 def _excuse(bench: Bench, error: BaseException) -> str | None:
     """Why the error is no verdict on the kernel, if it is not."""
-    if isinstance(error, _OUT_OF_MEMORY) or "out of memory" in str(error):
+    if isinstance(error, _OUT_OF_MEMORY) or any(
+        words in str(error) for words in ("out of memory", "can't allocate memory")
+    ):
         return "memory ran out"
     if "storage that is not resizable" in str(error):
         return "the op grows a tensor through out=, which guarded memory does not allow"
+    if isinstance(error, Stopped):
+        return None
     if isinstance(error, ImportError):
         raise mistake("an import inside the op failed", error)
     return bench.backend.excuse(error)
@@ -102,15 +160,9 @@ def _judge_rejection(invalid: Invalid, call: Call) -> Verdict:
     if call.error is not None and call.launches == 0:
         return Verdict(Status.PASSED)
     outcome = "returned a result" if call.error is None else f"raised only after a launch: {describe(call.error)}"
+    if call.strays:
+        outcome = f"went on to a {call.strays[0].touch.verb} out of bounds at {call.strays[0].touch.site}"
     site = user_site(raised_at(invalid))
     title = f"accepted an invalid input{f': {invalid}' if str(invalid) else ''}"
     details = (f"the reference rejects it at {site}", f"the op {outcome}")
     return failed(Failure(Kind.ACCEPTED_INVALID, title, details, group=site or ""))
-
-
-def _dead_device(cause: str, call: Call) -> Failure:
-    """The device reports a fault some time after it, so the latest launch is a hint and no part of the signature."""
-    kernel = call.latest_kernel
-    site = kernel and user_site([(kernel.__code__.co_filename, kernel.__code__.co_firstlineno)])
-    details = (f"the last kernel launched was {kernel.__name__}",) if kernel else ()
-    return Failure(Kind.CRASH, cause, details, site, group=cause)

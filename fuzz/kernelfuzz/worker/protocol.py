@@ -25,12 +25,14 @@ class Terms:
     """How a case is run."""
 
     skip: frozenset[Kind] = frozenset()
-    #: Picks the autotune configs that the case does not name.
+    #: Picks the autotune configs that the case does not name, and the cases that a GPU repeats.
     seed: int = 0
     #: On the CPU, whether each launch waits until its kernel is fully compiled.
     waits: bool = False
     #: On the CPU, the time that the case's kernels may take.
     seconds: float = math.inf
+    #: On a GPU, whether a pass is believed only after many runs.
+    suspects_race: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kernelfuzz.hooks.frames import Place, user_site
+from kernelfuzz.hooks.interpreter.descent import Descent
+from kernelfuzz.hooks.interpreter.guard import Guard
 from kernelfuzz.hooks.interpreter.ir import Operation
 
 #: From an operation's operands to its result, or to a sequence of them if it has regions or several.
@@ -33,10 +35,19 @@ class Trap(BaseException):
 
 @dataclass
 class Launch:
-    """One per translated kernel, filled in anew for each launch."""
+    """One per translated kernel. From `grid` on, it is filled in anew for each launch."""
 
+    descent: Descent
+    #: The values that some operation takes.
+    used: Container[int]
+    #: Whether the kernel has a `while` loop, in which it may wait for a flag.
+    may_poll: bool
+    #: The origins of the pointers that it writes through.
+    written: set[int | None] = field(default_factory=set)
     grid: Sequence[Any] = ()
-    program: Sequence[Any] = ()
+    program: tuple[Any, ...] = ()
+    #: None outside a checked call of the op.
+    guard: Guard | None = None
     #: When the case's launches have had their time, on the monotonic clock.
     deadline: float = math.inf
     #: A `while` loop that walks through the launch's data has ended after this many turns.

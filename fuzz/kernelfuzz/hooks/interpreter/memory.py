@@ -1,4 +1,4 @@
-"""Rules for loads, stores and atomics. A pointer is a host address, so a stray one is a real one."""
+"""Rules for loads, stores and atomics. A pointer is a host address."""
 
 import ctypes
 import operator
@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 
 from kernelfuzz.hooks.interpreter.arithmetic import as_unsigned
+from kernelfuzz.hooks.interpreter.guard import Guard
 from kernelfuzz.hooks.interpreter.hints import check_vectors
 from kernelfuzz.hooks.interpreter.ir import Operation
 from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Trap, at
+from kernelfuzz.model.access import Verb
 from kernelfuzz.model.dtypes import bits
 
 #: Far more than a process can map. Addresses wrap at it, and a negative one lands where nothing is.
 _ADDRESSES = 1 << 62
+#: The cache modifier ".cv".
+_CV = "7"
+_VERBS: dict[str, Verb] = {
+    **dict.fromkeys(("tt.load", "tt.atomic_load", "tt.descriptor_load", "tt.descriptor_gather"), "load"),
+    **dict.fromkeys(("tt.store", "tt.descriptor_store", "tt.descriptor_scatter"), "store"),
+}
 #: By `atomic_rmw_op`.
 UPDATES: dict[int, Evaluate] = {
     1: operator.and_,
@@ -38,27 +46,42 @@ def _everything(dtype: np.dtype[Any]) -> Any:
 
 
 class Access:
-    """The memory behind one operation. Every element that a kernel touches passes through `_indices`."""
+    """The memory behind one operation. Every element that a kernel touches passes through `_addresses`."""
 
     def __init__(self, operation: Operation, launch: Launch) -> None:
-        self._operation, self._launch = operation, launch
+        self.operation, self._launch = operation, launch
         self._key = operation.stack[0], operation.name == "tt.load"
         self.dtype = operation.operand_types[0].target
+        self.origin = launch.descent.origin(operation.operands[0])
+        self.verb = _VERBS.get(operation.name, "atomic")
+        #: Kernels wait for a flag with such loads too.
+        bypasses_cache = operation.attributes.get("isVolatile") == "true" or operation.attributes.get("cache") == _CV
+        self.is_atomic = self.verb == "atomic" or "atomic" in operation.name or (launch.may_poll and bypasses_cache)
+        self.acquires = self.is_atomic and any(result in launch.used for result in operation.results)
+        if self.verb != "load":
+            launch.written.add(self.origin)
         self._shift = self.dtype.itemsize.bit_length() - 1
         memory = _everything(self.dtype)
         self._get, self._set = at(operation.place, memory.__getitem__), at(operation.place, memory.__setitem__)
 
-    def _indices(self, pointers: Any, mask: Any) -> Any:
-        """Those of the lanes that are on, in a row."""
-        if (widths := self._launch.widths) and (width := widths.get(self._key)):
-            check_vectors(self._operation, pointers, mask, width)
+    def _addresses(self, pointers: Any, mask: Any) -> tuple[Any, Any, Guard | None]:
+        """Those of the lanes that are on, in a row; their indices in memory; and the guard, if it records them."""
+        launch = self._launch
         active = pointers.ravel() if mask is None else pointers[mask]
+        if guard := launch.guard:
+            active = guard.admit(self, active)
+        if launch.widths and (width := launch.widths.get(self._key)):
+            check_vectors(self.operation, pointers, mask, width)
         if np.bitwise_or.reduce(active) & (self.dtype.itemsize - 1):
-            raise Trap("misaligned address", self._operation)
-        return ((active & (_ADDRESSES - 1)) >> self._shift) - 1
+            raise Trap("misaligned address", self.operation)
+        indices = ((active & (_ADDRESSES - 1)) >> self._shift) - 1
+        return active, indices, guard if guard and self.origin in guard.recorded else None
 
     def load(self, pointers: Any, mask: Any = None, other: Any = None) -> Any:
-        values = self._get(self._indices(pointers, mask))
+        addresses, indices, guard = self._addresses(pointers, mask)
+        if guard:
+            guard.record(self, addresses)
+        values = self._get(indices)
         if len(values) == pointers.size:
             return values.reshape(pointers.shape)[()]
         # Without `other` a lane that is off is undefined. NVIDIA GPUs give 0.
@@ -67,19 +90,26 @@ class Access:
         return block[()]
 
     def store(self, pointers: Any, values: Any, mask: Any = None) -> None:
-        self._set(self._indices(pointers, mask), values.ravel() if mask is None else values[mask])
+        addresses, indices, guard = self._addresses(pointers, mask)
+        values = values.ravel() if mask is None else values[mask]
+        if guard:
+            guard.record(self, addresses, self._get(indices), values)
+        self._set(indices, values)
 
     def update(self, change: Evaluate, pointers: Any, mask: Any, *operands: Any) -> Any:
         """Replaces each element by `change(element, *operands)`, and returns the old ones."""
         mask = np.ones(pointers.shape, bool) if mask is None else np.asarray(mask)
-        indices, columns = self._indices(pointers, mask), [operand[mask] for operand in operands]
-        old = self._get(indices)
+        addresses, indices, guard = self._addresses(pointers, mask)
+        before, columns = self._get(indices), [operand[mask] for operand in operands]
+        old = before.copy()
         if len(np.unique(indices)) == len(indices):
             self._set(indices, change(old, *columns))
         else:
             for lane, (index, *values) in enumerate(zip(indices, *columns, strict=True)):
                 old[lane] = self._get(index)
                 self._set(index, change(old[lane], *values))
+        if guard:
+            guard.record(self, addresses, before, self._get(indices))
         block = np.zeros(pointers.shape, self.dtype)
         block[mask] = old
         return block[()]

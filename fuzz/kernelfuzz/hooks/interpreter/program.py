@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelfuzz.hooks.interpreter import arithmetic, blocks, casts, control, descriptors, maths, memory, reductions
+from kernelfuzz.hooks.interpreter.descent import Descent
 from kernelfuzz.hooks.interpreter.hints import has_hint
 from kernelfuzz.hooks.interpreter.ir import Block, Operation, parse
 from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Unmodelled
@@ -33,14 +34,15 @@ class Program:
         functions = module.regions[0][0].operations
         kernel = next(function for function in functions if function.text("sym_visibility") == "public")
         operations = [operation for operation in module.walk() if operation.name != "tt.func"]
-        self.launch = Launch()
         self.has_hints = any(map(has_hint, operations))
         self.makes_descriptors = any(operation.name == "tt.make_tensor_descriptor" for operation in operations)
         self._functions = {function.text("sym_name"): function.regions[0] for function in functions}
         self._uses = Counter(operand for operation in operations for operand in operation.operands)
         self._products = {op.results[0]: op.operands for op in operations if fuses and op.name == "arith.mulf"}
-        self._values = self.launch.values
         self._parameters = kernel.regions[0][0].arguments
+        may_poll = any(operation.name == "scf.while" for operation in operations)
+        self.launch = Launch(Descent(operations, self._parameters), self._uses, may_poll)
+        self._values = self.launch.values
         # What depends on the arguments alone is computed once a launch.
         self._invariant = set(self._parameters)
         self._prologue: list[Step] = []
@@ -63,7 +65,10 @@ class Program:
                     self._body(*arguments)
                     spent = time.monotonic() - start
                     launch.check_time(spent * (count / (done + 1) - 1) if spent > _SAMPLE_SECONDS else 0)
+            if launch.guard:
+                launch.guard.finish()
         finally:
+            launch.guard = None
             self._values.clear()
 
     def _region(self, region: list[Block]) -> Evaluate:

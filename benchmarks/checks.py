@@ -1,0 +1,285 @@
+"""What the memory checks cost, and on a GPU what compute-sanitizer makes of the same faults.
+
+Usage: python benchmarks/checks.py [--device cpu|cuda] [--cases 150] [PART ...]
+The parts are `cases` on the CPU, and `compiles`, `launches` and `sanitizer` on a GPU. Each starts with empty caches.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+import kernelfuzz as kf
+from kernelfuzz.declaration.cases import cases
+from kernelfuzz.declaration.loading import describe_ops, load_op
+from kernelfuzz.hooks.compiler import hash_compiler
+from kernelfuzz.hooks.gpu import launcher
+from kernelfuzz.inputs.drawn import plain_case
+from kernelfuzz.inputs.poison import Poison
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.finding import Source
+from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.tensor import Tensor
+from kernelfuzz.ops.catalog import BUILTINS
+from kernelfuzz.worker.call import Bench, Setup
+from kernelfuzz.worker.executor import open_backend
+from kernelfuzz.worker.judge import judge
+from kernelfuzz.worker.protocol import Terms
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+_ROUNDS, _LAUNCHES = 7, 200
+
+
+@triton.jit
+def softmax_kernel(x_ptr, out_ptr, n, row_stride, col_stride, BLOCK: tl.constexpr):
+    row, cols = tl.program_id(0), tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + row * row_stride + cols * col_stride, mask=cols < n, other=float("-inf"))
+    powers = tl.exp(x - tl.max(x))
+    tl.store(out_ptr + row * n + cols, powers / tl.sum(powers), mask=cols < n)
+
+
+@triton.jit
+def gram_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    rows, cols = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.zeros((BLOCK, BLOCK), tl.float32)
+    for start in range(0, n, 32):
+        steps = start + tl.arange(0, 32)[None, :]
+        total += tl.dot(tl.load(x_ptr + rows[:, None] * n + steps), tl.load(x_ptr + cols[:, None] * n + steps).T)
+    tl.store(out_ptr + rows[:, None] * n + cols[None, :], total)
+
+
+def softmax(x: torch.Tensor, out: torch.Tensor) -> None:
+    softmax_kernel[(len(x),)](x, out, x.shape[1], *x.stride(), triton.next_power_of_2(x.shape[1]))
+
+
+def gram(x: torch.Tensor, out: torch.Tensor) -> None:
+    gram_kernel[(len(x) // 64, len(x) // 64)](x, out, len(x), 64)
+
+
+#: The last is far larger than any case that is drawn.
+WORKLOADS = {
+    "softmax, 16 x 63": (softmax, "float32", Layout.contiguous((16, 63))),
+    "softmax, 64 x 1024": (softmax, "float32", Layout.contiguous((64, 1024))),
+    "softmax, 64 x 1000, padded": (softmax, "float32", Layout((64, 1000), (1003, 1))),
+    "softmax, 64 x 1000, stepped": (softmax, "float32", Layout((64, 1000), (2001, 2))),
+    "matmul, 256 x 256, float16": (gram, "float16", Layout.contiguous((256, 256))),
+    "softmax, 4096 x 4096": (softmax, "float32", Layout.contiguous((4096, 4096))),
+}
+
+
+def timed(function: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def table(*headings: str) -> None:
+    print(f"\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+
+
+def drawn(count: int, *more: kf.Op) -> Iterator[tuple[kf.Op, list[Case]]]:
+    from samples.twins import draws
+
+    builtins = (load_op(describe_ops(Source(builtin.spec, builtin=True))[0]) for builtin in BUILTINS.values())
+    for op in (*builtins, *more):
+        yield op, [plain_case(case) for case in draws(cases(op), count)]
+
+
+def part_cases(options: argparse.Namespace) -> None:
+    """Whole verdicts, with every kernel already through the front end, which flatters neither side."""
+    from samples import races
+
+    bench = Bench(open_backend("cpu:sm_90"), lambda _: None)
+    call = bench.call
+
+    def seconds(op: kf.Op, found: list[Case], setup: Setup) -> float:
+        bench.call = lambda *arguments: call(*arguments[:-1], setup)
+        return sum(timed(judge, bench, op, case, Terms()) for case in found)
+
+    table("op", "ms a case: first run", "warm, without the checks", "warm, with", "ratio")
+    for op, found in drawn(options.cases, races.read_modify_write.right, races.lock.right):
+        near = [case.map(lambda _, leaf: _near(leaf)) for case in found]
+        first = seconds(op, found, Setup.CHECKED)
+        rounds = [(seconds(op, near, Setup.PLAIN), seconds(op, found, Setup.CHECKED)) for _ in range(5)]
+        plain, checked = map(min, zip(*rounds, strict=True))
+        cells = " | ".join(f"{1000 * total / len(found):.2f}" for total in (first, plain, checked))
+        print(f"| {op.name} | {cells} | {checked / plain:.2f} |", flush=True)
+
+
+def _near(leaf: object) -> object:
+    is_far = isinstance(leaf, Tensor) and leaf.layout.is_far
+    return Tensor(leaf.dtype, leaf.layout.drawn_together(), leaf.data) if is_far else leaf
+
+
+def part_compiles(options: argparse.Namespace) -> None:
+    """Each variant's plain build, from Python to a binary, beside all that its checked twin takes."""
+    from samples import strays
+
+    hash_compiler()
+    bench, plain, checked = Bench(open_backend("cuda:0"), lambda _: None), [], []
+    compile, twin_of = triton.compiler.compile, launcher.Checker.twin_of
+
+    def recording(function: Callable[..., Any], seconds: list[float]) -> Callable[..., Any]:
+        def record(*arguments: Any, **keywords: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*arguments, **keywords)
+            seconds.append(time.perf_counter() - start)
+            return result
+
+        return record
+
+    triton.compiler.compile, launcher.Checker.twin_of = recording(compile, plain), recording(twin_of, checked)
+    runs = [*drawn(options.cases // 12, strays.host_descriptor.right)]
+    runs += [
+        (_workload_op(name, lambda launch, *tensors: launch(*tensors)), [_workload_case(name)]) for name in WORKLOADS
+    ]
+    table("op", "variants", "ms a plain build", "ms a checked build", "ratio", "worst variant")
+    for op, found in runs:
+        del plain[:], checked[:]
+        for case in found:
+            bench.call(op, case, Terms(), Poison(), Setup.CHECKED)
+        if plain:
+            worst = max(twin / build for build, twin in zip(plain, checked, strict=True))
+            means = " | ".join(f"{1000 * statistics.mean(seconds):.0f}" for seconds in (plain, checked))
+            print(f"| {op.name} | {len(plain)} | {means} | {sum(checked) / sum(plain):.2f} | {worst:.2f} |", flush=True)
+
+
+def _workload_case(name: str) -> Case:
+    _, dtype, layout = WORKLOADS[name]
+    return Case({"x": Tensor.of(torch.rand(layout.shape).numpy().astype(dtype), layout)})
+
+
+def _workload_op(name: str, use: Callable[..., None]) -> kf.Op:
+    return kf.op(inputs={}, name=name)(lambda x: use(WORKLOADS[name][0], x, x.new_empty(x.shape)))
+
+
+def _real(tensor: Tensor) -> torch.Tensor:
+    """A view of a buffer from torch's allocator, as a test would make it."""
+    values, layout = torch.from_numpy(tensor.numpy()).cuda(), tensor.layout
+    return values.new_zeros(layout.storage_size).as_strided(layout.shape, layout.strides, layout.offset).copy_(values)
+
+
+def time_launches(*, checks: bool, launches: int) -> dict[str, float]:
+    """Microseconds from a launch to its end. Two outputs take turns, so each launch has new arguments."""
+    bench, results = checks and Bench(open_backend("cuda:0"), lambda _: None), {}
+    for name in WORKLOADS:
+
+        def measure(launch: Callable[..., None], x: torch.Tensor, out: torch.Tensor, name: str = name) -> None:
+            def run(outs: list[torch.Tensor]) -> None:
+                for out in outs:
+                    launch(x, out)
+                    torch.cuda.synchronize()
+
+            outs = [out, torch.empty_like(out)] * (launches // 2)
+            results[name] = min(timed(run, outs) for _ in range(_ROUNDS)) / launches * 1e6
+
+        op, case = _workload_op(name, measure), _workload_case(name)
+        if not bench:
+            op(_real(case.inputs["x"]))
+        elif (call := bench.call(op, case, Terms(), Poison(), Setup.CHECKED)).error or call.strays or bench.caveat:
+            raise SystemExit(f"{name}: {call.error or call.strays or bench.caveat}")
+    return results
+
+
+def _child(*words: str, sanitizer: bool = False, cache: bool = True) -> str:
+    command = ["compute-sanitizer"] * sanitizer + [sys.executable, __file__, "--child", *words]
+    variables = os.environ | ({} if cache else {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+    return subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True, check=False).stdout
+
+
+def part_launches(options: argparse.Namespace) -> None:
+    """Plain is a process without any of our hooks."""
+    printed = [_child("plain"), _child("checked"), _child("sanitized", sanitizer=True, cache=False)]
+    plain, checked, sanitized = (json.loads(text[text.index("{") : text.index("}") + 1]) for text in printed)
+    table("launch", "µs plain", "µs checked", "ratio", "ratio of compute-sanitizer")
+    for name, base in plain.items():
+        print(
+            f"| {name} | {base:.1f} | {checked[name]:.1f} | {checked[name] / base:.2f} | {sanitized[name] / base:.1f} |"
+        )
+
+
+def part_sanitizer(options: argparse.Namespace) -> None:
+    from samples import strays
+
+    bench = Bench(open_backend("cuda:0"), lambda _: None)
+    table("fault", "kernelfuzz", "compute-sanitizer", "the same, without torch's allocator cache")
+    with ThreadPoolExecutor(max(len(os.sched_getaffinity(0)) - 1, 1)) as pool:
+        logs = {
+            name: [pool.submit(_child, name, sanitizer=True, cache=cache) for cache in (True, False)]
+            for name in strays.TRIGGERS
+        }
+        for name, x in strays.TRIGGERS.items():
+            failure = judge(bench, getattr(strays, name).faulty, Case({"x": x}), Terms()).failure
+            theirs = " | ".join(_sanitizer_verdict(log.result()) for log in logs[name])
+            print(f"| {name} | {failure.kind if failure else 'missed'} | {theirs} |", flush=True)
+
+
+def _sanitizer_verdict(log: str) -> str:
+    return (
+        "found" if "Invalid __global__" in log else "missed" if "ERROR SUMMARY: 0" in log and "ran" in log else "error"
+    )
+
+
+def child(what: str) -> None:
+    from samples import strays
+
+    if what in strays.TRIGGERS:
+        with contextlib.suppress(RuntimeError):
+            getattr(strays, what).faulty(_real(strays.TRIGGERS[what]))
+            torch.cuda.synchronize()
+            print("ran")
+    else:
+        print(json.dumps(time_launches(checks=what == "checked", launches=10 if what == "sanitized" else _LAUNCHES)))
+
+
+def main() -> None:
+    parts = {"cpu": ["cases"], "cuda": ["compiles", "launches", "sanitizer"]}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--device", choices=parts, default="cpu")
+    parser.add_argument("--cases", type=int, default=150, help="of each op; a twelfth of them is compiled")
+    parser.add_argument("--child", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    if options.child:
+        return (
+            globals()[f"part_{options.child}"](options)
+            if options.child in parts[options.device]
+            else child(options.child)
+        )
+    if options.device == "cuda" and not shutil.which("compute-sanitizer"):
+        parser.error("compute-sanitizer is not on the PATH. It comes with the CUDA toolkit.")
+    for part in options.parts or parts[options.device]:
+        with tempfile.TemporaryDirectory() as caches:
+            command = [
+                sys.executable,
+                __file__,
+                "--child",
+                part,
+                "--device",
+                options.device,
+                "--cases",
+                str(options.cases),
+            ]
+            subprocess.run(
+                command, env=os.environ | dict.fromkeys(("XDG_CACHE_HOME", "TRITON_CACHE_DIR"), caches), check=True
+            )
+    return None
+
+
+if __name__ == "__main__":
+    main()

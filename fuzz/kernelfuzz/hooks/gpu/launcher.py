@@ -1,0 +1,146 @@
+"""Launches a kernel's checked twin in its place while a patrol is on, and reads what the twins saw."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from triton.compiler import CompiledKernel
+
+from kernelfuzz.hooks.gpu.builds import checkable, checked_build, key_by_file
+from kernelfuzz.hooks.gpu.cuda import call, driver
+from kernelfuzz.hooks.gpu.ptx import Site
+from kernelfuzz.hooks.gpu.table import MAX_LAUNCHES, Logged, Table
+from kernelfuzz.hooks.patrol import FOREIGN_MEMORY, Patrol, touch
+from kernelfuzz.hooks.territory import Path, nearest, pointer_parameters
+from kernelfuzz.model.access import Pointer, Stray
+from kernelfuzz.model.errors import describe
+from kernelfuzz.model.region import Region
+from kernelfuzz.model.verdict import Check, Kind
+
+
+@dataclass(frozen=True, eq=False)
+class _Twin:
+    name: str
+    launch: Any
+    function: int
+    packed_metadata: Any
+    #: A program is this many blocks of threads.
+    blocks: int
+    names: dict[Path, str]
+    sites: list[Site]
+    #: Whether it has an address of unknown descent.
+    roams: bool
+
+
+class _Launch(NamedTuple):
+    twin: _Twin
+    pointers: list[Pointer]
+    #: What any address may reach, and what one of unknown descent may.
+    exposed: list[Region]
+    others: list[Region]
+
+
+class Checker:
+    """One per executor."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.patrol: Patrol | None = None
+        self._device, self._table = device, Table(device)
+        self._launches: list[_Launch] = []
+        self._stream = 0
+
+    def twin_of(self, kernel: Any) -> _Twin:
+        kernel = checkable(kernel)
+        build, metadata, active = checked_build(kernel), kernel.metadata, triton.runtime.driver.active
+        module, function, *_ = active.utils.load_binary(kernel.name, build.cubin, metadata.shared, self._device.index)
+        variable = call(driver.cuModuleGetGlobal, module, b"kf_table")
+        call(driver.cuMemcpyHtoD, variable, self._table.address.to_bytes(8, "little"), 8)
+        launcher, names = _plain_launcher(kernel), pointer_parameters(kernel.src.signature)
+        roams = any(site.origin is None for site in build.sites)
+        return _Twin(
+            kernel.name, launcher, function, kernel.packed_metadata, metadata.num_ctas, names, build.sites, roams
+        )
+
+    def prepare(self, patrol: Patrol, twin: _Twin, stream: int, arguments: tuple[Any, ...]) -> str | None:
+        """Tells the device what the launch may touch, or says why it cannot."""
+        territory = patrol.territory
+        if (pointers := territory.pointers(twin.names, arguments)) is None:
+            return FOREIGN_MEMORY
+        if stream != self._stream:  # All streams share the table.
+            torch.cuda.synchronize(self._device)
+            self._stream = stream
+        launch = _Launch(twin, pointers, territory.exposed(), territory.everything() if twin.roams else [])
+        if self._launches and launch == self._launches[-1]:
+            return None
+        number, own = len(self._launches), [pointer.region for pointer in pointers] + launch.others
+        skipped = Kind.OUT_OF_BOUNDS_READ in patrol.skip, Kind.OUT_OF_BOUNDS_WRITE in patrol.skip
+        if number == MAX_LAUNCHES or not self._table.show(number, skipped, own, launch.exposed, stream):
+            return "the op has too many launches or tensors"
+        self._launches.append(launch)
+        patrol.checks.add(Check.BOUNDS)
+        return None
+
+    def finish(self, *, is_alive: bool) -> None:
+        patrol, self.patrol = self.patrol, None
+        for logged in self._table.drain() if is_alive and self._launches else ():
+            if patrol and (stray := self._stray(logged, patrol)):
+                patrol.strays.setdefault(stray.kind, stray)
+        self._launches = []
+
+    def _stray(self, logged: Logged, patrol: Patrol) -> Stray | None:
+        twin, pointers, exposed, others = self._launches[logged.launch]
+        site, (x, y, z) = twin.sites[logged.site], logged.program
+        regions = exposed + (others if site.origin is None else [pointers[site.origin].region])
+        # One instruction moves several elements, and the first of them may be in bounds.
+        span = range(logged.address, logged.address + site.width)
+        address = next((byte for byte in span if not any(region.holds(byte, 1) for region in regions)), None)
+        if address is None:
+            patrol.unchecked(twin.name, "one instruction reaches into two tensors or rows")
+            return None
+        pointer = nearest(address, pointers, others) if site.origin is None else pointers[site.origin]
+        place = [site.place] if site.place else []
+        return Stray(touch(twin.name, (x // twin.blocks, y, z), site.verb, place), address, pointer)
+
+
+_plain_launcher = CompiledKernel.run.fget
+
+
+class _Launcher:
+    """Stands for a compiled kernel's `run`, which libraries keep and call later."""
+
+    def __init__(self, kernel: Any, checker: Checker) -> None:
+        self._kernel, self._checker, self._plain = kernel, checker, _plain_launcher(kernel)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plain, name)
+
+    @cached_property
+    def _twin(self) -> _Twin | str:
+        try:
+            return self._checker.twin_of(self._kernel)
+        except MemoryError:
+            raise
+        except Exception as error:
+            return f"the check does not build into it ({describe(error)})"
+
+    def __call__(self, x: int, y: int, z: int, stream: int, function: int, packed: Any, *rest: Any) -> Any:
+        """`rest` is the launch's metadata and two hooks, then the kernel's arguments."""
+        if (patrol := self._checker.patrol) and x and y and z:
+            twin = "it is captured in a graph" if stream and torch.cuda.is_current_stream_capturing() else self._twin
+            if isinstance(twin, str):
+                patrol.unchecked(self._kernel.name, twin)
+            elif obstacle := self._checker.prepare(patrol, twin, stream, rest[3:]):
+                patrol.unchecked(twin.name, obstacle)
+            else:
+                return twin.launch(x, y, z, stream, twin.function, twin.packed_metadata, *rest)
+        return self._plain(x, y, z, stream, function, packed, *rest)
+
+
+def install_checker(device: torch.device) -> Checker:
+    checker = Checker(device)
+    key_by_file()
+    CompiledKernel.run = cached_property(lambda kernel: _Launcher(kernel, checker))
+    CompiledKernel.run.__set_name__(CompiledKernel, "run")
+    return checker

@@ -1,0 +1,110 @@
+"""Holds each access of one launch to the memory that it may touch, and records it for the search for races."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelfuzz.hooks.frames import is_users, shown
+from kernelfuzz.hooks.interpreter.races import Event, conflicts
+from kernelfuzz.hooks.patrol import Patrol, Stopped, touch
+from kernelfuzz.hooks.territory import nearest
+from kernelfuzz.model.access import Pointer, Race, Stray, Touch
+from kernelfuzz.model.dtypes import Array
+from kernelfuzz.model.region import Region
+from kernelfuzz.model.verdict import Check, Kind
+
+if TYPE_CHECKING:
+    from kernelfuzz.hooks.interpreter.launch import Launch
+    from kernelfuzz.hooks.interpreter.memory import Access
+
+#: The record takes up to 24 bytes a lane, and sorting it as much again.
+_MAX_LANES = 1 << 23
+#: Where stray accesses of a skipped kind go. Nothing writes to the first.
+_ZEROS, _JUNK = np.zeros((2, 1), np.int64)
+
+
+class Guard:
+    def __init__(
+        self, patrol: Patrol, kernel: str, launch: "Launch", grid: Sequence[int], pointers: dict[int, Pointer]
+    ) -> None:
+        """`pointers` are by their position among the IR's parameters."""
+        self._patrol, self._kernel, self._launch, self._pointers = patrol, kernel, launch, pointers
+        self._events: list[Event] = []
+        self._lanes = 0
+        written = {pointers[origin].region.low if origin in pointers else None for origin in launch.written}
+        recorded = [None, *(origin for origin, at in pointers.items() if None in written or at.region.low in written)]
+        #: The origins whose accesses may race.
+        self.recorded = set(recorded if written and math.prod(grid) > 1 else ())
+
+    def admit(self, access: "Access", addresses: Array) -> Array:
+        """Raises Stopped, or diverts what strays."""
+        width, pointer = access.dtype.itemsize, self._pointers.get(access.origin)  # type: ignore[arg-type]
+        if not len(addresses) or (pointer and _holds_all(pointer.region, addresses, width)):
+            return addresses
+        allowed = np.zeros(len(addresses), bool)
+        for region in [pointer.region, *self._exposed] if pointer else self._everything:
+            allowed |= region.holds(addresses, width)
+            if allowed.all():
+                return addresses
+        self._note(access, int(addresses[~allowed][0]), pointer)
+        return np.where(allowed, addresses, (_ZEROS if access.verb == "load" else _JUNK).ctypes.data)
+
+    def record(self, access: "Access", addresses: Array, old: Array | None = None, new: Array | None = None) -> None:
+        self._events.append(Event(access, self._launch.program, addresses, old, new))
+        self._lanes += len(addresses)
+        if self._lanes > _MAX_LANES:  # The programs that have ended are still searched.
+            self._events = [event for event in self._events if event.program is not self._launch.program]
+            self._patrol.unchecked(self._kernel, "there are too many to search for races")
+            self.recorded = set()
+
+    def finish(self) -> None:
+        patrol = self._patrol
+        patrol.checks |= {Check.BOUNDS, Check.RACE_TRACKING}
+        for write, other, address in () if any(not race.may_be_meant for race in patrol.races) else self._conflicts():
+            race = Race(self._touch(*write[:2]), self._touch(*other[:2]), address, self._nearest(address))
+            if not (race.may_be_meant and patrol.races):
+                patrol.races.append(race)
+            if not race.may_be_meant:
+                return
+
+    def _conflicts(self) -> Any:
+        return (conflict for conflict in conflicts(self._events) if conflict[2] != _JUNK.ctypes.data)
+
+    @cached_property
+    def _exposed(self) -> list[Region]:
+        return self._patrol.territory.exposed()
+
+    @cached_property
+    def _everything(self) -> list[Region]:
+        return self._patrol.territory.everything()
+
+    def _nearest(self, address: int) -> Pointer:
+        return nearest(address, list(self._pointers.values()), self._everything)
+
+    def _touch(self, access: "Access", program: Sequence[int]) -> Touch:
+        return touch(self._kernel, program, access.verb, access.operation.stack)
+
+    def _note(self, access: "Access", address: int, pointer: Pointer | None) -> None:
+        launch, operation = self._launch, access.operation
+        stray = Stray(self._touch(access, launch.program), address, pointer or self._nearest(address))
+        if (kind := stray.kind) not in self._patrol.strays:
+            callers = [place for place in operation.stack if is_users(place[0])][1:]
+            notes = [f"called from {shown(place)}" for place in callers]
+            wrapping = kind is Kind.OFFSET_OVERFLOW and launch.descent.wrapping(operation.operands[0], launch.values)
+            if wrapping and wrapping.place != operation.place:
+                culprit = touch(self._kernel, launch.program, access.verb, wrapping.stack)
+                notes.insert(0, f"it wraps at {culprit.site}: {culprit.text}")
+            self._patrol.strays[kind] = replace(stray, notes=tuple(notes))
+        if kind not in self._patrol.skip:
+            self._patrol.checks.add(Check.BOUNDS)
+            raise Stopped(f"a {access.verb} was out of bounds")
+
+
+def _holds_all(region: Region, addresses: Array, width: int) -> bool:
+    if region.axes:
+        return bool(region.holds(addresses, width).all())
+    return int((addresses - region.first).view(np.uint64).max()) <= region.run - width

@@ -1,0 +1,39 @@
+"""What the checks inside kernels are told about one call of the op, and what they bring back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kernelfuzz.hooks.frames import Place, is_users, shown, text_at
+from kernelfuzz.hooks.territory import Territory
+from kernelfuzz.model.access import Race, Stray, Touch, Verb
+from kernelfuzz.model.verdict import Check, Kind
+
+
+class Stopped(BaseException):
+    """Ends the op at a stray access. A BaseException, so that no `except Exception` of the op goes on from there."""
+
+
+@dataclass
+class Patrol:
+    territory: Territory
+    #: A stray access of one of these kinds is diverted, and the op goes on.
+    skip: frozenset[Kind]
+    #: The first of each kind.
+    strays: dict[Kind, Stray] = field(default_factory=dict)
+    races: list[Race] = field(default_factory=list)
+    checks: set[Check] = field(default_factory=set)
+    #: Why a kernel ran without a check.
+    caveat: str = ""
+
+    def unchecked(self, kernel: str, reason: str) -> None:
+        self.caveat = self.caveat or f"the accesses of {kernel} were not all checked: {reason}"
+
+
+FOREIGN_MEMORY = "it is given memory that belongs to no torch tensor"
+
+
+def touch(kernel: str, program: Sequence[int], verb: Verb, stack: Sequence[Place]) -> Touch:
+    """At the innermost line that is the user's."""
+    place = next((place for place in stack if is_users(place[0])), stack[0] if stack else None)
+    site = place and shown(place)
+    return Touch(kernel, tuple(map(int, program)), verb, site, text_at(site))

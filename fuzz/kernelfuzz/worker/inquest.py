@@ -1,0 +1,84 @@
+"""Files a failure under its cause, where that takes a run in another executor. Lives in a searcher."""
+
+import contextlib
+from dataclasses import replace
+
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.errors import KernelfuzzError
+from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.target import DEFAULT_TARGET
+from kernelfuzz.model.tensor import Tensor
+from kernelfuzz.model.verdict import Check, Failure, Kind, Status, Verdict, unless_skipped
+from kernelfuzz.worker.protocol import Terms
+from kernelfuzz.worker.runner import OutOfTime, Runner
+from kernelfuzz.worker.spawner import Spawner
+
+#: What a wrapped offset brings about where no check inside the kernel recognises it.
+_OF_AN_OVERFLOW = (
+    *(Kind.WRONG_VALUE, Kind.UNWRITTEN_OUTPUT, Kind.INPUT_MODIFIED, Kind.CRASH),
+    *(Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE),
+)
+#: What the CPU may spend on interpreting a case that a GPU has judged.
+_OPINION_SECONDS = 3.0
+
+
+class Inquest:
+    def __init__(self, spawner: Spawner, device: str, timeout: float) -> None:
+        self.runner = Runner(spawner, device, timeout)
+        #: Beside a GPU. Its executor starts with the first case that it is asked about.
+        self._interpreter = Runner(spawner, f"cpu:{DEFAULT_TARGET}", timeout) if device.startswith("cuda") else None
+        self._uninterpretable: set[OpRef] = set()
+
+    def run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
+        verdict = self.runner.run(op, case, terms, deadline, timeout)
+        if (failure := verdict.failure) is None:
+            return verdict
+        case = replace(case, configs=verdict.configs)
+        if failure.kind in (Kind.WRONG_VALUE, Kind.RACE):
+            verdict = self.look_for_race(op, case, terms, deadline, verdict)
+        is_far = any(tensor.layout.is_far for tensor in case.tensors().values())
+        if is_far and verdict.failure and verdict.failure.kind in _OF_AN_OVERFLOW:
+            near = self.runner.run(op, case.map(_drawn_together), terms, deadline, timeout)
+            if near.status is Status.PASSED:
+                return _refiled(verdict, _as_overflow(failure), terms)
+        return verdict
+
+    def look_for_race(self, op: OpRef, case: Case, terms: Terms, deadline: float, verdict: Verdict) -> Verdict:
+        """A GPU shows a race only by its results, which may well be wrong in the same way each time.
+
+        The CPU knows who touched what, and on which line.
+        """
+        if self._interpreter is None or Check.BOUNDS not in verdict.checks or op in self._uninterpretable:
+            return verdict
+        # With its kind left in, since a race that is skipped still explains a wrong value.
+        asked = Terms(terms.skip - {Kind.RACE}, terms.seed, seconds=_OPINION_SECONDS)
+        opinion = None
+        try:
+            with contextlib.suppress(OutOfTime):
+                opinion = self._interpreter.run(op, case, asked, deadline).failure
+        except KernelfuzzError:
+            self._uninterpretable.add(op)
+        if opinion is None or opinion.kind is not Kind.RACE:
+            return verdict
+        if verdict.failure is None:
+            return _refiled(
+                verdict, replace(opinion, details=(*opinion.details, "this GPU's results were right")), terms
+            )
+        return _refiled(verdict, replace(opinion, reproduces=verdict.failure.reproduces), terms)
+
+
+def _drawn_together(label: str, leaf: object) -> object:
+    if isinstance(leaf, Tensor) and leaf.layout.is_far:
+        return replace(leaf, layout=leaf.layout.drawn_together())
+    return leaf
+
+
+def _as_overflow(symptom: Failure) -> Failure:
+    details = (f"with rows that are near, it passes; as it is: {symptom.title}", *symptom.details)
+    title = "it fails only where an element's offset needs more than 31 bits"
+    return Failure(Kind.OFFSET_OVERFLOW, title, details, symptom.site, f"{symptom.site}")
+
+
+def _refiled(verdict: Verdict, failure: Failure, terms: Terms) -> Verdict:
+    outcome = unless_skipped(failure, terms.skip)
+    return replace(verdict, status=outcome.status, failure=outcome.failure, reason=outcome.reason)

@@ -1,0 +1,53 @@
+"""Runs a case many times on a GPU, where a race shows as results that vary. Lives in an executor."""
+
+import random
+from dataclasses import replace
+
+from kernelfuzz.declaration.op import Op
+from kernelfuzz.inputs.poison import Poison
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.verdict import Check, Kind, Verdict, unless_skipped
+from kernelfuzz.worker.call import Bench, Call, Setup
+from kernelfuzz.worker.comparison import variation, wrong_values
+from kernelfuzz.worker.protocol import Terms
+from kernelfuzz.worker.reference import Expected
+
+#: This share of the cases that pass runs this many times more.
+_SAMPLED, _SAMPLE_RUNS = 0.125, 3
+#: All runs of a case that is under suspicion.
+_RUNS = 16
+
+
+def repeat(
+    bench: Bench, op: Op, case: Case, first: Call, expected: Expected, terms: Terms, verdict: Verdict, *, suspect: bool
+) -> Verdict:
+    """`verdict` is that of `first`: a pass, or a wrong value."""
+    suspect = suspect or terms.suspects_race or verdict.failure is not None
+    if not suspect and (Kind.RACE in terms.skip or random.Random(terms.seed).random() >= _SAMPLED):
+        return verdict
+    bench.checks.add(Check.REPEATS)
+    # By their results, which mostly repeat bit for bit.
+    judged = {_results(first): verdict.failure}
+    outcomes, race = [verdict.failure], None
+    while len(outcomes) < (_RUNS if suspect or any(outcomes) else 1 + _SAMPLE_RUNS):
+        again = bench.call(op, case, terms, Poison(), Setup.PLAIN)
+        if again.fatal is not None:
+            return unless_skipped(again.death(), terms.skip)
+        if _forms(again) != _forms(first):
+            break
+        if (results := _results(again)) not in judged:
+            judged[results] = wrong_values(op, case, again, expected)
+            race = race or variation(op, case, first, again, expected)
+        outcomes.append(judged[results])
+    wrong = [failure for failure in outcomes if failure]
+    if not wrong:
+        return verdict
+    return unless_skipped(replace(race or wrong[0], reproduces=(len(wrong), len(outcomes))), terms.skip)
+
+
+def _results(call: Call) -> tuple[bytes, ...]:
+    return tuple(array.tobytes() for array in call.arrays.values())
+
+
+def _forms(call: Call) -> dict[str, object]:
+    return {label: (array.shape, array.dtype) for label, array in call.arrays.items()}

@@ -1,0 +1,90 @@
+"""Whole runs: each kind of memory fault is found, shrunk, saved and replayed, and the run says what it checked."""
+
+import json
+
+import pytest
+
+from support import DEVICE, ROOT, fuzz, source_line
+
+ON_GPU = DEVICE != "cpu"
+
+
+def hunt(folder, sample, name, *options):
+    if sample == "foreign" and ON_GPU:
+        pytest.importorskip("cupy")
+    spec = f"samples.{sample}:{name}_op"
+    return fuzz(folder, "--op", spec, "--cases", 400, "--max-findings", 1, *options), spec
+
+
+@pytest.mark.parametrize(
+    ("sample", "name", "kind", "elements"),
+    [
+        ("strays", "padded_row", "out-of-bounds-read", 2),
+        ("strays", "wrapped_offset", "offset-overflow", 3),
+        ("races", "read_modify_write", "race", 2),
+    ],
+)
+def test_a_fault_with_its_line(tmp_path, sample, name, kind, elements):
+    run, spec = hunt(tmp_path, sample, f"{name}_faulty")
+    (finding,) = run.findings
+    assert (run.status, finding["kind"], finding["flaky"]) == (1, kind, False), run.out
+    assert source_line(finding["site"]).endswith(f"# {name}")
+    assert finding["input_elements"] <= (16 if ON_GPU else 1) * elements, run.out
+    if kind == "race" and ON_GPU:
+        assert run.saved().failure.reproduces == (finding["reproduces"]["failed"], 16)
+        assert "of 16 runs on a GPU" in run.out
+    assert fuzz(tmp_path, "replay", "--op", spec).findings[0]["kind"] == kind
+    file = tmp_path / finding["path"]
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"op": {"name": name, "builtin": False}}))
+    assert fuzz(tmp_path, "replay", file, "--op", spec.replace("_faulty", "")).status == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("ignores_stride", "out-of-bounds-read"),
+        ("stores_too_many", "out-of-bounds-write"),
+        ("stores_too_few", "unwritten-output"),
+        ("narrow_offsets", "offset-overflow"),
+        pytest.param("loads_too_many", "out-of-bounds-read", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_kernel_that_is_not_tritons(tmp_path, name, kind):
+    options = [] if kind == "offset-overflow" else ["--skip", "offset-overflow"]
+    run, _ = hunt(tmp_path, "foreign", f"{name}_faulty", *options, *["--seconds", 40] * ON_GPU)
+    assert [finding["kind"] for finding in run.findings] == [kind], run.out
+
+
+def test_the_run_says_which_checks_were_active(tmp_path):
+    run, _ = hunt(tmp_path, "foreign", "narrow_offsets", "--op", "samples.strays:wrapped_offset_op")
+    foreign, triton = ({name for name, cases in op["checks"].items() if cases} for op in run.report["ops"])
+    assert run.status == 0, run.out
+    assert foreign == {"guard-bands", "far-offsets", *["unmapped-page", "repeats"] * ON_GPU}
+    assert triton == foreign | {"element-bounds", "plain-build" if ON_GPU else "race-tracking"}
+    assert "memory checks of wrapped_offset, in so many cases: element-exact bounds (400)" in run.out
+    assert "memory checks of narrow_offsets, in so many cases: guard bands and poison (400)" in run.out
+
+
+def test_skipping_overflows_draws_no_far_layout(tmp_path):
+    run, _ = hunt(tmp_path, "strays", "wrapped_offset_faulty", "--skip", "offset-overflow")
+    assert (run.status, run.report["ops"][0]["passed"], run.report["ops"][0]["checks"]["far-offsets"]) == (0, 400, 0)
+
+
+@pytest.mark.gpu
+def test_checked_builds_are_kept_across_runs_and_apart_from_the_users_cache(tmp_path):
+    def run(cache):
+        folders = {"XDG_CACHE_HOME": str(tmp_path / "ours"), "TRITON_CACHE_DIR": str(tmp_path / cache)}
+        assert fuzz(tmp_path, "--op", "samples.strays:host_descriptor_op", "--cases", 5, **folders).status == 0
+        return {file: file.stat().st_mtime_ns for file in (tmp_path / "ours/kernelfuzz/checked").iterdir()}
+
+    assert run("users") == run("users") != {}
+    theirs = [file.read_bytes() for file in (tmp_path / "users").rglob("*") if file.is_file()]
+    assert theirs and not any(b"kf_check" in content or b'"arch": "sm89"' in content for content in theirs)
+
+
+@pytest.mark.gpu
+def test_a_copy_of_a_kernel_is_not_given_the_others_file(tmp_path):
+    for name in ("first", "second"):
+        (tmp_path / f"{name}.py").write_text((ROOT / "tests/samples/strays.py").read_text())
+        run = fuzz(tmp_path, "--op", f"{name}.py:in_helper_faulty_op", "--max-findings", 1, "--corpus", name)
+        assert run.findings[0]["site"].startswith(f"{name}.py:")

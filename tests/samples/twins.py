@@ -1,0 +1,53 @@
+"""What the samples are made with: inputs, and a launcher declared as it is and with its fault switched on."""
+
+import functools
+from dataclasses import dataclass
+
+import hypothesis
+import numpy as np
+
+import kernelfuzz as kf
+from kernelfuzz.declaration.op import Op
+from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.tensor import Tensor
+
+
+def draws(strategy, count=300):
+    drawn = []
+
+    @hypothesis.seed(0)
+    @hypothesis.settings(
+        max_examples=count, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+    )
+    @hypothesis.given(strategy)
+    def collect(value):
+        drawn.append(value)
+
+    collect()
+    return drawn
+
+
+def tensor(values, dtype="float32", strides=None, offset=0):
+    array = np.array(values, dtype)
+    return Tensor.of(array, Layout(array.shape, strides or Layout.contiguous(array.shape).strides, offset))
+
+
+@dataclass(frozen=True)
+class Twins:
+    right: Op
+    faulty: Op
+
+
+def twins(reference, shape="M N", **options):
+    """The launcher takes `x` and `fault`. Small whole numbers keep every sum exact."""
+    x = kf.tensors(shape, dtypes="int32", min_value=-50, max_value=50)
+
+    def declare(launcher):
+        ops = {}
+        for fault, name in enumerate((launcher.__name__, f"{launcher.__name__}_faulty")):
+            declared = kf.op(**{"inputs": {"x": x}, **options}, reference=reference, name=name)
+            ops[name] = declared(functools.partial(launcher, fault=bool(fault)))
+        launcher.__globals__.update({f"{name}_op": op for name, op in ops.items()})  # For `fuzz --op FILE:NAME`.
+        return Twins(*ops.values())
+
+    return declare
