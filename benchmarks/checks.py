@@ -6,6 +6,7 @@ The parts are `cases` on the CPU, and `compiles`, `launches` and `sanitizer` on 
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -41,7 +42,7 @@ from kernelfuzz.worker.judge import judge
 from kernelfuzz.worker.protocol import Terms
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-_ROUNDS, _LAUNCHES = 7, 200
+_ROUNDS, _LAUNCHES = 15, 100
 
 
 @triton.jit
@@ -173,21 +174,22 @@ def _real(tensor: Tensor) -> torch.Tensor:
     return values.new_zeros(layout.storage_size).as_strided(layout.shape, layout.strides, layout.offset).copy_(values)
 
 
-def time_launches(*, checks: bool, launches: int) -> dict[str, float]:
-    """Microseconds from a launch to its end. Two outputs take turns, so each launch has new arguments."""
+def time_launches(*, checks: bool, launches: int) -> dict[str, list[float]]:
+    """Microseconds from a launch to its end: with the same arguments each time, and with an output that is new."""
     bench, results = checks and Bench(open_backend("cuda:0"), lambda _: None), {}
+
+    def measure(name: str, launch: Callable[..., None], x: torch.Tensor, out: torch.Tensor) -> None:
+        def run(outs: list[torch.Tensor]) -> None:
+            for out in outs:
+                launch(x, out)
+                torch.cuda.synchronize()
+
+        same = [timed(run, [out] * launches) for _ in range(_ROUNDS)]
+        new = [timed(run, [out + 0 for _ in range(launches)]) for _ in range(_ROUNDS)]
+        results[name] = [min(seconds) / launches * 1e6 for seconds in (same, new)]
+
     for name in WORKLOADS:
-
-        def measure(launch: Callable[..., None], x: torch.Tensor, out: torch.Tensor, name: str = name) -> None:
-            def run(outs: list[torch.Tensor]) -> None:
-                for out in outs:
-                    launch(x, out)
-                    torch.cuda.synchronize()
-
-            outs = [out, torch.empty_like(out)] * (launches // 2)
-            results[name] = min(timed(run, outs) for _ in range(_ROUNDS)) / launches * 1e6
-
-        op, case = _workload_op(name, measure), _workload_case(name)
+        op, case = _workload_op(name, functools.partial(measure, name)), _workload_case(name)
         if not bench:
             op(_real(case.inputs["x"]))
         elif (call := bench.call(op, case, Terms(), Poison(), Setup.CHECKED)).error or call.strays or bench.caveat:
@@ -205,11 +207,10 @@ def part_launches(options: argparse.Namespace) -> None:
     """Plain is a process without any of our hooks."""
     printed = [_child("plain"), _child("checked"), _child("sanitized", sanitizer=True, cache=False)]
     plain, checked, sanitized = (json.loads(text[text.index("{") : text.index("}") + 1]) for text in printed)
-    table("launch", "µs plain", "µs checked", "ratio", "ratio of compute-sanitizer")
-    for name, base in plain.items():
-        print(
-            f"| {name} | {base:.1f} | {checked[name]:.1f} | {checked[name] / base:.2f} | {sanitized[name] / base:.1f} |"
-        )
+    table("launch", "µs plain", "µs checked", "ratio", "with a new tensor", "compute-sanitizer")
+    for name, (same, new) in plain.items():
+        ratios = f"{checked[name][0] / same:.2f} | {checked[name][1] / new:.2f} | {sanitized[name][0] / same:.1f}"
+        print(f"| {name} | {same:.1f} | {checked[name][0]:.1f} | {ratios} |", flush=True)
 
 
 def part_sanitizer(options: argparse.Namespace) -> None:

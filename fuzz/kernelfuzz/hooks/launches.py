@@ -11,7 +11,7 @@ from triton.compiler import CompiledKernel
 from triton.runtime.jit import JITFunction
 
 from kernelfuzz.hooks.autotune import Pins
-from kernelfuzz.hooks.limits import check_grid
+from kernelfuzz.hooks.limits import ALWAYS_FITS, check_grid
 
 _TF32_DOT = re.compile(r"tt\.dot .*inputPrecision = tf32\b[^:]*: tensor<[\dx]*xf32")
 
@@ -51,8 +51,8 @@ def watch_launches(pins: Pins) -> Launches:
         return index(compiled, grid)
 
     def checked(compiled: Any, grid: Any, *rest: Any) -> Any:
-        sizes = [int(size) for size in grid[:3]]
-        check_grid(sizes, is_nvidia=is_nvidia)
+        if max(grid) > ALWAYS_FITS:
+            check_grid([int(size) for size in grid[:3]], is_nvidia=is_nvidia)
         launches.used_tf32 |= _uses_tf32(compiled)
         return describe(compiled, grid, *rest)
 

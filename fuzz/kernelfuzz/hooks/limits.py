@@ -9,7 +9,8 @@ from kernelfuzz.model.build import Build, Outcome
 from kernelfuzz.model.target import TARGETS
 
 _MAX_PROGRAMS = 2**31 - 1
-_MAX_PROGRAMS_ON_LATER_AXES = 65535
+#: The limit of the second and third axis on an NVIDIA GPU.
+ALWAYS_FITS = 65535
 _MAX_THREADS = 1024
 _TENSOR_MEMORY_COLUMNS = 512
 
@@ -21,7 +22,7 @@ class GridTooLarge(RuntimeError):
 def check_grid(grid: Sequence[int], *, is_nvidia: bool) -> None:
     """An empty grid is never launched, whatever its other axes."""
     for axis, size in enumerate(grid[:3] if math.prod(grid) > 0 else ()):
-        limit = _MAX_PROGRAMS_ON_LATER_AXES if axis and is_nvidia else _MAX_PROGRAMS
+        limit = ALWAYS_FITS if axis and is_nvidia else _MAX_PROGRAMS
         if size > limit:
             raise GridTooLarge(f"axis {axis} of the grid {tuple(grid)} is over the limit of {limit:,} programs")
 

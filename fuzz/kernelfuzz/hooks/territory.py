@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 
 from kernelfuzz.hooks.frames import is_launcher
 from kernelfuzz.model.access import Pointer
@@ -52,6 +53,7 @@ class Territory:
         self._inputs: dict[int, Region] = {}
         self._launched: _Storages = {}
         self._exposed: _Storages = {}
+        self._exposures = 0
 
     def reset(self, inputs: list[Region]) -> None:
         self._inputs = {region.low: region for region in inputs if region.high > region.low}
@@ -59,6 +61,17 @@ class Territory:
 
     def expose(self, storage: torch.UntypedStorage) -> None:
         self._exposed[id(storage)] = weakref.ref(storage)
+        self._exposures += 1
+
+    def fingerprint(self, names: dict[Path, str], arguments: Sequence[Any]) -> tuple[object, ...] | None:
+        """Equal for launches with equal `pointers` and `exposed`, and quicker. None unless all are plain tensors."""
+        marks: tuple[object, ...] = (self._exposures,)
+        for path in names:
+            if len(path) > 1 or not isinstance(given := arguments[path[0]], torch.Tensor):
+                return None
+            storage = given.untyped_storage()
+            marks += (_tensor_address(given), weakref.ref(storage), storage.nbytes())
+        return marks
 
     def pointers(self, names: dict[Path, str], arguments: Sequence[Any]) -> list[Pointer] | None:
         """A launch's, in the order of `names`. None if one of them points to memory that is no tensor's."""
@@ -125,7 +138,7 @@ def watch_addresses() -> Territory:
         @functools.wraps(address_of)
         def data_ptr(owner: Any) -> int:
             address = address_of(owner)
-            if torch.compiler.is_compiling():
+            if is_compiling():
                 return address
             caller = sys._getframe(1).f_code
             if not is_launcher(caller.co_filename, caller.co_name):

@@ -13,8 +13,8 @@ except ImportError:
 def call(function: Any, *arguments: Any) -> Any:
     """Its first result, if it has one."""
     status, *results = function(*arguments)
-    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError
     if status:
+        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError
         raise RuntimeError(f"CUDA error in {function.__name__}: {driver.cuGetErrorString(status)[1].decode()}")
     return results[0] if results else None

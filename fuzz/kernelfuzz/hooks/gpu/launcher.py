@@ -10,14 +10,14 @@ from triton.compiler import CompiledKernel
 
 from kernelfuzz.hooks.gpu.builds import checkable, checked_build, key_by_file
 from kernelfuzz.hooks.gpu.cuda import call, driver
+from kernelfuzz.hooks.gpu.mailbox import Logged, Mailbox, table_of
 from kernelfuzz.hooks.gpu.ptx import Site
-from kernelfuzz.hooks.gpu.table import MAX_LAUNCHES, Logged, Table
 from kernelfuzz.hooks.patrol import FOREIGN_MEMORY, Patrol, touch
 from kernelfuzz.hooks.territory import Path, nearest, pointer_parameters
 from kernelfuzz.model.access import Pointer, Stray
 from kernelfuzz.model.errors import describe
 from kernelfuzz.model.region import Region
-from kernelfuzz.model.verdict import Check, Kind
+from kernelfuzz.model.verdict import Check
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +37,9 @@ class _Twin:
 class _Launch(NamedTuple):
     twin: _Twin
     pointers: list[Pointer]
-    #: What any address may reach, and what one of unknown descent may.
-    exposed: list[Region]
+    #: What an address of unknown descent may reach besides, and what any address may.
     others: list[Region]
+    exposed: list[Region]
 
 
 class Checker:
@@ -47,16 +47,17 @@ class Checker:
 
     def __init__(self, device: torch.device) -> None:
         self.patrol: Patrol | None = None
-        self._device, self._table = device, Table(device)
+        self._device, self._mailbox = device, Mailbox(device)
+        #: The patrol's launches. One that is like an earlier one takes that one's table, and so its number.
         self._launches: list[_Launch] = []
-        self._stream = 0
+        self._tables: dict[object, bytes] = {}
 
     def twin_of(self, kernel: Any) -> _Twin:
         kernel = checkable(kernel)
         build, metadata, active = checked_build(kernel), kernel.metadata, triton.runtime.driver.active
         module, function, *_ = active.utils.load_binary(kernel.name, build.cubin, metadata.shared, self._device.index)
-        variable = call(driver.cuModuleGetGlobal, module, b"kf_table")
-        call(driver.cuMemcpyHtoD, variable, self._table.address.to_bytes(8, "little"), 8)
+        variable = call(driver.cuModuleGetGlobal, module, b"kf_memory")
+        call(driver.cuMemcpyHtoD, variable, self._mailbox.addresses, len(self._mailbox.addresses))
         launcher, names = _plain_launcher(kernel), pointer_parameters(kernel.src.signature)
         roams = any(site.origin is None for site in build.sites)
         return _Twin(
@@ -66,31 +67,30 @@ class Checker:
     def prepare(self, patrol: Patrol, twin: _Twin, stream: int, arguments: tuple[Any, ...]) -> str | None:
         """Tells the device what the launch may touch, or says why it cannot."""
         territory = patrol.territory
-        if (pointers := territory.pointers(twin.names, arguments)) is None:
-            return FOREIGN_MEMORY
-        if stream != self._stream:  # All streams share the table.
-            torch.cuda.synchronize(self._device)
-            self._stream = stream
-        launch = _Launch(twin, pointers, territory.exposed(), territory.everything() if twin.roams else [])
-        if self._launches and launch == self._launches[-1]:
-            return None
-        number, own = len(self._launches), [pointer.region for pointer in pointers] + launch.others
-        skipped = Kind.OUT_OF_BOUNDS_READ in patrol.skip, Kind.OUT_OF_BOUNDS_WRITE in patrol.skip
-        if number == MAX_LAUNCHES or not self._table.show(number, skipped, own, launch.exposed, stream):
-            return "the op has too many launches or tensors"
-        self._launches.append(launch)
-        patrol.checks.add(Check.BOUNDS)
+        fingerprint = None if twin.roams else territory.fingerprint(twin.names, arguments)
+        if (table := self._tables.get((twin, fingerprint))) is None:
+            if (pointers := territory.pointers(twin.names, arguments)) is None:
+                return FOREIGN_MEMORY
+            others, exposed = territory.everything() if twin.roams else [], territory.exposed()
+            own = [pointer.region for pointer in pointers] + others
+            if (table := table_of(len(self._launches), patrol.skip, own, exposed)) is None:
+                return "the op has too many launches or tensors"
+            self._launches.append(_Launch(twin, pointers, others, exposed))
+            if fingerprint:
+                self._tables[twin, fingerprint] = table
+        self._mailbox.post(table, stream)
         return None
 
     def finish(self, *, is_alive: bool) -> None:
-        patrol, self.patrol = self.patrol, None
-        for logged in self._table.drain() if is_alive and self._launches else ():
-            if patrol and (stray := self._stray(logged, patrol)):
-                patrol.strays.setdefault(stray.kind, stray)
-        self._launches = []
+        if (patrol := self.patrol) and self._launches:
+            patrol.checks.add(Check.BOUNDS)
+            for logged in self._mailbox.drain() if is_alive else ():
+                if stray := self._stray(logged, patrol):
+                    patrol.strays.setdefault(stray.kind, stray)
+        self.patrol, self._launches, self._tables = None, [], {}
 
     def _stray(self, logged: Logged, patrol: Patrol) -> Stray | None:
-        twin, pointers, exposed, others = self._launches[logged.launch]
+        twin, pointers, others, exposed = self._launches[logged.launch]
         site, (x, y, z) = twin.sites[logged.site], logged.program
         regions = exposed + (others if site.origin is None else [pointers[site.origin].region])
         # One instruction moves several elements, and the first of them may be in bounds.

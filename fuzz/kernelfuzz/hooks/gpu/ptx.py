@@ -44,14 +44,14 @@ class Instruction:
 class Reader:
     def __init__(self, ptx: str, pointers: int, *, traces_origins: bool) -> None:
         """`pointers` counts the kernel's pointer arguments. Triton adds some for its scratch space."""
-        self.parameters = re.findall(r"\.param \.u64 \.ptr [^,\n]* ([\w$]+)", ptx[ptx.index(".entry") :])
-        if len(self.parameters) < pointers:
+        parameters = re.findall(r"\.param \.u64 \.ptr [^,\n]* ([\w$]+)", ptx[ptx.index(".entry") :])
+        if len(parameters) < pointers:
             raise ValueError("its PTX does not mark its pointers")
         self._traces_origins = traces_origins
         self._files = {number: unquoted(name) for number, name in re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx)}
         variables = re.findall(r"^(?:\.\w+ )?\.global [^=;\n]*? ([\w$]+)(?:\[\d*\])?\s*[=;]", ptx, re.MULTILINE)
-        self._symbols: dict[str, Origin] = dict.fromkeys([*variables, *self.parameters], Other.INTERNAL)
-        self._symbols |= {name: number for number, name in enumerate(self.parameters[:pointers])}
+        self._symbols: dict[str, Origin] = dict.fromkeys([*variables, *parameters], Other.INTERNAL)
+        self._symbols |= {name: number for number, name in enumerate(parameters[:pointers])}
 
     def instructions(self, body: str) -> Iterator[Instruction]:
         descent, in_assembly = origins(body, self._symbols), False

@@ -36,8 +36,7 @@ def _function(body: str, reader: Reader, sites: list[Site]) -> str:
     for group in _groups(body, reader.instructions(body)):
         site = group[0].site
         run = runs.setdefault((site.origin, site.width), len(runs))
-        base = None if site.origin is None else reader.parameters[site.origin]
-        pieces += [body[done : group[0].start], _checking(group, len(sites), run, base)]
+        pieces += [body[done : group[0].start], _checking(group, len(sites), run)]
         done = group[0].start
         for lane, instruction in enumerate(group):
             pieces += [body[done : instruction.brackets[0]], f"[%kf_at{lane}]"]
@@ -70,7 +69,7 @@ def _groups(body: str, instructions: Iterator[Instruction]) -> Iterator[list[Ins
         yield group
 
 
-def _checking(group: list[Instruction], number: int, run: int, base: str | None) -> str:
+def _checking(group: list[Instruction], number: int, run: int) -> str:
     """Leaves each instruction's address, or the one that it is diverted to, in `%kf_at0` and so on."""
     site, quick, stores, loads = group[0].site, ["\nmov.pred %kf_any, 0;"], [], []
     for lane, instruction in enumerate(group):
@@ -88,12 +87,11 @@ def _checking(group: list[Instruction], number: int, run: int, base: str | None)
     slow = [
         f"@!%kf_any bra $kf_known{number};",
         *stores,
-        "{ .param .b64 kf_list; .param .b64 kf_base; .param .b64 kf_site; .param .align 8 .b8 kf_run[16];",
+        "{ .param .b64 kf_list; .param .b32 kf_origin; .param .b64 kf_site; .param .align 8 .b8 kf_run[16];",
         "mov.b64 %kf_word, kf_lanes; st.param.b64 [kf_list], %kf_word;",
-        f"ld.param.b64 %kf_word, [{base}];" if base else "mov.b64 %kf_word, 0;",
-        "st.param.b64 [kf_base], %kf_word;",
+        f"st.param.b32 [kf_origin], {-1 if site.origin is None else site.origin};",
         f"st.param.b64 [kf_site], {number << 32 | len(group) << 16 | (site.verb != 'load') << 8 | site.width};",
-        "call (kf_run), kf_check, (kf_list, kf_base, kf_site);",
+        "call (kf_run), kf_check, (kf_list, kf_origin, kf_site);",
         f"ld.param.b64 %kf_start{run}, [kf_run]; ld.param.b64 %kf_room{run}, [kf_run+8]; }}",
         *loads,
         f"$kf_known{number}:\n",

@@ -1,7 +1,7 @@
 """Holds each access of one launch to the memory that it may touch, and records it for the search for races."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelfuzz.hooks.frames import is_users, shown
-from kernelfuzz.hooks.interpreter.races import Event, conflicts
+from kernelfuzz.hooks.interpreter.races import Conflict, Event, conflicts
 from kernelfuzz.hooks.patrol import Patrol, Stopped, touch
 from kernelfuzz.hooks.territory import nearest
 from kernelfuzz.model.access import Pointer, Race, Stray, Touch
@@ -32,7 +32,8 @@ class Guard:
         self, patrol: Patrol, kernel: str, launch: "Launch", grid: Sequence[int], pointers: dict[int, Pointer]
     ) -> None:
         """`pointers` are by their position among the IR's parameters."""
-        self._patrol, self._kernel, self._launch, self._pointers = patrol, kernel, launch, pointers
+        self._patrol, self._kernel, self._launch = patrol, kernel, launch
+        self._pointers: Mapping[Any, Pointer] = pointers
         self._events: list[Event] = []
         self._lanes = 0
         written = {pointers[origin].region.low if origin in pointers else None for origin in launch.written}
@@ -42,7 +43,7 @@ class Guard:
 
     def admit(self, access: "Access", addresses: Array) -> Array:
         """Raises Stopped, or diverts what strays."""
-        width, pointer = access.dtype.itemsize, self._pointers.get(access.origin)  # type: ignore[arg-type]
+        width, pointer = access.width, self._pointers.get(access.origin)
         if not len(addresses) or (pointer and _holds_all(pointer.region, addresses, width)):
             return addresses
         allowed = np.zeros(len(addresses), bool)
@@ -71,7 +72,7 @@ class Guard:
             if not race.may_be_meant:
                 return
 
-    def _conflicts(self) -> Any:
+    def _conflicts(self) -> Iterator[Conflict]:
         return (conflict for conflict in conflicts(self._events) if conflict[2] != _JUNK.ctypes.data)
 
     @cached_property

@@ -52,6 +52,7 @@ class Access:
         self.operation, self._launch = operation, launch
         self._key = operation.stack[0], operation.name == "tt.load"
         self.dtype = operation.operand_types[0].target
+        self.width = self.dtype.itemsize
         self.origin = launch.descent.origin(operation.operands[0])
         self.verb = _VERBS.get(operation.name, "atomic")
         #: Kernels wait for a flag with such loads too.
@@ -60,7 +61,7 @@ class Access:
         self.acquires = self.is_atomic and any(result in launch.used for result in operation.results)
         if self.verb != "load":
             launch.written.add(self.origin)
-        self._shift = self.dtype.itemsize.bit_length() - 1
+        self._shift = self.width.bit_length() - 1
         memory = _everything(self.dtype)
         self._get, self._set = at(operation.place, memory.__getitem__), at(operation.place, memory.__setitem__)
 
@@ -72,7 +73,7 @@ class Access:
             active = guard.admit(self, active)
         if launch.widths and (width := launch.widths.get(self._key)):
             check_vectors(self.operation, pointers, mask, width)
-        if np.bitwise_or.reduce(active) & (self.dtype.itemsize - 1):
+        if np.bitwise_or.reduce(active) & (self.width - 1):
             raise Trap("misaligned address", self.operation)
         indices = ((active & (_ADDRESSES - 1)) >> self._shift) - 1
         return active, indices, guard if guard and self.origin in guard.recorded else None

@@ -20,11 +20,23 @@ class Event(NamedTuple):
 
     #: An `Access`.
     access: Any
+    #: One object for all of a program's events.
     program: tuple[Any, ...]
     addresses: Array
     #: What a write found there, and what it left.
     old: Array | None = None
     new: Array | None = None
+
+
+class _Step(NamedTuple):
+    """An event that touches addresses which programs share. Those are numbered, as slots."""
+
+    number: int
+    event: Event
+    slots: Array
+    #: The events that are ordered before it, as the bits of an integer.
+    known: int
+    is_on_flags: bool
 
 
 #: A write, the access that it races with, and their address.
@@ -36,122 +48,157 @@ def conflicts(events: list[Event]) -> Iterator[Conflict]:
     if not events:
         return
     lengths = [len(event.addresses) for event in events]
-    keys = np.concatenate([event.addresses * 16 + event.access.dtype.itemsize for event in events])
+
+    def by_lane(facts: list[Any]) -> Array:
+        return np.repeat(facts, lengths)
+
+    keys = np.concatenate([event.addresses for event in events]) * 16 + by_lane([e.access.width for e in events])
     order = np.argsort(keys, kind="stable")
-    keys = keys[order]
-    again = keys[1:] == keys[:-1]
-    if not again.any():
+    ordered = keys[order]
+    if not (again := ordered[1:] == ordered[:-1]).any():
         return
-    starts = np.cumsum([0, *(first.program is not second.program for first, second in itertools.pairwise(events))])
-    programs = np.repeat(starts, lengths)[order]
-    shared = np.unique(keys[1:][again & (programs[1:] != programs[:-1])])
-
-    def touched(chosen: list[bool]) -> Array:
-        return np.isin(shared, keys[np.repeat(chosen, lengths)[order]])
-
+    programs = by_lane([id(event.program) for event in events])[order]
+    shared = np.unique(ordered[1:][again & (programs[1:] != programs[:-1])])
     if not len(shared):
         return
-    written, plain = touched([e.new is not None for e in events]), touched([not e.access.is_atomic for e in events])
-    if (written & plain).any():
-        yield from _Replay(events, shared, touched([event.access.acquires for event in events])).conflicts()
+    slots = np.searchsorted(shared, keys).clip(max=len(shared) - 1)
+    slots[shared[slots] != keys] = _NONE
+
+    def touched(by: list[bool]) -> Array:
+        return np.bincount(slots[by_lane(by)] + 1, minlength=len(shared) + 1)[1:] > 0
+
+    if (touched([e.new is not None for e in events]) & touched([not e.access.is_atomic for e in events])).any():
+        is_flag = touched([event.access.acquires for event in events])
+        ends = list(itertools.accumulate(lengths, initial=0))
+        lanes = [slots[start:end] for start, end in itertools.pairwise(ends)]
+        if not _take_turns(_steps(events, lanes, is_flag), len(shared)):
+            yield from _Replay(events, shared, is_flag).conflicts(_steps(events, lanes, is_flag))
+
+
+def _steps(events: list[Event], lanes: list[Array], is_flag: Array) -> Iterator[_Step]:
+    """`lanes` has each event's slots."""
+    released: dict[int, int] = {}
+    flags_in: dict[bytes, tuple[set[int], set[int]]] = {}
+    program, known = None, 0
+    for number, (event, slots) in enumerate(zip(events, lanes, strict=True)):
+        if event.program is not program:
+            program, known = event.program, 0
+        if (key := slots.tobytes()) not in flags_in:
+            shared = slots[slots != _NONE]
+            flags_in[key] = set(shared[is_flag[shared]].tolist()), set(shared.tolist())
+        flags, shared_slots = flags_in[key]
+        known |= 1 << number
+        for flag in flags if event.access.acquires else ():
+            known |= released.get(flag, 0)
+        for flag in flags if event.new is not None else ():
+            released[flag] = released.get(flag, 0) | known
+        if shared_slots:
+            yield _Step(number, event, slots, known, len(flags) == len(shared_slots))
+
+
+def _take_turns(steps: Iterator[_Step], count: int) -> bool:
+    """The usual way with a lock, and quick to see: each block of addresses passes from one program to the next."""
+    latest: dict[bytes, int] = {}
+    is_taken = np.zeros(count, bool)
+    for step in steps:
+        if step.is_on_flags and step.event.access.is_atomic:
+            continue
+        if (block := step.slots.tobytes()) not in latest:
+            slots = step.slots[step.slots != _NONE]
+            if is_taken[slots].any():
+                return False
+            is_taken[slots] = True
+        elif not step.known >> latest[block] & 1:
+            return False
+        latest[block] = step.number
+    return True
+
+
+class _Lanes(NamedTuple):
+    """A step, cut down to its lanes that are shared."""
+
+    number: int
+    is_atomic: bool
+    known: int
+    slots: Array
+    #: Of a write: the bits that it found and left.
+    old: Array | None
+    new: Array | None
+
+    @staticmethod
+    def of(step: _Step) -> "_Lanes":
+        event, on = step.event, step.slots != _NONE
+        old, new = (None if values is None else bits(values)[on] for values in (event.old, event.new))
+        return _Lanes(step.number, event.access.is_atomic, step.known, step.slots[on], old, new)
+
+    def unaware_of(self, earlier: Array) -> Array:
+        unknown = [number for number in set(earlier.tolist()) if number != _NONE and not self.known >> number & 1]
+        return np.isin(earlier, unknown) if unknown else np.zeros(len(earlier), bool)
 
 
 class _Replay:
-    """Goes through the events again, with the state of each address that programs share."""
+    """Goes through the steps with the state of each slot."""
 
     def __init__(self, events: list[Event], shared: Array, is_flag: Array) -> None:
-        self._events, self._shared, self._is_flag = events, shared, is_flag
+        self._events, self._shared = events, shared
+        #: On a flag, an atomic races with nothing.
+        self._is_data = ~is_flag
         #: Of the programs that have ended: the last load, store, store that changed the value, and atomic write.
         self._loaded, self._stored, self._changed, self._updated = np.full((4, len(shared)), _NONE)
-        #: The last program that wrote, by its first event, and the value that those before it left.
+        #: The last program that wrote, by its first step, and the value that those before it left.
         self._writer, self._left = np.full(len(shared), _NONE), np.zeros(len(shared), np.uint64)
         self._value = self._left.copy()
-        #: Sets of events are the bits of an integer. These are what each flag passes on, and what the program knows.
-        self._released: dict[int, int] = {}
-        self._known = 0
 
-    def conflicts(self) -> Iterator[Conflict]:
-        for _, group in itertools.groupby(range(len(self._events)), lambda number: id(self._events[number].program)):
-            steps = [step for step in map(self._step, group) if len(step.slots)]
-            self._known, overwrites = 0, []
-            for step in steps:
-                self._synchronise(step)
-                yield from self._against_loads(step, steps[0].number)
-                overwrites += self._write(step, steps[0].number)
+    def conflicts(self, steps: Iterator[_Step]) -> Iterator[Conflict]:
+        for _, group in itertools.groupby(steps, lambda step: id(step.event.program)):
+            program, overwrites = [*map(_Lanes.of, group)], []
+            for lanes in program:
+                yield from self._against_loads(lanes, program[0].number)
+                overwrites += self._write(lanes, program[0].number)
             # Only what a program leaves in the end counts, so equal-value writes are silent.
-            for step, earlier, suspect in overwrites:
-                yield from self._report(step, earlier, suspect & (self._value != self._left)[step.slots])
-            for step in steps:
-                self._commit(step)
+            for lanes, earlier, suspect in overwrites:
+                yield from self._report(lanes, earlier, suspect & (self._value[lanes.slots] != self._left[lanes.slots]))
+            for lanes in program:
+                self._commit(lanes)
 
-    def _step(self, number: int) -> "_Step":
-        event = self._events[number]
-        keys = event.addresses * 16 + event.access.dtype.itemsize
-        slots = np.searchsorted(self._shared, keys).clip(max=len(self._shared) - 1)
-        lanes = self._shared[slots] == keys
-        if event.old is None or event.new is None:
-            return _Step(number, event.access, slots[lanes], None, None)
-        return _Step(number, event.access, slots[lanes], bits(event.old)[lanes], bits(event.new)[lanes])
-
-    def _synchronise(self, step: "_Step") -> None:
-        self._known |= 1 << step.number
-        flags = set(step.slots[self._is_flag[step.slots]].tolist())
-        for flag in flags if step.access.acquires else ():
-            self._known |= self._released.get(flag, 0)
-        for flag in flags if step.new is not None else ():
-            self._released[flag] = self._released.get(flag, 0) | self._known
-
-    def _unordered(self, earlier: Array) -> Array:
-        numbers = [number for number in np.unique(earlier).tolist() if number != _NONE]
-        return np.isin(earlier, [number for number in numbers if not self._known >> number & 1])
-
-    def _against_loads(self, step: "_Step", program: int) -> Iterator[Conflict]:
-        slots, ordinary = step.slots, ~self._is_flag[step.slots]
-        if step.new is not None:
+    def _against_loads(self, lanes: _Lanes, program: int) -> Iterator[Conflict]:
+        slots = lanes.slots
+        if lanes.new is not None:
             loaded = self._loaded[slots]
-            matters = (step.new != step.old) & (ordinary | (not step.access.is_atomic))
-            yield from self._report(step, loaded, matters & self._unordered(loaded))
-        elif not step.access.is_atomic:
+            matters = (lanes.new != lanes.old) & (self._is_data[slots] | (not lanes.is_atomic))
+            yield from self._report(lanes, loaded, matters & lanes.unaware_of(loaded))
+        elif not lanes.is_atomic:
             changed, updated = self._changed[slots], self._updated[slots]
             # A store of the same value, whether the program's own or one that it knows of, hides the change.
-            unsure = self._unordered(changed) & self._unordered(self._stored[slots]) & (self._writer[slots] != program)
-            yield from self._report(step, changed, unsure)
-            yield from self._report(step, updated, ordinary & self._unordered(updated))
+            is_hidden = ~lanes.unaware_of(self._stored[slots]) | (self._writer[slots] == program)
+            yield from self._report(lanes, changed, lanes.unaware_of(changed) & ~is_hidden)
+            yield from self._report(lanes, updated, self._is_data[slots] & lanes.unaware_of(updated))
 
-    def _write(self, step: "_Step", program: int) -> list[tuple["_Step", Array, Array]]:
+    def _write(self, lanes: _Lanes, program: int) -> list[tuple[_Lanes, Array, Array]]:
         """The earlier writes that it is not ordered with, and in which lanes."""
-        if step.new is None or step.old is None:
+        if lanes.new is None or lanes.old is None:
             return []
-        slots, ordinary = step.slots, ~self._is_flag[step.slots]
+        slots, is_data = lanes.slots, self._is_data[lanes.slots]
         is_first = self._writer[slots] != program
-        self._left[slots[is_first]] = step.old[is_first]
-        self._writer[slots], self._value[slots] = program, step.new
+        self._left[slots[is_first]] = lanes.old[is_first]
+        self._writer[slots], self._value[slots] = program, lanes.new
         stored, updated = self._stored[slots], self._updated[slots]
-        if step.access.is_atomic:
-            return [(step, stored, ordinary & self._unordered(stored))]
-        return [(step, stored, self._unordered(stored)), (step, updated, ordinary & self._unordered(updated))]
+        if lanes.is_atomic:
+            return [(lanes, stored, is_data & lanes.unaware_of(stored))]
+        return [(lanes, stored, lanes.unaware_of(stored)), (lanes, updated, is_data & lanes.unaware_of(updated))]
 
-    def _commit(self, step: "_Step") -> None:
-        if step.access.is_atomic:
-            if step.new is not None:
-                self._updated[step.slots[step.new != step.old]] = step.number
-        elif step.new is None:
-            self._loaded[step.slots] = step.number
+    def _commit(self, lanes: _Lanes) -> None:
+        if lanes.new is None:
+            if not lanes.is_atomic:
+                self._loaded[lanes.slots] = lanes.number
+        elif lanes.is_atomic:
+            self._updated[lanes.slots[lanes.new != lanes.old]] = lanes.number
         else:
-            self._stored[step.slots] = self._changed[step.slots[step.new != step.old]] = step.number
+            self._stored[lanes.slots] = self._changed[lanes.slots[lanes.new != lanes.old]] = lanes.number
 
-    def _report(self, step: "_Step", earlier: Array, lanes: Array) -> Iterator[Conflict]:
-        for lane in np.flatnonzero(lanes)[:1]:
-            pair = self._events[step.number], self._events[earlier[lane]]
+    def _report(self, lanes: _Lanes, earlier: Array, racing: Array) -> Iterator[Conflict]:
+        if racing.any():
+            lane = racing.argmax()
+            pair = self._events[lanes.number], self._events[earlier[lane]]
             write, other = sorted(pair, key=lambda event: (event.new is None, event.access.is_atomic))
-            yield write, other, int(self._shared[step.slots[lane]]) // 16
-
-
-class _Step(NamedTuple):
-    """An event's lanes at shared addresses."""
-
-    number: int
-    access: Any
-    slots: Array
-    old: Array | None
-    new: Array | None
+            yield write, other, int(self._shared[lanes.slots[lane]]) // 16
