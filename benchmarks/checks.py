@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import functools
 import json
+import operator
 import os
 import shutil
 import statistics
@@ -171,7 +172,8 @@ def _workload_op(name: str, use: Callable[..., None]) -> kf.Op:
 def _real(tensor: Tensor) -> torch.Tensor:
     """A view of a buffer from torch's allocator, as a test would make it."""
     values, layout = torch.from_numpy(tensor.numpy()).cuda(), tensor.layout
-    return values.new_zeros(layout.storage_size).as_strided(layout.shape, layout.strides, layout.offset).copy_(values)
+    whole_rows = layout.offset + max(map(operator.mul, layout.shape, layout.strides))
+    return values.new_zeros(whole_rows).as_strided(layout.shape, layout.strides, layout.offset).copy_(values)
 
 
 def time_launches(*, checks: bool, launches: int) -> dict[str, list[float]]:
@@ -200,7 +202,7 @@ def time_launches(*, checks: bool, launches: int) -> dict[str, list[float]]:
 def _child(*words: str, sanitizer: bool = False, cache: bool = True) -> str:
     command = ["compute-sanitizer"] * sanitizer + [sys.executable, __file__, "--child", *words]
     variables = os.environ | ({} if cache else {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
-    return subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True, check=False).stdout
+    return subprocess.run(command, env=variables, capture_output=True, text=True, check=False).stdout
 
 
 def part_launches(options: argparse.Namespace) -> None:

@@ -76,10 +76,12 @@ class Pages:
         return _Mapping(call(driver.cuMemCreate, piece, self._properties, 0), start, piece)
 
     def _lend(self, mapping: _Mapping, offset: int, size: int) -> torch.Tensor:
-        for start in range(mapping.length, offset + size, mapping.piece):
-            call(driver.cuMemMap, mapping.start + start, mapping.piece, 0, mapping.handle, 0)
-            call(driver.cuMemSetAccess, mapping.start + start, mapping.piece, [self._access], 1)
-            mapping.length = start + mapping.piece
+        end = mapping.start + mapping.length
+        if starts := range(end, mapping.start + offset + size, mapping.piece):
+            for start in starts:
+                call(driver.cuMemMap, start, mapping.piece, 0, mapping.handle, 0)
+            call(driver.cuMemSetAccess, end, len(starts) * mapping.piece, [self._access], 1)
+            mapping.length += len(starts) * mapping.piece
         loan, mapping.is_lent = _Loan(mapping.start + offset, size), True
         weakref.finalize(loan, setattr, mapping, "is_lent", False)
         return torch.as_tensor(loan, device=self._device)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from kernelfuzz.hooks.frames import is_launcher
 from kernelfuzz.model.access import Pointer
@@ -138,7 +138,7 @@ def watch_addresses() -> Territory:
         @functools.wraps(address_of)
         def data_ptr(owner: Any) -> int:
             address = address_of(owner)
-            if is_compiling():
+            if is_dynamo_compiling():
                 return address
             caller = sys._getframe(1).f_code
             if not is_launcher(caller.co_filename, caller.co_name):

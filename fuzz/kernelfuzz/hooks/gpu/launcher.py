@@ -1,5 +1,6 @@
 """Launches a kernel's checked twin in its place while a patrol is on, and reads what the twins saw."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ class Checker:
         self._device, self._mailbox = device, Mailbox(device)
         #: The patrol's launches. One that is like an earlier one takes that one's table, and so its number.
         self._launches: list[_Launch] = []
-        self._tables: dict[object, bytes] = {}
+        self._known: dict[object, tuple[bytes, list[tuple[int, int]]]] = {}
 
     def twin_of(self, kernel: Any) -> _Twin:
         kernel = checkable(kernel)
@@ -64,22 +65,29 @@ class Checker:
             kernel.name, launcher, function, kernel.packed_metadata, metadata.num_ctas, names, build.sites, roams
         )
 
-    def prepare(self, patrol: Patrol, twin: _Twin, stream: int, arguments: tuple[Any, ...]) -> str | None:
-        """Tells the device what the launch may touch, or says why it cannot."""
+    def prepare(self, patrol: Patrol, twin: _Twin, stream: int, arguments: Sequence[Any]) -> Sequence[Any] | str:
+        """Tells the device what the launch may touch. Returns the arguments to launch with, or why it cannot."""
         territory = patrol.territory
         fingerprint = None if twin.roams else territory.fingerprint(twin.names, arguments)
-        if (table := self._tables.get((twin, fingerprint))) is None:
+        if known := self._known.get((twin, fingerprint)):
+            table, addresses = known
+            arguments = list(arguments)
+            for position, address in addresses:  # Triton takes a number much faster than a tensor.
+                arguments[position] = address
+        else:
             if (pointers := territory.pointers(twin.names, arguments)) is None:
                 return FOREIGN_MEMORY
             others, exposed = territory.everything() if twin.roams else [], territory.exposed()
             own = [pointer.region for pointer in pointers] + others
-            if (table := table_of(len(self._launches), patrol.skip, own, exposed)) is None:
+            if not (table := table_of(len(self._launches), patrol.skip, own, exposed)):
                 return "the op has too many launches or tensors"
             self._launches.append(_Launch(twin, pointers, others, exposed))
             if fingerprint:
-                self._tables[twin, fingerprint] = table
+                places = zip(twin.names, pointers, strict=True)
+                addresses = [(at, pointer.address) for (at,), pointer in places if arguments[at].is_cuda]
+                self._known[twin, fingerprint] = table, addresses
         self._mailbox.post(table, stream)
-        return None
+        return arguments
 
     def finish(self, *, is_alive: bool) -> None:
         if (patrol := self.patrol) and self._launches:
@@ -87,7 +95,7 @@ class Checker:
             for logged in self._mailbox.drain() if is_alive else ():
                 if stray := self._stray(logged, patrol):
                     patrol.strays.setdefault(stray.kind, stray)
-        self.patrol, self._launches, self._tables = None, [], {}
+        self.patrol, self._launches, self._known = None, [], {}
 
     def _stray(self, logged: Logged, patrol: Patrol) -> Stray | None:
         twin, pointers, others, exposed = self._launches[logged.launch]
@@ -131,10 +139,10 @@ class _Launcher:
             twin = "it is captured in a graph" if stream and torch.cuda.is_current_stream_capturing() else self._twin
             if isinstance(twin, str):
                 patrol.unchecked(self._kernel.name, twin)
-            elif obstacle := self._checker.prepare(patrol, twin, stream, rest[3:]):
-                patrol.unchecked(twin.name, obstacle)
+            elif isinstance(arguments := self._checker.prepare(patrol, twin, stream, rest[3:]), str):
+                patrol.unchecked(twin.name, arguments)
             else:
-                return twin.launch(x, y, z, stream, twin.function, twin.packed_metadata, *rest)
+                return twin.launch(x, y, z, stream, twin.function, twin.packed_metadata, *rest[:3], *arguments)
         return self._plain(x, y, z, stream, function, packed, *rest)
 
 

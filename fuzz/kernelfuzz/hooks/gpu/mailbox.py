@@ -41,8 +41,8 @@ class Logged(NamedTuple):
     address: int
 
 
-def table_of(launch: int, skip: Container[Kind], own: list[Region], shared: list[Region]) -> bytes | None:
-    """None if there is no room."""
+def table_of(launch: int, skip: Container[Kind], own: list[Region], shared: list[Region]) -> bytes:
+    """Empty if there is no room."""
     regions, axes = own + shared, b""
     keys = ((kind in skip) << _SKIPPED_SHIFT | launch << _LAUNCH_SHIFT for kind in _KINDS)
     packed, end = _HEADER.pack(len(own), len(regions), *keys), _HEADER.size + _REGION.size * len(regions)
@@ -51,7 +51,7 @@ def table_of(launch: int, skip: Container[Kind], own: list[Region], shared: list
         for axis in region.axes:
             axes += _AXIS.pack(*axis)
         packed += _REGION.pack(region.first, region.run, start, end + len(axes))
-    return packed + axes if end + len(axes) <= _TABLE_BYTES and launch < _MAX_LAUNCHES else None
+    return packed + axes if end + len(axes) <= _TABLE_BYTES and launch < _MAX_LAUNCHES else b""
 
 
 class Mailbox:
