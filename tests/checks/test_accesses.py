@@ -201,3 +201,19 @@ def test_a_launch_on_another_stream_is_checked_and_one_in_a_graph_is_not():
     assert outcome(on_a_stream(strays.in_helper.right), x=STEPPED) == "passed"
     captured = verdict(kf.op(inputs={}, reference=lambda x: x)(in_a_graph), x=STEPPED)
     assert (captured.status, "captured in a graph" in captured.reason) == ("passed", True)
+
+
+@triton.jit
+def wordy_kernel(x_ptr, out_ptr):
+    x = tl.load(
+        x_ptr + 1,
+        mask=tl.program_id(0) == 0,
+    )
+    tl.store(out_ptr, x)
+
+
+def test_a_load_over_several_lines_is_quoted_whole():
+    op = kf.op(inputs={}, reference=lambda x: x)(lambda x: wordy_kernel[(1,)](x, x.new_empty(1)) and x)
+    failure = verdict(op, x=STEPPED).failure
+    assert source_line(failure.site) == "x = tl.load("
+    assert failure.details[0] == "x = tl.load(x_ptr + 1, mask=tl.program_id(0) == 0)"

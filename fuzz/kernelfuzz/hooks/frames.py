@@ -12,10 +12,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from traceback import walk_tb
 from types import FrameType
+from typing import TypeVar
 
 #: A file and a line in it.
 Place = tuple[str, int]
-_Tested = ast.Assert | ast.If | ast.While
+_Sought = ast.Assert | ast.If | ast.While | ast.Call
+_Node = TypeVar("_Node", bound=_Sought)
+_ACCESS = re.compile(r"\b(load|store|atomic_\w+|gather|scatter)$")
 
 _PACKAGE = Path(__file__).parents[1]
 _OURS_AS_USER = tuple(f"{_PACKAGE / folder}{os.sep}" for folder in ("kernels", "references", "ops"))
@@ -86,7 +89,7 @@ def own_raise(error: BaseException) -> Place | None:
 
 def guard_of(place: Place) -> str:
     """The test of the innermost `assert` or `if` around a line."""
-    guards = _around(place, (ast.Assert, ast.If))
+    guards: list[ast.Assert | ast.If] = _around(place, (ast.Assert, ast.If))
     return ast.unparse(guards[-1].test) if guards else ""
 
 
@@ -114,19 +117,28 @@ def in_while_loop(place: Place) -> bool:
     return bool(_around(place, (ast.While,)))
 
 
-def _around(place: Place, kinds: tuple[type[_Tested], ...]) -> list[_Tested]:
-    """The statements of these kinds that hold a line, outermost first."""
+def _around(place: Place, kinds: tuple[type[_Node], ...]) -> list[_Node]:
+    """The nodes of these kinds that hold a line, outermost first."""
     file, line = place
-    return [node for node in _tested(file) if isinstance(node, kinds) and node.lineno <= line <= (node.end_lineno or 0)]
+    return [node for node in _nodes(file) if isinstance(node, kinds) and node.lineno <= line <= (node.end_lineno or 0)]
+
+
+def access_at(place: Place) -> tuple[str, str]:
+    """The site and the text of a line, or of the load or store that it is part of: Triton may name any of its lines."""
+    file, line = place
+    calls = [node for node in _around(place, (ast.Call,)) if _ACCESS.search(ast.unparse(node.func))]
+    first, last = (calls[-1].lineno, calls[-1].end_lineno or line) if calls else (line, line)
+    text = " ".join(linecache.getline(file, number).strip() for number in range(first, last + 1))
+    return shown((file, first)), text.replace("( ", "(").replace(", )", ")")
 
 
 @cache
-def _tested(file: str) -> list[_Tested]:
+def _nodes(file: str) -> list[_Sought]:
     try:
         tree = ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:
         return []
-    return [node for node in ast.walk(tree) if isinstance(node, _Tested)]
+    return [node for node in ast.walk(tree) if isinstance(node, _Sought)]
 
 
 def last_dump(log: str) -> list[Place]:

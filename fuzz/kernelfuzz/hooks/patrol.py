@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kernelfuzz.hooks.frames import Place, is_users, shown, text_at
+from kernelfuzz.hooks.frames import Place, access_at, is_users
 from kernelfuzz.hooks.territory import Territory
 from kernelfuzz.model.access import Race, Stray, Touch, Verb
 from kernelfuzz.model.verdict import Check, Kind
@@ -35,5 +35,5 @@ FOREIGN_MEMORY = "it is given memory that belongs to no torch tensor"
 def touch(kernel: str, program: Sequence[int], verb: Verb, stack: Sequence[Place]) -> Touch:
     """At the innermost line that is the user's."""
     place = next((place for place in stack if is_users(place[0])), stack[0] if stack else None)
-    site = place and shown(place)
-    return Touch(kernel, tuple(map(int, program)), verb, site, text_at(site))
+    site, text = access_at(place) if place else (None, "")
+    return Touch(kernel, tuple(map(int, program)), verb, site, text)

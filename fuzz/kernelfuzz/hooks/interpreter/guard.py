@@ -36,6 +36,7 @@ class Guard:
         self._pointers: Mapping[Any, Pointer] = pointers
         self._events: list[Event] = []
         self._lanes = 0
+        self._diverted: set[Access] = set()
         written = {pointers[origin].region.low if origin in pointers else None for origin in launch.written}
         recorded = [None, *(origin for origin, at in pointers.items() if None in written or at.region.low in written)]
         #: The origins whose accesses may race.
@@ -91,6 +92,8 @@ class Guard:
 
     def _note(self, access: "Access", address: int, pointer: Pointer | None) -> None:
         launch, operation = self._launch, access.operation
+        if access in self._diverted:
+            return
         stray = Stray(self._touch(access, launch.program), address, pointer or self._nearest(address))
         if (kind := stray.kind) not in self._patrol.strays:
             callers = [place for place in operation.stack if is_users(place[0])][1:]
@@ -103,6 +106,7 @@ class Guard:
         if kind not in self._patrol.skip:
             self._patrol.checks.add(Check.BOUNDS)
             raise Stopped(f"a {access.verb} was out of bounds")
+        self._diverted.add(access)
 
 
 def _holds_all(region: Region, addresses: Array, width: int) -> bool:
