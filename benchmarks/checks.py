@@ -1,7 +1,7 @@
 """What the memory checks cost, and on a GPU what compute-sanitizer makes of the same faults.
 
 Usage: python benchmarks/checks.py [--device cpu|cuda] [--cases 150] [PART ...]
-The parts are `cases` on the CPU, and `compiles`, `launches` and `sanitizer` on a GPU. Each starts with empty caches.
+The parts are `far`; on the CPU `cases`; and on a GPU `compiles`, `launches` and `sanitizer`. Caches start empty.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import triton
 import triton.language as tl
@@ -31,6 +32,7 @@ from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.hooks.compiler import hash_compiler
 from kernelfuzz.hooks.gpu import launcher
 from kernelfuzz.inputs.drawn import plain_case
+from kernelfuzz.inputs.memory import place_input
 from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.finding import Source
@@ -125,6 +127,31 @@ def part_cases(options: argparse.Namespace) -> None:
 def _near(leaf: object) -> object:
     is_far = isinstance(leaf, Tensor) and leaf.layout.is_far
     return Tensor(leaf.dtype, leaf.layout.drawn_together(), leaf.data) if is_far else leaf
+
+
+def part_far(options: argparse.Namespace) -> None:
+    """One input whose last row lies 2^31 elements after its first."""
+    on_gpu = options.device == "cuda"
+    backend = open_backend("cuda:0" if on_gpu else "cpu:sm_90")
+
+    def in_use() -> int:
+        return -torch.cuda.mem_get_info()[0] if on_gpu else psutil.Process().memory_info().rss
+
+    def place(rows: int, stride: int) -> object:
+        values = torch.zeros(rows, 64).numpy()
+        return place_input("x", Tensor.of(values, Layout(values.shape, (stride, 1))), backend, Poison(), fenced=False)
+
+    place(3, 64)  # What a first call loads is no part of the cost.
+    torch.zeros(2, dtype=torch.int32, device=backend.device)[torch.tensor([0])] = torch.ones(
+        1, dtype=torch.int32, device=backend.device
+    )
+    start = in_use()
+    table("far input, float32", "MiB of memory", "ms to place")
+    for rows in (3, 64, 512):
+        held, growth = place(rows, 2**31 // (rows - 1) + 1), in_use() - start
+        del held
+        seconds = min(timed(place, rows, 2**31 // (rows - 1) + 1) for _ in range(_ROUNDS))
+        print(f"| {rows} x 64 | {growth / 2**20:.1f} | {1000 * seconds:.2f} |", flush=True)
 
 
 def part_compiles(options: argparse.Namespace) -> None:
@@ -250,7 +277,7 @@ def child(what: str) -> None:
 
 
 def main() -> None:
-    parts = {"cpu": ["cases"], "cuda": ["compiles", "launches", "sanitizer"]}
+    parts = {"cpu": ["cases", "far"], "cuda": ["compiles", "launches", "far", "sanitizer"]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--device", choices=parts, default="cpu")

@@ -156,3 +156,11 @@ def test_values_have_structure(has):
 def test_an_impossible_strategy_raises_at_once(options, fix):
     with pytest.raises(kf.DeclarationError, match=fix):
         kf.tensors(**{"shape": "N"} | options)
+
+
+def test_a_far_view_passes_31_bits_with_strides_that_do_not():
+    far = [x.layout for x in draws(kf.tensors("M N", layouts="far")) if x.shape[0] >= 3]
+    assert all(layout.is_far and layout.positions().max() >= 2**31 > max(layout.strides) for layout in far)
+    assert {layout.strides[1] for layout in far} == {1}
+    assert {layout.strides[0] % 16 for layout in far} == {0, 1}
+    assert any(layout.positions().max() >= 2**32 for layout in far)

@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -71,3 +72,10 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
     (path := tmp_path / "bad.json").write_text(text)
     with pytest.raises(UsageError, match=f"bad.json: .*{cause}"):
         corpus.read(path)
+
+
+def test_a_far_view_and_a_rate_are_kept(tmp_path):
+    saved = finding(Case({"x": tensor([1, 2, 3], strides=(2**30,))}))
+    saved = replace(saved, failure=replace(saved.failure, reproduces=(3, 16)))
+    corpus.save(tmp_path / "far.json", saved)
+    assert corpus.read(tmp_path / "far.json") == saved

@@ -1,18 +1,24 @@
 """The process in which `fuzz doctor` tries a device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing.connection import Connection
+from typing import Any
 
-import torch
+import numpy as np
 
 from kernelfuzz.conformance.hooks import TRIALS
 from kernelfuzz.conformance.probes import PROBES
 from kernelfuzz.conformance.recording import difference, recorded_on
+from kernelfuzz.declaration.op import op
 from kernelfuzz.hooks.raised import failure_from
+from kernelfuzz.inputs.poison import Poison
+from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import describe
-from kernelfuzz.worker.call import Bench
+from kernelfuzz.model.tensor import Tensor
+from kernelfuzz.worker.call import Bench, Setup
 from kernelfuzz.worker.executor import open_backend
-from kernelfuzz.worker.protocol import Checked
+from kernelfuzz.worker.protocol import Checked, Terms
 
 #: A GPU compiles each probe to a binary, so it gets one in this many.
 _GPU_STRIDE = 12
@@ -39,12 +45,18 @@ def _conformance(bench: Bench) -> Checked:
     return Checked(f"{matching} of {len(probes)} probes match the recording ({recorded_on()})", tuple(problems))
 
 
+def _launching(launch: Callable[[Any], object], out: object) -> None:
+    """A launch returns its compiled kernel, which is no result."""
+    launch(out)
+
+
 def _trials(bench: Bench) -> Iterator[Checked]:
-    bench.backend.begin(None, seconds=60, waits=True)
     for name, (launch, expected) in TRIALS.items():
-        try:
-            launch(torch.zeros(1, device=bench.backend.device))
-            kind, outcome = None, "it ran"
-        except BaseException as error:
-            kind, outcome = failure_from(error).kind, describe(error)
+        trial, case = op(inputs={})(partial(_launching, launch)), Case({"out": Tensor.of(np.zeros(1, np.float32))})
+        call = bench.call(trial, case, Terms(waits=True, seconds=60), Poison(), Setup.CHECKED)
+        kind, outcome = None, call.fatal or bench.caveat or "it ran"
+        if call.strays:
+            kind, outcome = call.strays[0].kind, call.strays[0].kind
+        elif call.error:
+            kind, outcome = failure_from(call.error).kind, describe(call.error)
         yield Checked(name, () if kind == expected else (f"expected {expected or 'a launch'}, but got: {outcome}",))

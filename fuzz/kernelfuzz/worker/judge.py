@@ -64,7 +64,6 @@ def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
     faults = [*map(stray_failure, call.strays), *(race_failure(race) for race in call.races if not race.may_be_meant)]
     if fault := next((fault for fault in faults if fault.kind not in skip), None):
         return failed(fault)
-    expected = expected if call.returned else expected.in_place()
     verdict = _judge_call(bench, op, case, call, expected, terms)
     if bench.backend.runs_binaries and not faults:
         verdict = _judge_as_shipped(bench, op, case, call, expected, terms, verdict)
@@ -77,10 +76,10 @@ def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
 def _judge_as_shipped(
     bench: Bench, op: Op, case: Case, checked: Call, expected: Expected, terms: Terms, verdict: Verdict
 ) -> Verdict:
-    """A GPU runs the case again with the plain builds, which decide about values, and looks whether those vary."""
-    call, was_wrong = checked, _is_wrong(verdict)
-    if verdict.status is Status.PASSED or (was_wrong and checked.was_patrolled):
-        fenced = bench.backend.has_fences and not was_wrong and Kind.OUT_OF_BOUNDS_READ not in terms.skip
+    """A GPU runs the case again with the plain builds, which have the last word, and looks whether values vary."""
+    call, earlier = checked, verdict.failure
+    if verdict.status is Status.PASSED or (earlier and checked.was_patrolled and not bench.spent):
+        fenced = bench.backend.has_fences and not earlier and Kind.OUT_OF_BOUNDS_READ not in terms.skip
         call = bench.call(op, case, terms, Poison(), Setup.FENCED if fenced else Setup.PLAIN)
         bench.checks |= {Check.PLAIN_BUILD} if checked.was_patrolled else set()
         if fenced and call.fatal and "illegal memory access" in call.fatal:
@@ -88,13 +87,15 @@ def _judge_as_shipped(
             details = ("the op passed where a guard band follows each tensor, and died where an unmapped page does",)
             return failed(Failure(Kind.OUT_OF_BOUNDS_READ, "load past the end of a tensor", details, group="fence"))
         verdict = _judge_call(bench, op, case, call, expected, terms)
-    if verdict.status is Status.PASSED or _is_wrong(verdict):
-        return repeat(bench, op, case, call, expected, terms, verdict, suspect=was_wrong)
+        if earlier:  # It counts only if the plain builds pass.
+            bench.caveat = f"it fails with {earlier.kind} where its kernels are checked, and not as they ship"
+    if verdict.status is Status.PASSED or (verdict.failure and verdict.failure.kind is Kind.WRONG_VALUE):
+        return repeat(bench, op, case, call, _owed(expected, call), terms, verdict, suspect=earlier is not None)
     return verdict
 
 
-def _is_wrong(verdict: Verdict) -> bool:
-    return verdict.failure is not None and verdict.failure.kind is Kind.WRONG_VALUE
+def _owed(expected: Expected, call: Call) -> Expected:
+    return expected if call.returned else expected.in_place()
 
 
 def _judge_mishap(bench: Bench, call: Call, skip: frozenset[Kind]) -> Verdict | None:
@@ -108,7 +109,7 @@ def _judge_call(bench: Bench, op: Op, case: Case, call: Call, expected: Expected
     if verdict := _judge_mishap(bench, call, terms.skip):
         return verdict
     if call.error is None:
-        return _judge_results(bench, op, case, call, expected, terms)
+        return _judge_results(bench, op, case, call, _owed(expected, call), terms)
     if call.launches == 0 and isinstance(call.error, op.refuses):
         return Verdict(Status.REFUSED, reason=describe(call.error))
     return unless_skipped(failure_from(call.error), terms.skip)

@@ -20,6 +20,7 @@ from kernelfuzz.hooks.territory import pointer_parameters
 
 #: The newest architecture for which Triton turns tensor descriptors into pointers.
 _WITHOUT_DESCRIPTORS = "sm89"
+_KEPT_OPTIONS = ("num_warps", "enable_fp_fusion", "debug", "launch_cooperative_grid")
 #: A third quicker than the default.
 _PTXAS_OPTIONS = "-O1"
 _COPY_ENGINE = re.compile(r"\bcp(?:\.reduce)?\.async\.bulk\.tensor")
@@ -50,7 +51,7 @@ def checkable(kernel: Any) -> Any:
     """The kernel itself, unless it leaves its accesses to the copy engine, where no instruction has their address."""
     if not _COPY_ENGINE.search(kernel.asm["ptx"]):
         return kernel
-    options = {name: getattr(kernel.metadata, name) for name in ("num_warps", "enable_fp_fusion", "debug")}
+    options = {name: getattr(kernel.metadata, name) for name in _KEPT_OPTIONS}
     options |= {"extern_libs": dict(kernel.metadata.extern_libs), "arch": _WITHOUT_DESCRIPTORS, "num_stages": 1}
     with triton.knobs.cache.scope():
         triton.knobs.cache.dir = str(cache_folder() / "triton")

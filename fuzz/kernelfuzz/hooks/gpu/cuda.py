@@ -3,6 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+import torch
+
+_OUT_OF_MEMORY, _NO_CONTEXT = 2, 201
+
 driver: Any
 try:
     driver = import_module("cuda.bindings.driver")
@@ -13,8 +17,11 @@ except ImportError:
 def call(function: Any, *arguments: Any) -> Any:
     """Its first result, if it has one."""
     status, *results = function(*arguments)
+    if status == _NO_CONTEXT:  # A thread such as autograd's gets one from its first call of the runtime.
+        torch.cuda.synchronize()
+        status, *results = function(*arguments)
+    if status == _OUT_OF_MEMORY:
+        raise MemoryError
     if status:
-        if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise MemoryError
         raise RuntimeError(f"CUDA error in {function.__name__}: {driver.cuGetErrorString(status)[1].decode()}")
     return results[0] if results else None
