@@ -15,7 +15,7 @@ test: $(READY)
 	$(BIN)/pytest -n auto --maxprocesses 4
 
 test-oldest-triton: $(READY) $(OLDEST_TRITON)
-	PYTHONPATH=$(CURDIR)/$(OLDEST_TRITON) $(BIN)/pytest -n auto --maxprocesses 4 tests/hooks tests/kernels tests/conformance
+	PYTHONPATH=$(CURDIR)/$(OLDEST_TRITON) $(BIN)/pytest -n auto --maxprocesses 4 tests/hooks tests/kernels tests/conformance tests/checks/test_accesses.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
