@@ -98,6 +98,15 @@ def test_a_stray_store_does_not_land():
     assert victim.tolist() == [0] * 4
 
 
+def test_an_executor_is_given_up_if_a_kernel_was_cut_short_on_memory_that_the_op_keeps():
+    for name, is_kept in (("in_helper", False), ("in_workspace", True)):
+        bench().is_soiled = False
+        assert outcome(getattr(strays, name).right, x=STEPPED) == "passed"
+        assert not bench().is_soiled
+        assert outcome(getattr(strays, name).faulty, x=STEPPED) == WRITE
+        assert bench().is_soiled == is_kept
+
+
 def test_an_op_cannot_swallow_the_finding():
     def stubborn(x):
         try:

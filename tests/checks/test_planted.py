@@ -64,9 +64,29 @@ def test_an_unwritten_element_shows_where_the_reference_has_the_poisons_own_valu
     ]
 
 
-def test_an_unwritten_buffer_is_named_though_torch_computes_the_result_from_it():
-    op = kf.op(inputs={}, reference=lambda x: x + 1)(lambda x: strays.unwritten.faulty(x).clone() + 1)
-    assert source_line(verdict(op, x=X).failure.site).endswith("# unwritten")
+def test_the_buffer_that_is_named_is_the_one_that_the_result_depends_on():
+    def add_one(x):
+        scratch, out = x.new_empty(100), x.new_empty(len(x))
+        scratch[: len(x)] = strays.unwritten.faulty(x)
+        return out.copy_(scratch[: len(x)] + 1)
+
+    assert source_line(verdict(kf.op(inputs={}, reference=lambda x: x + 1)(add_one), x=X).failure.site).endswith(
+        "# unwritten"
+    )
+
+
+def test_poison_does_not_pass_for_true():
+    def nonzero(twin):
+        return kf.op(inputs={}, reference=lambda x: x != 0)(lambda x: twin(x).bool())
+
+    assert outcome(nonzero(strays.unwritten.faulty), x=tensor([1, 2], "int8")) == "unwritten-output"
+    assert outcome(nonzero(strays.unwritten.right), x=tensor([1, -91], "int8")) == "passed"
+
+
+@pytest.mark.parametrize("allocate", [lambda x: x.new(len(x)), lambda x: x.new_empty(0).resize_(len(x))])
+def test_older_ways_to_allocate_are_poisoned(allocate):
+    assert outcome(doubling(lambda x: launch(x, allocate(x), stores=len(x) - 1)), x=X) == "unwritten-output"
+    assert outcome(doubling(lambda x: launch(x, allocate(x))), x=X) == "passed"
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,11 @@ def test_a_finding_names_both_programs():
     assert details[2].startswith("program (1, 0, 0): load of the same address at tests/samples/races.py:")
 
 
+def test_a_harmless_peek_is_not_blamed_for_another_wrong_value():
+    op = kf.op(inputs={}, reference=lambda x: x.max(keepdims=True))(lambda x: races.exchange.right(x) + 1)
+    assert outcome(op, x=X) == "wrong-value"
+
+
 def test_one_program_cannot_race_and_writes_that_change_nothing_do_not():
     assert outcome(races.read_modify_write.faulty, x=tensor([3], "int32")) == "passed"
     assert outcome(races.read_modify_write.faulty, x=tensor([0, 0, 0], "int32")) == "passed"

@@ -88,3 +88,16 @@ def test_a_copy_of_a_kernel_is_not_given_the_others_file(tmp_path):
         (tmp_path / f"{name}.py").write_text((ROOT / "tests/samples/strays.py").read_text())
         run = fuzz(tmp_path, "--op", f"{name}.py:in_helper_faulty_op", "--max-findings", 1, "--corpus", name)
         assert run.findings[0]["site"].startswith(f"{name}.py:")
+
+
+@pytest.mark.gpu
+def test_a_stray_is_reported_though_the_context_dies_after_it(tmp_path):
+    (tmp_path / "dies.py").write_text(
+        "from samples.strays import in_helper, same, twins\n"
+        "@twins(same, 'N')\n"
+        "def dies(x, fault):\n"
+        "    out = in_helper.faulty(x)\n"
+        "    return out[out.long() * 0 + 10**6]\n"
+    )
+    run = fuzz(tmp_path, "--op", "dies.py:dies_op", "--cases", 1)
+    assert [finding["kind"] for finding in run.findings] == ["out-of-bounds-write"], run.out

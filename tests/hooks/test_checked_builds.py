@@ -31,6 +31,7 @@ def compiled(kernel, types, **constants):
 def sites(kernel):
     """Verb, width, pointer argument and the comment on the line."""
     build = builds.checked_build(builds.checkable(kernel))
+    assert build.is_whole
     return {(s.verb, s.width, s.origin, access_at(s.place)[1].partition("# ")[2].split(",")[0]) for s in build.sites}
 
 
@@ -67,6 +68,27 @@ def test_descriptors_become_pointers():
     kernel = compiled(strays.descriptor_kernel, ["tensordesc<i32[4, 256]>", "*i32", "i32", "i32"])
     found = {(verb, origin, line) for verb, _, origin, line in sites(kernel)}
     assert found == {("load", 0, "host_descriptor"), ("store", 1, "device_descriptor")}
+
+
+@triton.jit
+def unused_kernel(descriptor, x_ptr, out_ptr):
+    tl.store(out_ptr, tl.load(x_ptr))
+
+
+def test_a_descriptor_that_is_not_used_does_not_shift_the_pointers():
+    found = sites(compiled(unused_kernel, ["tensordesc<i32[4, 256]>", "*i32", "*i32"]))
+    assert {(verb, origin) for verb, _, origin, _ in found} == {("load", 1), ("store", 2)}
+
+
+@triton.jit
+def assembly_kernel(x_ptr, LOAD: tl.constexpr):
+    tl.store(x_ptr, tl.inline_asm_elementwise(LOAD, "=r,l", [x_ptr + 1], tl.int32, False, 1))
+
+
+@pytest.mark.parametrize(("load", "checked"), [("ld.global.b32 $0, [$1];", True), ("ld.b32 $0, [$1];", False)])
+def test_an_access_in_inline_assembly_is_checked_or_owned_up_to(load, checked):
+    build = builds.checked_build(compiled(assembly_kernel, ["*i32"], LOAD=load))
+    assert (build.is_whole, "load" in {site.verb for site in build.sites}) == (checked, checked)
 
 
 def test_no_access_keeps_its_own_address():

@@ -34,7 +34,7 @@ def read_modify_write(x, fault):
 @triton.jit
 def locked_kernel(x_ptr, out_ptr, locks_ptr, stride, lock_stride, BY_STORE: tl.constexpr):
     lock = locks_ptr + tl.program_id(0) * lock_stride
-    while tl.atomic_cas(lock, 0, 1) == 1:
+    while (tl.atomic_or(lock, 1) if BY_STORE else tl.atomic_cas(lock, 0, 1)) == 1:
         pass
     tl.store(out_ptr, tl.load(out_ptr, cache_modifier=".cg") + own(x_ptr, stride))  # lock, lock_freed_by_store
     tl.debug_barrier()
@@ -60,6 +60,57 @@ def lock(x, fault):
 @twins(total, "N")
 def lock_freed_by_store(x, fault):
     return locked_sum(x, fault, by_store=True)
+
+
+@triton.jit
+def spinning_kernel(x_ptr, out_ptr, lock_ptr, stride, HELD: tl.constexpr, SCOPE: tl.constexpr):
+    while tl.atomic_cas(lock_ptr, 0, HELD, scope=SCOPE) == 1:
+        pass
+    tl.store(out_ptr, tl.load(out_ptr, cache_modifier=".cg") + own(x_ptr, stride))  # never_taken, scope
+    tl.debug_barrier()
+    tl.atomic_xchg(lock_ptr, 0, scope=SCOPE)
+
+
+@twins(total, "N")
+def never_taken(x, fault):
+    out = x.new_zeros(1)
+    spinning_kernel[(len(x),)](x, out, x.new_zeros(1), x.stride(0), int(not fault), "gpu")
+    return out
+
+
+@twins(total, "N")
+def scope(x, fault):
+    out = x.new_zeros(1)
+    spinning_kernel[(len(x),)](x, out, x.new_zeros(1), x.stride(0), 1, "cta" if fault else "gpu")
+    return out
+
+
+@triton.jit
+def ticket_kernel(x_ptr, out_ptr, next_ptr, stride, FAULT: tl.constexpr):
+    if FAULT and tl.program_id(0) == 0:
+        tl.store(next_ptr, 0)  # ticket
+    tl.store(out_ptr + tl.atomic_add(next_ptr, 1), own(x_ptr, stride))
+
+
+@twins(lambda x: np.sort(x), "N")
+def ticket(x, fault):
+    out = x.new_empty(len(x))
+    ticket_kernel[(len(x),)](x, out, x.new_zeros(1), x.stride(0), fault)
+    return out.sort().values
+
+
+@triton.jit
+def exchange_kernel(x_ptr, best_ptr, stride, FAULT: tl.constexpr):
+    x = own(x_ptr, stride)
+    if x > tl.load(best_ptr):
+        tl.atomic_xchg(best_ptr, x) if FAULT else tl.atomic_max(best_ptr, x)  # exchange
+
+
+@twins(lambda x: x.max(keepdims=True), "N")
+def exchange(x, fault):
+    best = x.new_full((1,), -99)
+    exchange_kernel[(len(x),)](x, best, x.stride(0), fault)
+    return best
 
 
 @triton.jit

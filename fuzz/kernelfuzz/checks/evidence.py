@@ -29,7 +29,8 @@ class Memory:
     after: Array
     #: The buffer's elements that the two hold. None: all.
     held: Array | None = None
-    #: Whether it came uninitialised, and some element still holds the poison that it was filled with.
+    #: Whether it came uninitialised, and whether some element still holds the poison that it was filled with.
+    was_fresh: bool = False
     holds_poison: bool = False
 
     @cached_property

@@ -9,7 +9,7 @@ import torch
 
 from kernelfuzz.hooks.replacing import replace_function
 
-_UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "new")
 _INITIALISED = (
     *("zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "full", "full_like", "new_full"),
     *("clone", "contiguous"),
@@ -23,20 +23,27 @@ class Allocations:
     #: Gets each new tensor, and whether its contents are undefined. None outside a call of the op.
     listener: Callable[[torch.Tensor, bool], None] | None = None
 
+    def announce(self, tensor: torch.Tensor, *, uninitialised: bool) -> None:
+        if listener := self.listener:
+            self.listener = None  # The listener allocates too.
+            try:
+                listener(tensor, uninitialised)
+            finally:
+                self.listener = listener
+
 
 def watch_allocations() -> Allocations:
     allocations = Allocations()
     for owner in (torch, torch.Tensor):
         for name in (*_UNINITIALISED, *_INITIALISED):
             if hasattr(owner, name):
-                watched = functools.partial(_watched, allocations=allocations, uninitialised=name in _UNINITIALISED)
-                replace_function(owner, name, watched)
+                replace_function(owner, name, functools.partial(_watched, allocations=allocations, name=name))
     for name in ("resize_", "resize_as_"):
         setattr(torch.Tensor, name, _resizable(getattr(torch.Tensor, name), allocations))
     return allocations
 
 
-def _watched(allocate: Callable[..., Any], allocations: Allocations, *, uninitialised: bool) -> Callable[..., Any]:
+def _watched(allocate: Callable[..., Any], allocations: Allocations, *, name: str) -> Callable[..., Any]:
     @functools.wraps(allocate)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         tensor = allocate(*args, **kwargs)
@@ -44,11 +51,9 @@ def _watched(allocate: Callable[..., Any], allocations: Allocations, *, uninitia
             return tensor
         is_new = kwargs.get("out") is None and not (args and tensor is args[0])
         if is_new and _is_ordinary(tensor):
-            listener, allocations.listener = allocations.listener, None  # The listener allocates too.
-            try:
-                listener(tensor, uninitialised)
-            finally:
-                allocations.listener = listener
+            is_sized = name == "new" and all(isinstance(size, int | torch.Size) for size in args[1:])
+            if name != "new" or is_sized:  # Given data, it may share that.
+                allocations.announce(tensor, uninitialised=name in _UNINITIALISED)
         return tensor
 
     return wrapper
@@ -66,10 +71,13 @@ def _is_ordinary(tensor: object) -> bool:
 
 
 def _resizable(resize: Callable[..., Any], allocations: Allocations) -> Callable[..., Any]:
-    """Guarded storage cannot grow, so a tensor that is resized moves out of it first."""
+    """Guarded storage cannot grow, so a tensor that is resized moves out of it first. One that was empty moves in."""
 
     @functools.wraps(resize)
     def wrapper(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_compiling() and _is_ordinary(tensor) and not tensor.untyped_storage().nbytes():
+            allocations.announce(resize(tensor, *args, **kwargs), uninitialised=True)
+            return tensor
         try:
             return resize(tensor, *args, **kwargs)
         except RuntimeError as error:

@@ -16,6 +16,7 @@ from triton._C.libtriton import ir
 from triton.backends.compiler import Language
 
 from kernelfuzz.hooks.frontend import backend_and_context
+from kernelfuzz.hooks.gpu.ptx import INLINE_ASSEMBLY
 from kernelfuzz.model.build import Build, Outcome, Rejection
 from kernelfuzz.model.errors import CannotCheck, describe
 from kernelfuzz.model.target import TARGETS
@@ -24,7 +25,6 @@ _EMPTY_KERNEL = "module { tt.func public @empty() { tt.return } }"
 _COMPILER_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):\d+: (?:error|note): (.*)", re.MULTILINE)
 _COMPLAINT = re.compile(r"(?:LLVM ERROR:|Assertion|error +:|fatal +:|Unsupported) .*")
-_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _PTX_ACCESS = re.compile(
     r"\.loc\s+(\d+) (\d+)|\b(ld|st|atom|red)\.\S*global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s"
     r"|\bcp\.async\.c[ag]\.shared\.global[^;]*\], (0x[0-9a-f]+|\d+)"
@@ -118,7 +118,7 @@ def _widths(ptx: str) -> tuple[tuple[str, int, bool, int], ...]:
     fewest: dict[tuple[str, int, bool], int] = {}
     place = "", 0
     # Inside inline assembly, which every access is, the LLVM of Triton 3.9 counts the assembly's own lines on top.
-    ptx = _INLINE_ASSEMBLY.sub(lambda assembly: assembly[0].replace(".loc", ""), ptx)
+    ptx = INLINE_ASSEMBLY.sub(lambda assembly: assembly[0].replace(".loc", ""), ptx)
     for file, line, instruction, lanes, bits, copied in _PTX_ACCESS.findall(ptx):
         if file:
             place = files.get(file, ""), int(line)

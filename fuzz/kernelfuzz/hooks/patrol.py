@@ -18,9 +18,13 @@ class Patrol:
     territory: Territory
     #: A stray access of one of these kinds is diverted, and the op goes on.
     skip: frozenset[Kind]
+    #: On the CPU: a launch's programs run last to first, unless they may wait for each other.
+    backwards: bool = False
     #: The first of each kind.
     strays: dict[Kind, Stray] = field(default_factory=dict)
     races: list[Race] = field(default_factory=list)
+    #: The storages that kernels may have written to, by address.
+    written: set[int] = field(default_factory=set)
     checks: set[Check] = field(default_factory=set)
     #: Why a kernel ran without a check.
     caveat: str = ""

@@ -100,6 +100,10 @@ class Territory:
         """What an address of unknown descent may land in."""
         return list(dict.fromkeys([*self._inputs.values(), *self._regions(self._launched | self._exposed)]))
 
+    def keeps_any(self, addresses: set[int]) -> bool:
+        """Whether a storage at one of them is alive, and no input."""
+        return any(region.low in addresses and region.label is None for region in self.everything())
+
     def _look_up(self, name: str, given: Any) -> Pointer | None:
         """For a bare address, or a library's own kind of buffer."""
         address = given if isinstance(given, int) else given.data_ptr()
@@ -151,6 +155,7 @@ def watch_addresses() -> Territory:
 
         return data_ptr
 
-    torch.Tensor.data_ptr = watched(_tensor_address, torch.Tensor.untyped_storage)  # type: ignore[method-assign, assignment]
-    torch.UntypedStorage.data_ptr = watched(_storage_address, lambda storage: storage)  # type: ignore[method-assign, assignment]
+    for owner, storage_of in ((torch.Tensor, torch.Tensor.untyped_storage), (torch.UntypedStorage, lambda it: it)):
+        for name in {"data_ptr", "const_data_ptr"} & {*dir(owner)}:
+            setattr(owner, name, watched(getattr(owner, name), storage_of))
     return territory

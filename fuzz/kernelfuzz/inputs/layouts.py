@@ -33,8 +33,9 @@ _TWISTED = 0.85
 #: Unaligned for any vector load, and aligned to 16 bytes and beyond.
 _OFFSETS = (1, 2, 3, 4, 5, 7, 8, 16, 17, 64)
 _UNIT_STRIDES = (2, 0, 3, 16, 7, 64, 1000)
-#: Under a stride below 2^31, three rows are the fewest that reach 2^31. Each one costs a page of memory.
-_FAR_ROWS = range(3, 513)
+#: Under a stride below 2^31, three rows are the fewest that reach 2^31. Each one costs a page of memory,
+#: so an axis with more than a few is far a third as often.
+_FAR_ROWS, _FEW_ROWS = range(3, 8193), 512
 
 Twists = Mapping[str, int]
 
@@ -139,7 +140,9 @@ def _padded(stride: int, depth: int, rank: int, code: int | None) -> int:
 def _far_axis(shape: Shape, order: list[int], repeated: list[int], code: int | None) -> int | None:
     """As under `padded`, the innermost of several axes keeps its stride."""
     axes = [axis for axis in order[:-1] or order if shape[axis] in _FAR_ROWS and axis not in repeated]
-    return axes[code // 4 % len(axes)] if axes and code is not None else None
+    if code is None or not (axes := [axis for axis in axes if shape[axis] <= _FEW_ROWS or code % 3 == 0]):
+        return None
+    return axes[code // 4 % len(axes)]
 
 
 def _far_stride(rows: int, code: int) -> int:

@@ -18,6 +18,8 @@ class Poison:
 
     outside: bool = True
     fresh: bool = True
+    #: The allocations of this line get zeros in any case.
+    spared: str | None = None
 
     def gaps(self, dtype: str, count: int) -> Array:
         """`count` elements for the gaps and guard bands of an input, as unsigned integers."""
@@ -28,9 +30,9 @@ class Poison:
         """The byte around an op's n-th allocation: a moderate number in every float format."""
         return 0xC1 + allocation % 8 if self.outside else 0
 
-    def fresh_byte(self, dtype: str) -> int:
+    def fresh_byte(self, dtype: str, site: str | None = None) -> int:
         """What `torch.empty` leaves behind: NaN in every float format, else an unlikely integer and no valid bool."""
-        if not self.fresh:
+        if not self.fresh or (site and site == self.spared):
             return 0
         return 0xFF if sort_of(dtype) == "float" else 0xA5
 

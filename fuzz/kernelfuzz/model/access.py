@@ -66,8 +66,5 @@ class Race:
     other: Touch
     address: int
     pointer: Pointer
-
-    @property
-    def may_be_meant(self) -> bool:
-        """Right kernels peek with a plain load at what others update atomically, as in a running maximum."""
-        return (self.write.verb, self.other.verb) == ("atomic", "load")
+    #: A plain load of what others update atomically. Right kernels do that, as in a running maximum.
+    is_peek: bool

@@ -1,6 +1,6 @@
 """Where a run stands, as lines and tables."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
@@ -12,6 +12,7 @@ from kernelfuzz.report.finding import text
 from kernelfuzz.report.summary import BAD_INPUT, CLEAN, COULD_NOT_CHECK, FINDINGS, INTERRUPTED, OpSummary, Summary
 
 _REASONS_SHOWN = 3
+_OPS_NAMED = 8
 _CHECKS = {
     Check.BOUNDS: "element-exact bounds",
     Check.RACE_TRACKING: "race tracking",
@@ -82,15 +83,17 @@ def live_view(summary: Summary) -> RenderableType:
 
 
 def _check_lines(summary: Summary) -> list[Text]:
-    """One line for the ops whose kernels were checked from inside, and one for the others."""
-    checked = [op for op in summary.ops.values() if op.checks]
+    """One line for all ops that got the same checks."""
+    alike = defaultdict(list)
+    for op in summary.ops.values():
+        alike[frozenset(op.checks)].append(op)
     lines = []
-    for inside in (True, False):
-        ops = [op for op in checked if bool(op.checks[Check.BOUNDS]) == inside]
+    for ops in (ops for checks, ops in alike.items() if checks):
         counts = sum((op.checks for op in ops), Counter[Check]())
-        names = f" of {', '.join(op.op.id.name for op in ops)}" if len(ops) < len(checked) else ""
+        more = f" and {len(ops) - _OPS_NAMED} more" if len(ops) > _OPS_NAMED else ""
+        names = f" of {', '.join(op.op.id.name for op in ops[:_OPS_NAMED])}{more}" if len(alike) > 1 else ""
         active = ", ".join(f"{words} ({counts[check]:,})" for check, words in _CHECKS.items() if counts[check])
-        lines += [text((f"memory checks{names}, in so many cases: {active}", "dim"))] if ops else []
+        lines.append(text((f"memory checks{names}, in so many cases: {active}", "dim")))
     return lines
 
 

@@ -1,7 +1,9 @@
 """Calls an op once, on guarded memory, and brings back what it left. Lives in an executor."""
 
 import functools
+import operator
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -37,7 +39,7 @@ from kernelfuzz.model.dtypes import DTYPES, Array
 from kernelfuzz.model.layout import Layout
 from kernelfuzz.model.verdict import Check, Failure, Kind
 from kernelfuzz.worker.protocol import Pinned, Signal, Terms
-from kernelfuzz.worker.results import labelled, results_of
+from kernelfuzz.worker.results import results_of
 
 #: Guarded buffers live until the case ends. Past these limits, what an op allocates is left as it is.
 _MAX_ALLOCATIONS = 256
@@ -47,6 +49,8 @@ _MAX_GUARDED_BYTES = 1 << 27
 class Setup(Enum):
     #: With the checks inside kernels.
     CHECKED = auto()
+    #: With them, and on the CPU with each launch's programs in the opposite order.
+    BACKWARDS = auto()
     #: Without: on a GPU, the binaries that ship.
     PLAIN = auto()
     #: Those, on storage that ends at an unmapped page and not in a guard band.
@@ -72,12 +76,15 @@ class Call:
     #: Each input's layout after the call.
     layouts: dict[str, Layout] = field(default_factory=dict)
     used_tf32: bool = False
-    #: For each result that lies in one of the op's allocations, the line that made that.
-    homes: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def arrays(self) -> dict[str, Array]:
         return self.returned | self.mutated
+
+    def is_like(self, other: "Call") -> bool:
+        """Whether both have results of the same shapes and dtypes."""
+        forms = ({label: (array.shape, array.dtype) for label, array in call.arrays.items()} for call in (self, other))
+        return operator.eq(*forms) is True
 
     def death(self) -> Failure:
         """The device reports a fault some time after it, so the last launch is a hint and no part of the signature."""
@@ -97,6 +104,8 @@ class Bench:
         #: Since the owner last cleared them: the checks that calls got, and why a kernel went without one.
         self.checks: set[Check] = set()
         self.caveat = ""
+        #: We cut a kernel short, and the op has kept something that it writes to, such as a counter or a lock.
+        self.is_soiled = False
         self._signal = signal
         self._territory = watch_addresses()
         self.pins = pin_autotuners(lambda *pinned: signal(Pinned(*pinned)))
@@ -118,8 +127,10 @@ class Bench:
         allocated: list[Allocation] = []
         self.pins.reset(terms.seed, case.configs)
         self._territory.reset([buffer.region for buffer in inputs.values()])
-        patrol = Patrol(self._territory, terms.skip)
-        self.backend.begin(patrol if setup is Setup.CHECKED else None, seconds=terms.seconds, waits=terms.waits)
+        patrol = Patrol(self._territory, terms.skip, backwards=setup is Setup.BACKWARDS)
+        self.backend.begin(
+            patrol if setup in (Setup.CHECKED, Setup.BACKWARDS) else None, seconds=terms.seconds, waits=terms.waits
+        )
         returned, error, fatal = self._run(op, arguments, functools.partial(self._guard, allocated, poison, fenced))
         self.checks |= {Check.UNMAPPED_PAGE if fenced else Check.GUARD_BANDS, *patrol.checks}
         self.caveat = self.caveat or patrol.caveat
@@ -128,6 +139,10 @@ class Bench:
         if fatal is not None:
             self.spent = True
             return replace(call, fatal=fatal)
+        if patrol.strays.keys() - terms.skip or not isinstance(error, Exception | None):
+            returned = None
+            traceback.clear_frames(error.__traceback__ if error else None)
+            self.is_soiled |= self._territory.keeps_any(patrol.written)
         if error is not None:
             if isinstance(error, TypeError):
                 check_keywords("op", op.function, arguments)
@@ -139,7 +154,6 @@ class Bench:
             memories=[*map(_input_memory, inputs.values()), *map(_allocated_memory, allocated)],
             layouts={label: layout_of(buffer.tensor) for label, buffer in inputs.items()},
             used_tf32=launches.used_tf32,
-            homes=_homes(labelled(op, returned), allocated),
         )
 
     def _run(
@@ -168,7 +182,7 @@ class Bench:
         in_use = sum(len(allocation.raw) for allocation in allocated) + tensor.untyped_storage().nbytes()
         if len(allocated) < _MAX_ALLOCATIONS and in_use <= _MAX_GUARDED_BYTES:
             site = user_site(map(place_of, outward(sys._getframe())))
-            fill = poison.fresh_byte(dtype) if uninitialised else None
+            fill = poison.fresh_byte(dtype, site) if uninitialised else None
             allocated.append(
                 rehouse(tensor, site, self.backend, poison.guard_byte(len(allocated)), fill, fenced=fenced)
             )
@@ -178,15 +192,6 @@ def _real(leaf: object, buffer: InputBuffer | None) -> object:
     if buffer is not None:
         return buffer.tensor
     return getattr(torch, leaf.name) if isinstance(leaf, TorchDtype) else leaf
-
-
-def _homes(results: dict[str, object], allocated: list[Allocation]) -> dict[str, str | None]:
-    return {
-        label: allocation.site
-        for label, result in results.items()
-        for allocation in allocated
-        if type(result) is torch.Tensor and 0 <= result.data_ptr() - allocation.raw.data_ptr() < len(allocation.raw)
-    }
 
 
 def _input_memory(buffer: InputBuffer) -> Memory:
@@ -200,4 +205,16 @@ def _allocated_memory(made: Allocation) -> Memory:
     before = np.full(after.nbytes, made.guard_byte, np.uint8).view(after.dtype)
     owned = slice(made.span.start // itemsize, made.span.stop // itemsize)
     poisoned = made.fill is not None and bool((after[owned] == int.from_bytes([made.fill] * itemsize)).any())
-    return Memory(None, made.site, made.dtype, made.layout, owned.start, owned, before, after, holds_poison=poisoned)
+    return Memory(
+        None,
+        made.site,
+        made.dtype,
+        made.layout,
+        owned.start,
+        owned,
+        before,
+        after,
+        None,
+        made.fill is not None,
+        poisoned,
+    )

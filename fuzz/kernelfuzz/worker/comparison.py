@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,11 +23,16 @@ from kernelfuzz.worker.reference import Expected, expect
 
 Rerun = Callable[[Poison], Call]
 #: A race may give the same result twice.
-_CONTROLS = 3
+_CONTROLS = 4
 
 
-def compare(op: Op, case: Case, call: Call, expected: Expected, rerun: Rerun) -> Iterator[Failure]:
-    """Dtype and shape before values. The values of a result of the wrong shape or sort are not compared."""
+def compare(
+    op: Op, case: Case, call: Call, expected: Expected, rerun: Rerun, *, is_thorough: bool
+) -> Iterator[Failure]:
+    """Dtype and shape before values. The values of a result of the wrong shape or sort are not compared.
+
+    If `is_thorough`, right values are tried with other poison whenever some of it is left.
+    """
     # An in-place op may return its argument where the reference returns None.
     if expected.returned and (failure := check_count(len(call.returned), len(expected.returned))):
         yield failure
@@ -37,10 +43,11 @@ def compare(op: Op, case: Case, call: Call, expected: Expected, rerun: Rerun) ->
         if failure := check_shape(output):
             yield failure
         elif check_dtype(output, exact=False) is None:
-            wrong, allowed = _judge_values(op, case, call, output, source)
+            judge = partial(_judge_values, op, case, call, source=source)
+            wrong, allowed = judge(output)
             if failure := check_values(output, wrong, allowed):
                 yield _trace_to_poison(failure, call, output, wrong, rerun)
-            elif failure := _right_by_poison(call, output, rerun):
+            elif failure := _right_by_poison(call, output, judge, rerun, is_thorough=is_thorough):
                 yield failure
 
 
@@ -109,43 +116,52 @@ def _allowance(op: Op, case: Case, call: Call, output: Output, source: str, *, c
 
 def _trace_to_poison(failure: Failure, call: Call, output: Output, wrong: Array, rerun: Rerun) -> Failure:
     """Files a wrong value under its cause: if it changes with the poison, the kernel read that poison."""
-
-    def changes(poison: Poison) -> bool:
-        again = _output_of(rerun(poison), output)
-        return again is None or bool((bits(again)[wrong] != bits(output.got)[wrong]).any())
-
-    # The runs with the same poison are the control: a kernel whose results vary on their own proves nothing here.
-    if not changes(Poison(outside=False, fresh=False)) or changes(Poison()):
+    changes = partial(_changes, output, wrong, rerun)
+    if not changes(Poison(outside=False, fresh=False)) or _varies(changes):
         return failure
-    is_outside = changes(Poison(outside=False))
-    if any(changes(Poison()) for _ in range(_CONTROLS)):
-        return failure
-    if is_outside:
+    if changes(Poison(outside=False)):
         title = f"{output.label} depends on memory outside the tensors' elements"
         return replace(failure, kind=Kind.OUT_OF_BOUNDS_READ, title=title)
-    return _as_unwritten(failure, call, output.label)
+    return _as_unwritten(failure, call, output.label, changes)
 
 
-def _right_by_poison(call: Call, output: Output, rerun: Rerun) -> Failure | None:
-    """An element that nothing wrote looks right where the reference has NaN, or the very integer that is poison."""
+def _right_by_poison(
+    call: Call,
+    output: Output,
+    judge: Callable[[Output], tuple[Array, Array | None]],
+    rerun: Rerun,
+    *,
+    is_thorough: bool,
+) -> Failure | None:
+    """Poison can pass for a result: where the reference has NaN or that very integer, or once it is cast to a bool."""
     got = output.got
     fresh = np.full(got.itemsize, Poison().fresh_byte(got.dtype.name), np.uint8).view(got.dtype)
-    suspect = bits(got) == bits(fresh)[0]
-    if not suspect.any() or not any(memory.holds_poison for memory in call.memories):
+    if not any(memory.holds_poison for memory in call.memories) or not (
+        is_thorough or (bits(got) == bits(fresh)).any()
+    ):
         return None
     if (again := _output_of(rerun(Poison(fresh=False)), output)) is None:
         return None
-    changed = wrong_elements(Output(output.label, again, got), None, None)
-    failure = check_values(replace(output, got=again), np.asarray(suspect & changed), None)
-    return failure and _as_unwritten(failure, call, output.label)
+    wrong, allowed = judge(zeroed := replace(output, got=again))
+    changes = partial(_changes, output, wrong, rerun)
+    failure = check_values(zeroed, wrong, allowed)
+    return _as_unwritten(failure, call, output.label, changes) if failure and not _varies(changes) else None
 
 
-def _as_unwritten(failure: Failure, call: Call, label: str) -> Failure:
-    """At the line that allocated what is still poison: the result itself, or else what it was computed from."""
-    sites = [memory.site for memory in call.memories if memory.holds_poison]
-    home = call.homes.get(label)
-    # A buffer that was computed from poison may hold it too, so the first one is the source.
-    site = home if home in sites else next(iter(sites), home)
+def _changes(output: Output, where: Array, rerun: Rerun, poison: Poison) -> bool:
+    again = _output_of(rerun(poison), output)
+    return again is None or bool((bits(again)[where] != bits(output.got)[where]).any())
+
+
+def _varies(changes: Callable[[Poison], bool]) -> bool:
+    """The control: a kernel whose results vary on their own proves nothing about poison."""
+    return any(changes(Poison()) for _ in range(_CONTROLS))
+
+
+def _as_unwritten(failure: Failure, call: Call, label: str, changes: Callable[[Poison], bool]) -> Failure:
+    """At the line that allocated the poison which the result depends on."""
+    sites = list(dict.fromkeys(memory.site for memory in call.memories if memory.site and memory.was_fresh))
+    site = next((site for site in sites if len(sites) == 1 or changes(Poison(spared=site))), None)
     details = (*filter(None, [text_at(site)]), *failure.details)
     return Failure(Kind.UNWRITTEN_OUTPUT, f"{label} holds memory that nothing wrote", details, site, f"{site}")
 

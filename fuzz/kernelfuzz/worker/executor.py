@@ -41,6 +41,7 @@ def main(connection: Connection, device: str) -> None:
                     load_op(op)
                     send(Signal.READY)
                 case Run(op, case, terms):
-                    send(Judged(judge(bench, load_op(op), case, terms), bench.spent or bench.backend.is_worn))
+                    verdict = judge(bench, load_op(op), case, terms)
+                    send(Judged(verdict, bench.spent or bench.is_soiled or bench.backend.is_worn))
         except KernelfuzzError as error:
             send(error)

@@ -39,7 +39,8 @@ class Inquest:
         is_far = any(tensor.layout.is_far for tensor in case.tensors().values())
         if is_far and verdict.failure and verdict.failure.kind in _OF_AN_OVERFLOW:
             near = self.runner.run(op, case.map(_drawn_together), terms, deadline, timeout)
-            if near.status is Status.PASSED:
+            # The second run as it is shows that the failure does not come and go.
+            if near.status is Status.PASSED and self.runner.run(op, case, terms, deadline, timeout).failure:
                 return _refiled(verdict, _as_overflow(failure), terms)
         return verdict
 

@@ -19,7 +19,7 @@ from kernelfuzz.model.case import Case, argument_of
 from kernelfuzz.model.errors import Invalid, Unspecified, describe
 from kernelfuzz.model.verdict import Check, Failure, Kind, Status, Verdict, failed, not_checked, unless_skipped
 from kernelfuzz.worker.call import Bench, Call, Setup
-from kernelfuzz.worker.comparison import compare
+from kernelfuzz.worker.comparison import compare, variation
 from kernelfuzz.worker.protocol import Terms
 from kernelfuzz.worker.reference import Expected, expect
 from kernelfuzz.worker.repeats import repeat
@@ -29,6 +29,8 @@ _OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
 _BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE)
 #: What a diverted load, or a race, may bring about.
 _SYMPTOMS = (Kind.WRONG_VALUE, Kind.UNWRITTEN_OUTPUT)
+#: One drawn case in this many is thorough. Shrinking and replays have the seed 0, and so always are.
+_THOROUGH_EVERY = 4
 
 
 def judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
@@ -61,16 +63,25 @@ def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
     call = bench.call(op, case, terms, Poison(), Setup.CHECKED)
     if isinstance(expected, Invalid):
         return _judge_mishap(bench, call, skip) or _judge_rejection(expected, call)
-    faults = [*map(stray_failure, call.strays), *(race_failure(race) for race in call.races if not race.may_be_meant)]
+    faults = [*map(stray_failure, call.strays), *(race_failure(race) for race in call.races if not race.is_peek)]
     if fault := next((fault for fault in faults if fault.kind not in skip), None):
         return failed(fault)
     verdict = _judge_call(bench, op, case, call, expected, terms)
     if bench.backend.runs_binaries and not faults:
         verdict = _judge_as_shipped(bench, op, case, call, expected, terms, verdict)
-    causes = [fault for fault in (*faults, *map(race_failure, call.races)) if fault.kind not in _BESIDE_THE_RESULTS]
-    if causes and verdict.failure and verdict.failure.kind in _SYMPTOMS:
-        return unless_skipped(causes[0], skip)
+    if verdict.failure and verdict.failure.kind in _SYMPTOMS:
+        causes = [fault for fault in faults if fault.kind not in _BESIDE_THE_RESULTS]
+        if not causes and call.races and _order_matters(bench, op, case, call, _owed(expected, call), terms):
+            race = race_failure(call.races[0])
+            causes = [replace(race, details=(*race.details, *verdict.failure.details))]
+        if causes:
+            return unless_skipped(causes[0], skip)
     return verdict
+
+
+def _order_matters(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, terms: Terms) -> bool:
+    again = bench.call(op, case, terms, Poison(), Setup.BACKWARDS)
+    return again.is_like(call) and variation(op, case, call, again, expected) is not None
 
 
 def _judge_as_shipped(
@@ -127,7 +138,7 @@ def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expec
         for memory in call.memories:
             if memory.label is not None and argument_of(memory.label) not in op.mutates:
                 yield check_unchanged(memory, call.layouts[memory.label])
-        yield from compare(op, case, call, expected, rerun)
+        yield from compare(op, case, call, expected, rerun, is_thorough=terms.seed % _THOROUGH_EVERY == 0)
 
     verdict = Verdict(
         Status.PASSED, compared=sum(array.size for array in expected.arrays.values()), launches=call.launches

@@ -33,7 +33,7 @@ def repeat(
         again = bench.call(op, case, terms, Poison(), Setup.PLAIN)
         if again.fatal is not None:
             return unless_skipped(again.death(), terms.skip)
-        if _forms(again) != _forms(first):
+        if not again.is_like(first):
             break
         if (results := _results(again)) not in judged:
             judged[results] = wrong_values(op, case, again, expected)
@@ -47,7 +47,3 @@ def repeat(
 
 def _results(call: Call) -> tuple[bytes, ...]:
     return tuple(array.tobytes() for array in call.arrays.values())
-
-
-def _forms(call: Call) -> dict[str, object]:
-    return {label: (array.shape, array.dtype) for label, array in call.arrays.items()}

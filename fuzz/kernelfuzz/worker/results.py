@@ -10,15 +10,11 @@ from kernelfuzz.model.dtypes import Array, dtype_name
 from kernelfuzz.model.errors import DeclarationError
 
 
-def labelled(op: Op, returned: object) -> dict[str, object]:
-    """By labels such as `result[1]`. Results and mutated arguments share one set of them."""
-    return dict(leaves(returned, "returned result" if "result" in op.mutates else "result"))
-
-
 def results_of(op: Op, returned: object, role: str) -> dict[str, Array]:
-    """None stands for no result."""
+    """By labels such as `result[1]`. None stands for no result."""
     results = {}
-    for label, leaf in labelled(op, returned).items():
+    # Results and mutated arguments share one set of labels.
+    for label, leaf in leaves(returned, "returned result" if "result" in op.mutates else "result"):
         if isinstance(leaf, torch.Tensor):
             results[label] = to_numpy(leaf)
         elif isinstance(leaf, np.ndarray | np.generic | int | float):

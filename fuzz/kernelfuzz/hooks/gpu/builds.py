@@ -13,10 +13,10 @@ import triton
 from triton.compiler import make_backend
 from triton.runtime.jit import JITCallable
 
-from kernelfuzz.hooks.gpu.ptx import Site
+from kernelfuzz.hooks.gpu.ptx import Site, has_other_accesses
 from kernelfuzz.hooks.gpu.rewriting import instrument
 from kernelfuzz.hooks.shelves import Shelf, cache_folder
-from kernelfuzz.hooks.territory import pointer_parameters
+from kernelfuzz.hooks.territory import parameters, pointer_parameters
 
 #: The newest architecture for which Triton turns tensor descriptors into pointers.
 _WITHOUT_DESCRIPTORS = "sm89"
@@ -30,6 +30,8 @@ _COPY_ENGINE = re.compile(r"\bcp(?:\.reduce)?\.async\.bulk\.tensor")
 class CheckedBuild:
     cubin: bytes
     sites: list[Site]
+    #: Whether those are all its accesses.
+    is_whole: bool
 
 
 #: About a gigabyte.
@@ -48,8 +50,9 @@ def _with_file(key: str, file: str) -> str:
 
 
 def checkable(kernel: Any) -> Any:
-    """The kernel itself, unless it leaves its accesses to the copy engine, where no instruction has their address."""
-    if not _COPY_ENGINE.search(kernel.asm["ptx"]):
+    """The kernel itself, unless it has tensor descriptors: the copy engine shows no address for their accesses."""
+    is_given_one = any(kind.startswith("tensordesc") for _, kind in parameters(kernel.src.signature.values()))
+    if not (is_given_one or _COPY_ENGINE.search(kernel.asm["ptx"])):
         return kernel
     options = {name: getattr(kernel.metadata, name) for name in _KEPT_OPTIONS}
     options |= {"extern_libs": dict(kernel.metadata.extern_libs), "arch": _WITHOUT_DESCRIPTORS, "num_stages": 1}
@@ -71,7 +74,8 @@ def checked_build(kernel: Any) -> CheckedBuild:
         {"enable_fp_fusion": kernel.metadata.enable_fp_fusion, "ptx_options": _PTXAS_OPTIONS}
     )
     with contextlib.redirect_stdout(io.StringIO()):  # On an error, Triton prints all the PTX.
-        build = CheckedBuild(backend.make_cubin(ptx, {}, options, kernel.metadata.target.arch), sites)
+        cubin = backend.make_cubin(ptx, {}, options, kernel.metadata.target.arch)
+    build = CheckedBuild(cubin, sites, not has_other_accesses(kernel.asm["ptx"]))
     CHECKED.remember(key, build)
     return build
 

@@ -33,6 +33,7 @@ class _Twin:
     sites: list[Site]
     #: Whether it has an address of unknown descent.
     roams: bool
+    is_whole: bool
 
 
 class _Launch(NamedTuple):
@@ -62,7 +63,15 @@ class Checker:
         launcher, names = _plain_launcher(kernel), pointer_parameters(kernel.src.signature)
         roams = any(site.origin is None for site in build.sites)
         return _Twin(
-            kernel.name, launcher, function, kernel.packed_metadata, metadata.num_ctas, names, build.sites, roams
+            kernel.name,
+            launcher,
+            function,
+            kernel.packed_metadata,
+            metadata.num_ctas,
+            names,
+            build.sites,
+            roams,
+            build.is_whole,
         )
 
     def prepare(self, patrol: Patrol, twin: _Twin, stream: int, arguments: Sequence[Any]) -> Sequence[Any] | str:
@@ -81,6 +90,8 @@ class Checker:
             own = [pointer.region for pointer in pointers] + others
             if not (table := table_of(len(self._launches), patrol.skip, own, exposed)):
                 return "the op has too many launches or tensors"
+            if not twin.is_whole:
+                patrol.unchecked(twin.name, "its inline assembly has accesses of a form that the check does not know")
             self._launches.append(_Launch(twin, pointers, others, exposed))
             if fingerprint:
                 places = zip(twin.names, pointers, strict=True)
@@ -92,9 +103,14 @@ class Checker:
     def finish(self, *, is_alive: bool) -> None:
         if (patrol := self.patrol) and self._launches:
             patrol.checks.add(Check.BOUNDS)
-            for logged in self._mailbox.drain() if is_alive else ():
+            for logged in self._mailbox.drain(is_alive=is_alive):
                 if stray := self._stray(logged, patrol):
                     patrol.strays.setdefault(stray.kind, stray)
+            for twin, pointers, others, _ in self._launches if patrol.strays else ():
+                for origin in {site.origin for site in twin.sites if site.verb != "load"}:
+                    patrol.written |= {
+                        region.low for region in (others if origin is None else [pointers[origin].region])
+                    }
         self.patrol, self._launches, self._known = None, [], {}
 
     def _stray(self, logged: Logged, patrol: Patrol) -> Stray | None:

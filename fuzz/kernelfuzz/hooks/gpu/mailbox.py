@@ -7,12 +7,13 @@
 | 32 | 32 bytes a region, the pointer arguments' first: `first`, `run`, and as 32 bits where its axes start and end |
 | then | The axes: stride and count |
 
-| The log | |
+| The scratch space | |
 |---|---|
-| 0 | The best key so far, and how many entries there are |
-| 32 | 1,024 entries |
-| 49152 | Zeros, where stray loads go |
+| 0 | The best key so far, and how many entries the log has |
+| 64 | Zeros, where stray loads go |
 | 65536 | 64 KiB of junk, where stray writes go |
+
+The log has 1,024 entries. It is in the host's memory, so it can be read when the context has died.
 """
 
 import struct
@@ -27,7 +28,7 @@ from kernelfuzz.model.region import Region
 from kernelfuzz.model.verdict import Kind
 
 _MAX_LAUNCHES = 1 << 16
-_TABLE_BYTES, _LOG_BYTES, _LOG_ENTRIES = 1 << 20, 1 << 17, 1024
+_TABLE_BYTES, _SCRATCH_BYTES, _LOG_ENTRIES = 1 << 20, 1 << 17, 1024
 _HEADER, _REGION, _AXIS = struct.Struct("II8xQQ"), struct.Struct("QQII8x"), struct.Struct("QQ")
 _ENTRY = np.dtype([("key", "u8"), ("address", "i8"), ("site", "u4"), ("program", "u4", 3)])
 _LAUNCH_SHIFT, _SKIPPED_SHIFT = 46, 62
@@ -57,10 +58,11 @@ def table_of(launch: int, skip: Container[Kind], own: list[Region], shared: list
 class Mailbox:
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._table, self._log = torch.zeros(_TABLE_BYTES + _LOG_BYTES, dtype=torch.uint8, device=device).split(
-            _TABLE_BYTES
-        )
-        self.addresses = struct.pack("QQ", self._table.data_ptr(), self._log.data_ptr())
+        self._table = torch.zeros(_TABLE_BYTES, dtype=torch.uint8, device=device)
+        self._scratch = torch.zeros(_SCRATCH_BYTES, dtype=torch.uint8, device=device)
+        log = torch.zeros(_LOG_ENTRIES * _ENTRY.itemsize, dtype=torch.uint8, pin_memory=True)
+        self._log = log.numpy().view(_ENTRY)
+        self.addresses = struct.pack("3Q", self._table.data_ptr(), self._scratch.data_ptr(), log.data_ptr())
         self._target = driver.CUdeviceptr(self._table.data_ptr())
         self._posted, self._stream, self._handle = b"", 0, driver.CUstream(0)
 
@@ -74,16 +76,15 @@ class Mailbox:
             call(driver.cuMemcpyHtoDAsync, self._target, table, len(table), self._handle)
             self._posted = table
 
-    def drain(self) -> list[Logged]:
+    def drain(self, *, is_alive: bool) -> list[Logged]:
         """The strays that were logged, the one to report first. The device must be idle."""
-        count = np.zeros(1, np.uint64)
-        call(driver.cuMemcpyDtoH, count, self._log.data_ptr() + 8, 8)
-        if not count[0]:
+        if not self._log["key"][0]:
             return []
-        log = self._log[32:][: min(int(count[0]), _LOG_ENTRIES) * _ENTRY.itemsize]
-        entries = np.sort(log.cpu().numpy().view(_ENTRY), order="key")[::-1].tolist()
-        self._log.zero_()
-        torch.cuda.synchronize(self._device)
+        entries = np.sort(self._log[self._log["key"] != 0], order="key")[::-1].tolist()
+        self._log["key"] = 0
+        if is_alive:
+            self._scratch.zero_()
+            torch.cuda.synchronize(self._device)
         return [
             Logged(~key >> _LAUNCH_SHIFT & _MAX_LAUNCHES - 1, site, tuple(program), address)
             for key, address, site, program in entries

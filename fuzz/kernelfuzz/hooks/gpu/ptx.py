@@ -16,6 +16,13 @@ _STATEMENT = re.compile(
 )
 _ADDRESS = re.compile(r"\[\s*([%\w$]+)\s*(?:\+\s*(-?\w+)\s*)?\]")
 _TYPE = re.compile(r"\.(?:[bsuf]|bf)(\d+)(x2)?\b")
+#: Through a generic address, or by another unit than the thread.
+_OTHER_ACCESS = re.compile(
+    r"(?<![\w.%$])(?:(?:ld|st|atom|red)\.(?![\w.:]*(?:global|shared|local|param|const))|multimem\.|cp\.\S*bulk\S*global)"
+)
+INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
+#: Triton adds these after the kernel's own.
+_SCRATCH_POINTERS = 2
 _VERBS: dict[str, Verb] = {"st": "store", "atom": "atomic", "red": "atomic"}
 
 
@@ -43,12 +50,12 @@ class Instruction:
 
 class Reader:
     def __init__(self, ptx: str, pointers: int, *, traces_origins: bool) -> None:
-        """`pointers` counts the kernel's pointer arguments. Triton adds some for its scratch space."""
+        """`pointers` counts the kernel's pointer arguments."""
         parameters = re.findall(r"\.param \.u64 \.ptr [^,\n]* ([\w$]+)", ptx[ptx.index(".entry") :])
-        if len(parameters) < pointers:
+        if len(parameters) != pointers + _SCRATCH_POINTERS:
             raise ValueError("its PTX does not mark its pointers")
         self._traces_origins = traces_origins
-        self._files = {number: unquoted(name) for number, name in re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx)}
+        self._files = {number: _unquoted(name) for number, name in re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx)}
         variables = re.findall(r"^(?:\.\w+ )?\.global [^=;\n]*? ([\w$]+)(?:\[\d*\])?\s*[=;]", ptx, re.MULTILINE)
         self._symbols: dict[str, Origin] = dict.fromkeys([*variables, *parameters], Other.INTERNAL)
         self._symbols |= {name: number for number, name in enumerate(parameters[:pointers])}
@@ -74,7 +81,11 @@ class Reader:
                     place = file, int(found["line"])
 
 
-def unquoted(name: str) -> str:
+def has_other_accesses(ptx: str) -> bool:
+    return any(_OTHER_ACCESS.search(re.sub("//.*", "", assembly)) for assembly in INLINE_ASSEMBLY.findall(ptx))
+
+
+def _unquoted(name: str) -> str:
     """LLVM writes a byte that is not plain ASCII as three octal digits."""
     return name.encode().decode("unicode_escape").encode("latin-1").decode(errors="surrogateescape")
 

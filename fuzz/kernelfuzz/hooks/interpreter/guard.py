@@ -39,6 +39,9 @@ class Guard:
         self._diverted: set[Access] = set()
         written = {pointers[origin].region.low if origin in pointers else None for origin in launch.written}
         recorded = [None, *(origin for origin, at in pointers.items() if None in written or at.region.low in written)]
+        regions = self._everything if None in written else ()
+        patrol.written |= {low for low in written if low} | {region.low for region in regions}
+        self.is_backwards = patrol.backwards and not launch.may_poll
         #: The origins whose accesses may race.
         self.recorded = set(recorded if written and math.prod(grid) > 1 else ())
 
@@ -66,11 +69,12 @@ class Guard:
     def finish(self) -> None:
         patrol = self._patrol
         patrol.checks |= {Check.BOUNDS, Check.RACE_TRACKING}
-        for write, other, address in () if any(not race.may_be_meant for race in patrol.races) else self._conflicts():
-            race = Race(self._touch(*write[:2]), self._touch(*other[:2]), address, self._nearest(address))
-            if not (race.may_be_meant and patrol.races):
+        for write, other, address in () if any(not race.is_peek for race in patrol.races) else self._conflicts():
+            is_peek = write.access.is_atomic and not write.access.overwrites and other.new is None
+            race = Race(self._touch(*write[:2]), self._touch(*other[:2]), address, self._nearest(address), is_peek)
+            if not (race.is_peek and patrol.races):
                 patrol.races.append(race)
-            if not race.may_be_meant:
+            if not race.is_peek:
                 return
 
     def _conflicts(self) -> Iterator[Conflict]:

@@ -18,8 +18,8 @@ from kernelfuzz.model.dtypes import bits
 
 #: Far more than a process can map. Addresses wrap at it, and a negative one lands where nothing is.
 _ADDRESSES = 1 << 62
-#: The cache modifier ".cv".
-_CV = "7"
+#: The cache modifier ".cv", the scope "cta", and an `atomic_rmw_op`.
+_CV, _OWN_PROGRAM, _EXCHANGE = "7", "2", "10"
 _VERBS: dict[str, Verb] = {
     **dict.fromkeys(("tt.load", "tt.atomic_load", "tt.descriptor_load", "tt.descriptor_gather"), "load"),
     **dict.fromkeys(("tt.store", "tt.descriptor_store", "tt.descriptor_scatter"), "store"),
@@ -58,7 +58,11 @@ class Access:
         #: Kernels wait for a flag with such loads too.
         bypasses_cache = operation.attributes.get("isVolatile") == "true" or operation.attributes.get("cache") == _CV
         self.is_atomic = self.verb == "atomic" or "atomic" in operation.name or (launch.may_poll and bypasses_cache)
-        self.acquires = self.is_atomic and any(result in launch.used for result in operation.results)
+        is_used = any(result in launch.used for result in operation.results)
+        self.acquires = self.is_atomic and is_used and operation.attributes.get("scope") != _OWN_PROGRAM
+        #: What it leaves does not depend on what it finds; or it is computed from that, as a sum is.
+        self.overwrites = operation.attributes.get("atomic_rmw_op") == _EXCHANGE or operation.name == "tt.atomic_store"
+        self.accumulates = operation.name in ("tt.atomic_rmw", "tt.descriptor_reduce") and not self.overwrites
         if self.verb != "load":
             launch.written.add(self.origin)
         self._shift = self.width.bit_length() - 1
@@ -80,9 +84,9 @@ class Access:
 
     def load(self, pointers: Any, mask: Any = None, other: Any = None) -> Any:
         addresses, indices, guard = self._addresses(pointers, mask)
-        if guard:
-            guard.record(self, addresses)
         values = self._get(indices)
+        if guard:
+            guard.record(self, addresses, values if self.acquires else None)
         if len(values) == pointers.size:
             return values.reshape(pointers.shape)[()]
         # Without `other` a lane that is off is undefined. NVIDIA GPUs give 0.

@@ -60,7 +60,7 @@ class Program:
                 for step in self._prologue:
                     step()
                 for done in range(count):
-                    rest, x = divmod(done, grid[0])
+                    rest, x = divmod(count - 1 - done if launch.guard and launch.guard.is_backwards else done, grid[0])
                     launch.program = np.int32(x), np.int32(rest % grid[1]), np.int32(rest // grid[1])
                     self._body(*arguments)
                     spent = time.monotonic() - start

@@ -5,6 +5,7 @@ reads a word atomically, and uses what it read, knows all that the word's writer
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class Event(NamedTuple):
     #: One object for all of a program's events.
     program: tuple[Any, ...]
     addresses: Array
-    #: What a write found there, and what it left.
+    #: What a write, or a look at a flag, found there; and what a write left.
     old: Array | None = None
     new: Array | None = None
 
@@ -75,25 +76,50 @@ def conflicts(events: list[Event]) -> Iterator[Conflict]:
             yield from _Replay(events, shared, is_flag).conflicts(_steps(events, lanes, is_flag))
 
 
+class _Flags:
+    """What each flag passes on, as sets of events."""
+
+    def __init__(self) -> None:
+        #: The program that last used the flag atomically. Its plain store is as good: it frees a lock.
+        self._holder: dict[int, object] = {}
+        self._by_holders: dict[int, int] = defaultdict(int)
+        self._by_any: dict[int, int] = defaultdict(int)
+        self._initial: dict[int, bytes] = {}
+
+    def meet(self, flag: int, event: Event, lane: int, known: int) -> int:
+        """What the program knows after the event."""
+        if event.old is None:
+            return known
+        old, new = (values[lane].tobytes() for values in (event.old, event.old if event.new is None else event.new))
+        initial = self._initial.setdefault(flag, old)
+        # A mere look that finds the initial value might have come first. A sum might have come before a plain store.
+        if event.access.acquires and not old == new == initial:
+            known |= (self._by_holders if event.access.accumulates and new != old else self._by_any)[flag]
+        if event.access.is_atomic:
+            self._holder[flag] = event.program
+        if event.new is not None:
+            self._by_any[flag] |= known
+            self._by_holders[flag] |= known if self._holder.get(flag) is event.program else 0
+        return known
+
+
 def _steps(events: list[Event], lanes: list[Array], is_flag: Array) -> Iterator[_Step]:
     """`lanes` has each event's slots."""
-    released: dict[int, int] = {}
-    flags_in: dict[bytes, tuple[set[int], set[int]]] = {}
-    program, known = None, 0
+    flags, program, known = _Flags(), None, 0
+    #: For a block of slots: each flag with its lane, and how many slots it has.
+    blocks: dict[bytes, tuple[dict[int, int], int]] = {}
     for number, (event, slots) in enumerate(zip(events, lanes, strict=True)):
         if event.program is not program:
             program, known = event.program, 0
-        if (key := slots.tobytes()) not in flags_in:
-            shared = slots[slots != _NONE]
-            flags_in[key] = set(shared[is_flag[shared]].tolist()), set(shared.tolist())
-        flags, shared_slots = flags_in[key]
+        if (key := slots.tobytes()) not in blocks:
+            at = np.flatnonzero((slots != _NONE) & is_flag[slots])
+            blocks[key] = dict(zip(slots[at].tolist(), at.tolist(), strict=True)), len({*slots.tolist()} - {_NONE})
+        met, count = blocks[key]
         known |= 1 << number
-        for flag in flags if event.access.acquires else ():
-            known |= released.get(flag, 0)
-        for flag in flags if event.new is not None else ():
-            released[flag] = released.get(flag, 0) | known
-        if shared_slots:
-            yield _Step(number, event, slots, known, len(flags) == len(shared_slots))
+        for flag, lane in met.items():
+            known = flags.meet(flag, event, lane, known)
+        if count:
+            yield _Step(number, event, slots, known, len(met) == count)
 
 
 def _take_turns(steps: Iterator[_Step], count: int) -> bool:
@@ -101,7 +127,7 @@ def _take_turns(steps: Iterator[_Step], count: int) -> bool:
     latest: dict[bytes, int] = {}
     is_taken = np.zeros(count, bool)
     for step in steps:
-        if step.is_on_flags and step.event.access.is_atomic:
+        if step.is_on_flags and step.event.access.is_atomic and not step.event.access.accumulates:
             continue
         if (block := step.slots.tobytes()) not in latest:
             slots = step.slots[step.slots != _NONE]
@@ -119,6 +145,7 @@ class _Lanes(NamedTuple):
 
     number: int
     is_atomic: bool
+    accumulates: bool
     known: int
     slots: Array
     #: Of a write: the bits that it found and left.
@@ -129,7 +156,9 @@ class _Lanes(NamedTuple):
     def of(step: _Step) -> "_Lanes":
         event, on = step.event, step.slots != _NONE
         old, new = (None if values is None else bits(values)[on] for values in (event.old, event.new))
-        return _Lanes(step.number, event.access.is_atomic, step.known, step.slots[on], old, new)
+        return _Lanes(
+            step.number, event.access.is_atomic, event.access.accumulates, step.known, step.slots[on], old, new
+        )
 
     def unaware_of(self, earlier: Array) -> Array:
         unknown = [number for number in set(earlier.tolist()) if number != _NONE and not self.known >> number & 1]
@@ -141,7 +170,7 @@ class _Replay:
 
     def __init__(self, events: list[Event], shared: Array, is_flag: Array) -> None:
         self._events, self._shared = events, shared
-        #: On a flag, an atomic races with nothing.
+        #: On a flag, an atomic races with nothing, unless it adds to what a plain store may yet overwrite.
         self._is_data = ~is_flag
         #: Of the programs that have ended: the last load, store, store that changed the value, and atomic write.
         self._loaded, self._stored, self._changed, self._updated = np.full((4, len(shared)), _NONE)
@@ -184,7 +213,8 @@ class _Replay:
         self._writer[slots], self._value[slots] = program, lanes.new
         stored, updated = self._stored[slots], self._updated[slots]
         if lanes.is_atomic:
-            return [(lanes, stored, is_data & lanes.unaware_of(stored))]
+            adds = lanes.accumulates & (lanes.new != lanes.old)
+            return [(lanes, stored, (is_data | adds) & lanes.unaware_of(stored))]
         return [(lanes, stored, lanes.unaware_of(stored)), (lanes, updated, is_data & lanes.unaware_of(updated))]
 
     def _commit(self, lanes: _Lanes) -> None:
