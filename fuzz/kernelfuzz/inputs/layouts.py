@@ -146,11 +146,11 @@ def _far_axis(shape: Shape, order: list[int], repeated: list[int], code: int | N
 
 
 def _far_stride(rows: int, code: int) -> int:
-    """The last row lies past 2^31 or, for unsigned offsets, past 2^32. The stride is a multiple of 16, or odd.
+    """The last row lies past 2^31. Or past 2^32, for unsigned offsets and for kernels that pick a few of the rows.
 
-    It is no power of two, under which a wrapped offset would land on another row.
+    The stride is a multiple of 16, or odd. It is no power of two, under which a wrapped offset would find another row.
     """
-    span = 2**32 if code % 4 == 3 and rows > 3 else 2**31
+    span = 2**32 if rows > _FEW_ROWS or (rows > 3 and code % 4 >= 2) else 2**31
     return (span // (rows - 1) // 1024 + 2) * 1024 + code % 2
 
 

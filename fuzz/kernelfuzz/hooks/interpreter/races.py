@@ -35,7 +35,7 @@ class _Step(NamedTuple):
     number: int
     event: Event
     slots: Array
-    #: The events that are ordered before it, as the bits of an integer.
+    #: The events that are ordered before it, not counting what it learns itself, as the bits of an integer.
     known: int
     is_on_flags: bool
 
@@ -77,13 +77,8 @@ def conflicts(events: list[Event]) -> Iterator[Conflict]:
 
 
 class _Flags:
-    """What each flag passes on, as sets of events."""
-
     def __init__(self) -> None:
-        #: The program that last used the flag atomically. Its plain store is as good: it frees a lock.
-        self._holder: dict[int, object] = {}
-        self._by_holders: dict[int, int] = defaultdict(int)
-        self._by_any: dict[int, int] = defaultdict(int)
+        self._passed_on: dict[int, int] = defaultdict(int)
         self._initial: dict[int, bytes] = {}
 
     def meet(self, flag: int, event: Event, lane: int, known: int) -> int:
@@ -92,14 +87,11 @@ class _Flags:
             return known
         old, new = (values[lane].tobytes() for values in (event.old, event.old if event.new is None else event.new))
         initial = self._initial.setdefault(flag, old)
-        # A mere look that finds the initial value might have come first. A sum might have come before a plain store.
+        # A mere look that finds the initial value might as well have come first.
         if event.access.acquires and not old == new == initial:
-            known |= (self._by_holders if event.access.accumulates and new != old else self._by_any)[flag]
-        if event.access.is_atomic:
-            self._holder[flag] = event.program
+            known |= self._passed_on[flag]
         if event.new is not None:
-            self._by_any[flag] |= known
-            self._by_holders[flag] |= known if self._holder.get(flag) is event.program else 0
+            self._passed_on[flag] |= known
         return known
 
 
@@ -115,11 +107,11 @@ def _steps(events: list[Event], lanes: list[Array], is_flag: Array) -> Iterator[
             at = np.flatnonzero((slots != _NONE) & is_flag[slots])
             blocks[key] = dict(zip(slots[at].tolist(), at.tolist(), strict=True)), len({*slots.tolist()} - {_NONE})
         met, count = blocks[key]
-        known |= 1 << number
+        before = known = known | 1 << number
         for flag, lane in met.items():
             known = flags.meet(flag, event, lane, known)
         if count:
-            yield _Step(number, event, slots, known, len(met) == count)
+            yield _Step(number, event, slots, before, len(met) == count)
 
 
 def _take_turns(steps: Iterator[_Step], count: int) -> bool:
@@ -177,6 +169,8 @@ class _Replay:
         #: The last program that wrote, by its first step, and the value that those before it left.
         self._writer, self._left = np.full(len(shared), _NONE), np.zeros(len(shared), np.uint64)
         self._value = self._left.copy()
+        #: The last program that used it atomically, and whether the last store was that one's, as frees a lock.
+        self._holder, self._was_freed = np.full(len(shared), _NONE), np.zeros(len(shared), bool)
 
     def conflicts(self, steps: Iterator[_Step]) -> Iterator[Conflict]:
         for _, group in itertools.groupby(steps, lambda step: id(step.event.program)):
@@ -213,8 +207,10 @@ class _Replay:
         self._writer[slots], self._value[slots] = program, lanes.new
         stored, updated = self._stored[slots], self._updated[slots]
         if lanes.is_atomic:
-            adds = lanes.accumulates & (lanes.new != lanes.old)
+            self._holder[slots] = program
+            adds = lanes.accumulates & (lanes.new != lanes.old) & ~self._was_freed[slots]
             return [(lanes, stored, (is_data | adds) & lanes.unaware_of(stored))]
+        self._was_freed[slots] = self._holder[slots] == program
         return [(lanes, stored, lanes.unaware_of(stored)), (lanes, updated, is_data & lanes.unaware_of(updated))]
 
     def _commit(self, lanes: _Lanes) -> None:
