@@ -13,7 +13,7 @@ import torch
 
 from kernelfuzz.hooks.driver import SoftGpu, install_driver
 from kernelfuzz.hooks.interpreter.launch import Trap, Unmodelled
-from kernelfuzz.hooks.patrol import Patrol
+from kernelfuzz.hooks.patrol import Patrol, Stopped
 from kernelfuzz.hooks.pretence.dispatch import pretend_dispatch
 from kernelfuzz.hooks.pretence.excuses import excuse
 from kernelfuzz.hooks.pretence.queries import pretend_queries
@@ -95,7 +95,7 @@ class CpuBackend:
     def excuse(self, error: BaseException) -> str | None:
         if isinstance(error, Unmodelled):
             return str(error)
-        return None if isinstance(error, Trap) or is_compilers(error) else excuse(error)
+        return None if isinstance(error, Trap | Stopped) or is_compilers(error) else excuse(error)
 
     def annotate(self, verdict: Verdict) -> Verdict:
         gpu = self._gpu

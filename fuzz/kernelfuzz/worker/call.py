@@ -1,7 +1,6 @@
 """Calls an op once, on guarded memory, and brings back what it left. Lives in an executor."""
 
 import functools
-import operator
 import sys
 import traceback
 from collections.abc import Callable
@@ -81,10 +80,9 @@ class Call:
     def arrays(self) -> dict[str, Array]:
         return self.returned | self.mutated
 
-    def is_like(self, other: "Call") -> bool:
-        """Whether both have results of the same shapes and dtypes."""
-        forms = ({label: (array.shape, array.dtype) for label, array in call.arrays.items()} for call in (self, other))
-        return operator.eq(*forms) is True
+    @property
+    def forms(self) -> dict[str, object]:
+        return {label: (array.shape, array.dtype) for label, array in self.arrays.items()}
 
     def death(self) -> Failure:
         """The device reports a fault some time after it, so the last launch is a hint and no part of the signature."""
@@ -139,6 +137,7 @@ class Bench:
         if fatal is not None:
             self.spent = True
             return replace(call, fatal=fatal)
+        # What is still alive once the results and the op's frames are gone, the op keeps for its next call.
         if patrol.strays.keys() - terms.skip or not isinstance(error, Exception | None):
             returned = None
             traceback.clear_frames(error.__traceback__ if error else None)
@@ -204,17 +203,8 @@ def _allocated_memory(made: Allocation) -> Memory:
     after = made.raw.cpu().numpy().view(f"u{itemsize}")
     before = np.full(after.nbytes, made.guard_byte, np.uint8).view(after.dtype)
     owned = slice(made.span.start // itemsize, made.span.stop // itemsize)
-    poisoned = made.fill is not None and bool((after[owned] == int.from_bytes([made.fill] * itemsize)).any())
-    return Memory(
-        None,
-        made.site,
-        made.dtype,
-        made.layout,
-        owned.start,
-        owned,
-        before,
-        after,
-        None,
-        made.fill is not None,
-        poisoned,
-    )
+    memory = Memory(None, made.site, made.dtype, made.layout, owned.start, owned, before, after)
+    if made.fill is None:
+        return memory
+    poisoned = after[owned] == int.from_bytes([made.fill] * itemsize)
+    return replace(memory, was_fresh=True, holds_poison=bool(poisoned.any()))

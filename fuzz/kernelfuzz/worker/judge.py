@@ -1,5 +1,6 @@
 """From a case to its verdict. Lives in an executor."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,7 +13,6 @@ from kernelfuzz.checks.unchanged import check_unchanged
 from kernelfuzz.declaration.loading import mistake
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.hooks.frames import raised_at, user_site
-from kernelfuzz.hooks.patrol import Stopped
 from kernelfuzz.hooks.raised import failure_from
 from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.case import Case, argument_of
@@ -81,7 +81,7 @@ def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
 
 def _order_matters(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, terms: Terms) -> bool:
     again = bench.call(op, case, terms, Poison(), Setup.BACKWARDS)
-    return again.is_like(call) and variation(op, case, call, again, expected) is not None
+    return again.forms == call.forms and variation(op, case, call, again, expected) is not None
 
 
 def _judge_as_shipped(
@@ -155,14 +155,10 @@ def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expec
 
 def _excuse(bench: Bench, error: BaseException) -> str | None:
     """Why the error is no verdict on the kernel, if it is not."""
-    if isinstance(error, _OUT_OF_MEMORY) or any(
-        words in str(error) for words in ("out of memory", "can't allocate memory")
-    ):
+    if isinstance(error, _OUT_OF_MEMORY) or re.search("out of memory|can't allocate memory", str(error)):
         return "memory ran out"
     if "storage that is not resizable" in str(error):
         return "the op grows a tensor through out=, which guarded memory does not allow"
-    if isinstance(error, Stopped):
-        return None
     if isinstance(error, ImportError):
         raise mistake("an import inside the op failed", error)
     return bench.backend.excuse(error)

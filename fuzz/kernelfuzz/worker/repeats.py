@@ -33,7 +33,7 @@ def repeat(
         again = bench.call(op, case, terms, Poison(), Setup.PLAIN)
         if again.fatal is not None:
             return unless_skipped(again.death(), terms.skip)
-        if not again.is_like(first):
+        if again.forms != first.forms:
             break
         if (results := _results(again)) not in judged:
             judged[results] = wrong_values(op, case, again, expected)

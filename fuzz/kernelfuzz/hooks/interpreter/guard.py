@@ -1,7 +1,7 @@
 """Holds each access of one launch to the memory that it may touch, and records it for the search for races."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelfuzz.hooks.frames import is_users, shown
-from kernelfuzz.hooks.interpreter.races import Conflict, Event, conflicts
+from kernelfuzz.hooks.interpreter.races import Event, conflicts
 from kernelfuzz.hooks.patrol import Patrol, Stopped, touch
 from kernelfuzz.hooks.territory import nearest
 from kernelfuzz.model.access import Pointer, Race, Stray, Touch
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from kernelfuzz.hooks.interpreter.launch import Launch
     from kernelfuzz.hooks.interpreter.memory import Access
 
-#: The record takes up to 24 bytes a lane, and sorting it as much again.
-_MAX_LANES = 1 << 23
+#: The record takes up to 24 bytes a lane, and sorting it as much again. An event counts as a few lanes at least.
+_MAX_LANES, _MIN_LANES = 1 << 23, 64
 #: Where stray accesses of a skipped kind go. Nothing writes to the first.
 _ZEROS, _JUNK = np.zeros((2, 1), np.int64)
 
@@ -60,25 +60,27 @@ class Guard:
 
     def record(self, access: "Access", addresses: Array, old: Array | None = None, new: Array | None = None) -> None:
         self._events.append(Event(access, self._launch.program, addresses, old, new))
-        self._lanes += len(addresses)
+        self._lanes += max(len(addresses), _MIN_LANES)
         if self._lanes > _MAX_LANES:  # The programs that have ended are still searched.
             self._events = [event for event in self._events if event.program is not self._launch.program]
             self._patrol.unchecked(self._kernel, "there are too many to search for races")
             self.recorded = set()
 
     def finish(self) -> None:
+        """Keeps the call's first race, and a peek that came before it."""
         patrol = self._patrol
         patrol.checks |= {Check.BOUNDS, Check.RACE_TRACKING}
-        for write, other, address in () if any(not race.is_peek for race in patrol.races) else self._conflicts():
+        if any(not race.is_peek for race in patrol.races):
+            return
+        for write, other, address in conflicts(self._events):
+            if address == _JUNK.ctypes.data:
+                continue
             is_peek = write.access.is_atomic and not write.access.overwrites and other.new is None
             race = Race(self._touch(*write[:2]), self._touch(*other[:2]), address, self._nearest(address), is_peek)
             if not (race.is_peek and patrol.races):
                 patrol.races.append(race)
             if not race.is_peek:
                 return
-
-    def _conflicts(self) -> Iterator[Conflict]:
-        return (conflict for conflict in conflicts(self._events) if conflict[2] != _JUNK.ctypes.data)
 
     @cached_property
     def _exposed(self) -> list[Region]:
