@@ -7,6 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kernelfuzz.campaign.calls import fuzz as fuzz
+    from kernelfuzz.campaign.calls import replay as replay
+    from kernelfuzz.campaign.results import Finding as Finding
+    from kernelfuzz.campaign.results import Result as Result
+    from kernelfuzz.campaign.results import RunError as RunError
     from kernelfuzz.declaration.op import Op as Op
     from kernelfuzz.declaration.op import op as op
     from kernelfuzz.inputs.forms import int_forms as int_forms
@@ -32,12 +37,16 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "DeclarationError": "model.errors",
+    "Finding": "campaign.results",
     "Invalid": "model.errors",
     "LAYOUTS": "inputs.layouts",
     "Op": "declaration.op",
+    "Result": "campaign.results",
+    "RunError": "campaign.results",
     "Tensor": "model.tensor",
     "Unspecified": "model.errors",
     "dtype": "inputs.scope",
+    "fuzz": "campaign.calls",
     "indices": "inputs.indices",
     "int_forms": "inputs.forms",
     "interleave_offsets": "inputs.windows",
@@ -46,6 +55,7 @@ _HOMES = {
     "pad_modes": "inputs.pads",
     "pads": "inputs.pads",
     "provoke": "inputs.scope",
+    "replay": "campaign.calls",
     "sequence_forms": "inputs.forms",
     "size": "inputs.shapes",
     "tensors": "inputs.tensors",

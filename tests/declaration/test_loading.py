@@ -58,7 +58,9 @@ def test_a_file_may_have_any_name(write, name):
         ("empty.py", "", "", "declares no op"),
         ("typo.py", OPS, ":frist", "Did you mean 'first'"),
         ("twins.py", OPS.replace("two", "one"), "", "two ops named 'one'"),
-        ("alone.py", OPS.replace("reference=abs, ", ""), "", "nothing to be compared with"),
+        ("missing.py", "\nimport no_such_library", "", "at missing.py:2: .*no_such_library.* Install it"),
+        ("keyword.py", OPS.replace("reference=", "refrence="), "", r"at keyword.py:\d+: .*Did you mean 'reference'"),
+        ("strategy.py", "import kernelfuzz as kf\nkf.tensor", "", "at strategy.py:2: .*Did you mean 'tensors'"),
     ],
 )
 def test_what_cannot_load_says_why(write, name, text, suffix, message):

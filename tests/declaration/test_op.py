@@ -2,7 +2,7 @@ import pytest
 from hypothesis import strategies as st
 
 import kernelfuzz as kf
-from kernelfuzz.declaration.cases import cases, misspelt_sizes
+from kernelfuzz.declaration.cases import cases
 from support import draws
 
 
@@ -59,15 +59,6 @@ def test_a_mistake_that_only_a_draw_shows(options, fix):
 def test_the_decorator_needs_its_parentheses():
     with pytest.raises(kf.DeclarationError, match="takes keywords"):
         kf.op(print)
-
-
-@pytest.mark.parametrize(
-    ("names", "warned"), [(["n", "batch"], True), (["N", "bach"], True), (["N", "*batch", "K"], False), (["N"], False)]
-)
-def test_a_range_that_is_unused_beside_a_name_without_one_is_pointed_out(names, warned):
-    op = kf.op(inputs={"x": kf.tensors("*batch N")}, sizes=dict.fromkeys(names, (1, 2)))(print)
-    draws(cases(op), 3)
-    assert bool(misspelt_sizes(op)) == warned
 
 
 def test_only_a_mutated_argument_never_overlaps_itself():

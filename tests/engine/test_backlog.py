@@ -5,7 +5,7 @@ from kernelfuzz.model.case import Case
 from kernelfuzz.model.finding import OpId, OpRef, Source
 from kernelfuzz.model.verdict import Status, Verdict
 
-ROUND = Search(OpRef(OpId("op"), Source("ops.py")), 0, 1, 0, first=False)
+ROUND = Search(OpRef(OpId("op"), Source("ops.py")), 0, 1, 0)
 
 
 def backlog_of(*cases):

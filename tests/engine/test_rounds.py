@@ -17,14 +17,14 @@ def smallest(strategy, fails, seed, **declared):
     shrinkers = []
 
     def run(case):
-        return Failure(Kind.WRONG_VALUE, "") if fails(plain_case(case).inputs["x"]) else None
+        return case, Failure(Kind.WRONG_VALUE, "") if fails(plain_case(case).inputs["x"]) else None
 
     def examine(case):
-        if failure := run(case):
+        if failure := run(case)[1]:
             shrinkers.append(Shrinker(case, failure, run, lambda *improvement: None))
         return shrinkers[0] if shrinkers else None
 
-    run_round(op, frozenset(), Search(None, seed, 250, math.inf, first=False), examine)
+    run_round(op, frozenset(), Search(None, seed, 250, math.inf), examine)
     look_for_smaller(op, frozenset(), seed, shrinkers[0])
     return shrinkers[0].best.inputs["x"]
 

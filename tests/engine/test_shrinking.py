@@ -66,7 +66,7 @@ def test_the_shrinker_keeps_one_signature_and_runs_each_smaller_case_once():
 
     def run(candidate):
         ran.append(candidate.input_elements)
-        return {1: None, 2: crash}.get(ran[-1], wrong)
+        return candidate, {1: None, 2: crash}.get(ran[-1], wrong)
 
     shrinker = Shrinker(case(5), wrong, run, lambda *improvement: None)
     assert [shrinker.still_fails(case(size)) for size in (1, 2, 3, 3, 4, 5)] == [False, False, True, True, False, True]

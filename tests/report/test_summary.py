@@ -17,7 +17,7 @@ PASSED = events.CaseJudged(OP, Verdict(Status.PASSED, compared=1), b"1")
 EMPTY = events.CaseJudged(OP, Verdict(Status.PASSED), b"2")
 REFUSED = events.CaseJudged(OP, Verdict(Status.REFUSED), b"3")
 UNCHECKED = events.CaseJudged(OP, not_checked("why"), b"4")
-FOUND = events.FindingSettled(Path("file"), finding(), 0)
+FOUND = events.FindingSettled(Path("file"), finding(), 0, 0)
 
 
 def summary_of(*happenings, seed=1, op=OP):

@@ -95,7 +95,7 @@ def test_the_reference_gets_contiguous_copies_and_no_tuning(exact, dtype):
     op = kf.op(inputs={}, reference=reference, exact=exact)(lambda x, index, block: x * (block // 8))
     case = Case({"x": tensor([1, 2], "float16", (3,)), "index": tensor(1, "int32")}, {"block": 8})
     assert outcome(op, case) == "passed"
-    assert seen == [dtype, True, np.int32]
+    assert seen[:3] == [dtype, True, np.int32]
 
 
 def test_each_of_several_outputs_is_compared():

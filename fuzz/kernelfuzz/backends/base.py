@@ -22,6 +22,10 @@ class Backend(Allocator, Protocol):
     def is_worn(self) -> bool:
         """Whether the process has grown enough to be replaced."""
 
+    @property
+    def formats(self) -> frozenset[str]:
+        """Those that torch's own kernels work in here, which no dtype shows."""
+
     def begin(self, patrol: Patrol | None, *, seconds: float, waits: bool) -> None:
         """Before each call of the op. Its kernels may be given up after `seconds`; `waits` is Terms.waits."""
 

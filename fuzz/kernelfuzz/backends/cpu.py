@@ -68,6 +68,7 @@ def _between_fences(size: int, front: int) -> torch.Tensor:
 
 class CpuBackend:
     runs_binaries = has_fences = False
+    formats = frozenset[str]()
 
     def __init__(self, target: str) -> None:
         self.device = torch.device("cpu")

@@ -38,6 +38,10 @@ class CudaBackend:
         self._checker = install_checker(self.device) if self.has_fences else None
         self._was_far = False
 
+    @property
+    def formats(self) -> frozenset[str]:
+        return frozenset(["tf32"] if torch.backends.cuda.matmul.fp32_precision == "tf32" else [])
+
     def allocate(self, size: int, *, fenced: bool = False) -> torch.Tensor:
         raw = self._pages.fenced(size) if fenced and self._pages else None
         return torch.empty(size, dtype=torch.uint8, device=self.device) if raw is None else raw

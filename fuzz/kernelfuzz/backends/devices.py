@@ -61,6 +61,8 @@ def open_machine(request: str, target: str | None) -> Machine:
     os.environ.pop("TRITON_INTERPRET", None)
     # Thousands of one-off variants have no place in the cache of the user's real work.
     os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "triton"))
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Else each worker starts a pool of its own.
     os.environ.pop("TRITON_DISABLE_LINE_INFO", None)  # A finding names its line.
     from kernelfuzz.hooks import fit
 

@@ -53,6 +53,9 @@ class Output:
     label: str
     got: Array
     expected: Array
+    #: Whose word `expected` is.
+    oracle: str = "the reference"
+    is_gradient: bool = False
 
 
 def index_text(index: Array) -> str:

@@ -1,58 +1,154 @@
-"""The error that an inexact float result may have.
+"""The error that each element of an inexact result may have. docs/tolerances.md gives the reasons.
 
-It is a tolerance per dtype, plus how far the reference itself moves when the inputs move by a few
-ulps. Without the second part every right sum would fail on a row that cancels.
+It is the largest of a few roundings of the element itself, and of how far the reference moves in several sorts of
+probe. Each probe can only widen it, so probing stops as soon as a result is inside: most need none, and only a
+failure needs all.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Protocol
 
 import numpy as np
 
-from kernelfuzz.model.dtypes import Array, sort_of
+from kernelfuzz.checks import nudges
+from kernelfuzz.checks.jitter import Jitter
+from kernelfuzz.checks.nudges import MakeNudge, Nudge
+from kernelfuzz.checks.precision import Precision, underflow_of
+from kernelfuzz.model.dtypes import Array, float_info
 
+Arrays = Mapping[str, Array]
 
-@dataclass(frozen=True, order=True)
-class Precision:
-    rtol: float
-    atol: float
-    #: The relative change of the inputs that stands for the kernel's own roundings.
-    wobble: float
-
-    def allowed(self, expected: Array) -> Array:
-        return np.asarray(self.atol + self.rtol * np.abs(expected.astype(np.float64)))
-
-
-#: 16-bit kernels compute in float32 and round a few times. Wider ones round at every step of a long sum.
-_PRECISIONS = {
-    "float64": Precision(1e-7, 1e-7, 1e-9),
-    "float32": Precision(1e-4, 1e-5, 4e-6),
-    "float16": Precision(4e-3, 1e-3, 2e-3),
-    "bfloat16": Precision(3e-2, 8e-3, 1.6e-2),
-    "float8_e4m3fn": Precision(0.13, 4e-3, 1.6e-2),
-    "float8_e5m2": Precision(0.26, 4e-3, 1.6e-2),
-}
-_PROBES = 8
-#: A change this much smaller than the wobble moves a smooth function by next to nothing.
+#: Roundings of an element itself. A float16 that went through bfloat16 is off by up to 8.
+_OWN = 5.0
+#: Per sort of probe: the runs in a round, and the multiple of their root mean square that is allowed. A probe errs by
+#: a whole unit where a rounding errs by 0.4 on average, so these lie 8 and 5 deviations out.
+_RANDOM, _ALIKE, _STEPS = (16, 3.5), (8, 3.5), (12, 2.0)
+#: A result within this multiple of its allowance gets more rounds, lest an unlucky estimate fail it.
+_DOUBTFUL, _ROUNDS = 4.0, 3
+#: Probes this many times as large look for a threshold nearby. What moves by more than `_JUMP` allowances crossed one.
+_REACH, _REACH_RUNS, _JUMP = 4.0, 6, 6.0
+#: A nudge this much smaller moves a smooth function by next to nothing, and still breaks a tie.
 _HAIR = 2.0**-20
+#: A nudge that moves a result by this many allowances is checked for that.
+_SUDDEN = 2.0
+#: The kernel may land where a probe did, give or take its other errors.
+_LANDING = 1.1
 
 
-def precision_of(dtypes: Iterable[str]) -> Precision:
-    """That of the coarsest float among a result's dtype and the inputs'."""
-    return max(_PRECISIONS[dtype] for dtype in dtypes if sort_of(dtype) == "float")
+class Probe(Protocol):
+    def __call__(self, nudge: Nudge | None, jitter: Jitter | None) -> Arrays | None:
+        """The reference's results once more. None if it has no answer."""
 
 
-def sensitivity(expected: Array, rerun: Callable[[int, float], Array | None], wobble: float) -> Array:
-    """Per element, the allowance for the case's conditioning.
+def own_error(expected: Array, dtype: str, precision: Precision) -> tuple[Array, float]:
+    """What a result of this dtype is allowed whatever its conditioning: a relative part, and an absolute one."""
+    last_place = float(float_info(dtype).eps) if float(float_info(dtype).eps) / 2 > precision.unit else 0
+    return (_OWN * precision.summed + last_place) * _finite(np.abs(expected)), underflow_of(dtype)
 
-    `rerun(seed, amount)` is the reference on inputs scaled at random by up to 1 ± amount, if it has an answer.
-    """
-    allowance = np.zeros(expected.shape)
-    for seed in range(_PROBES):
-        far, near = rerun(seed, wobble), rerun(seed, wobble * _HAIR)
-        if far is not None and near is not None:
-            moved, jumped = (np.abs(result.astype(np.float64) - expected) for result in (far, near))
-            # A tie that breaks at a hair is no rounding error: `>` for `>=` must stay a finding.
-            smooth = np.isfinite(moved) & (jumped < moved / 2)
-            allowance = np.maximum(allowance, np.where(smooth, 2 * moved, 0))
-    return allowance
+
+class Tolerance:
+    """For the float results of one case, by label. An infinite allowance means that the element has no answer."""
+
+    def __init__(
+        self, expected: Arrays, gradients: Collection[str], precision: Precision, probe: Probe, largest_input: float
+    ) -> None:
+        self._expected = {label: array.astype(np.float64) for label, array in expected.items()}
+        self._gradients, self._precision, self._probe = gradients, precision, probe
+        #: Stands in for the steps of a reference that cannot be watched.
+        self._unseen = (precision.fine + precision.tiny) * max(largest_input, 1)
+        self._spread = {label: np.zeros(array.shape) for label, array in expected.items()}
+        self._rounds = [self._first_round(), *map(self._round, range(1, _ROUNDS))]
+
+    def allowed(self, label: str, dtype: str, excess: Callable[[Array], float], enough: float) -> Array:
+        """Probes until `excess`, the worst error as a multiple of an allowance, is at most `enough`."""
+        relative, absolute = own_error(self._expected[label], dtype, self._precision)
+
+        def so_far() -> Array:
+            return np.asarray(np.maximum(relative, self._spread[label]) + absolute)
+
+        for number, probes in enumerate(self._rounds):
+            worst = excess(so_far())
+            if worst <= enough or (number and not 1 < worst <= _DOUBTFUL):
+                break
+            for _ in probes:
+                if excess(so_far()) <= enough:
+                    break
+        return so_far()
+
+    def _first_round(self) -> Iterator[None]:
+        yield from self._round(0)
+        for seed in range(2):
+            self._widen(self._moved_by(nudges.by_sign, seed, self._precision.unit))
+            yield
+        # At a kink, such as a maximum of equals, the gradient of either side will do.
+        for seed in range(2 if self._gradients else 0):
+            moved = self._moved(self._probe(nudges.off_ties(seed, self._precision.fine), None))
+            self._widen({label: _LANDING * moved[label] for label in moved if label in self._gradients})
+            yield
+        jumps = [self._jumps(seed) for seed in range(_REACH_RUNS)]
+        for jump in jumps:
+            self._widen(jump)
+        yield
+
+    def _round(self, number: int) -> Iterator[None]:
+        summed, first = self._precision.summed, 100 * number
+        at_random = self._gathered(*_RANDOM, lambda run: self._moved_by(nudges.at_random, first + run, summed))
+        alike = self._gathered(*_ALIKE, lambda run: self._moved_by(nudges.by_value, first + run, summed))
+        steps = self._gathered(*_STEPS, lambda run: self._moved_by_steps(first + run))
+        for _ in range(_RANDOM[0]):  # In turns, since any sort may be the one that matters. Steps cost the most.
+            for probes in (at_random, at_random, steps, alike):
+                yield from itertools.islice(probes, 1)
+
+    def _gathered(self, runs: int, factor: float, move: Callable[[int], Arrays]) -> Iterator[None]:
+        squares = dict.fromkeys(self._expected, np.zeros(()))
+        for run in range(runs):
+            for label, moved in move(run).items():
+                squares[label] = np.hypot(squares[label], moved)
+                self._widen({label: np.maximum(factor * squares[label] / np.sqrt(runs), _LANDING * moved)})
+            yield
+
+    def _moved_by(self, make: MakeNudge, seed: int, amount: float, jitter: Jitter | None = None) -> Arrays:
+        """Leaves out what a tie between inputs does as it breaks. That is no rounding: `>` for `>=` is a finding."""
+        far = self._probe(make(seed, amount), jitter)
+        moved = self._moved(far)
+        if not any((moved[label] > _SUDDEN * self._smooth(label)).any() for label in moved):
+            return moved
+        return self._moved(far, self._probe(make(seed, np.copysign(max(abs(amount) * _HAIR, 2.0**-50), amount)), None))
+
+    def _smooth(self, label: str) -> Array:
+        return np.asarray(
+            np.maximum(self._spread[label], _OWN * self._precision.summed * np.abs(self._expected[label]))
+        )
+
+    def _moved_by_steps(self, seed: int) -> Arrays:
+        jitter = Jitter(self._precision, seed)
+        results = self._comparable(self._probe(None, jitter))
+        if not (results and jitter.saw_all):
+            self._widen(dict.fromkeys(self._expected, np.asarray(_OWN * self._unseen)))
+        for label, result in results.items():
+            is_open = np.isfinite(result) != np.isfinite(self._expected[label])
+            self._widen({label: np.where(is_open | (jitter.overflowed & ~np.isfinite(result)), np.inf, 0)})
+        return self._moved(results)
+
+    def _jumps(self, seed: int) -> Arrays:
+        jitter = Jitter(self._precision, seed, _REACH)
+        moved = self._moved_by(nudges.at_random, 1000 + seed // 2, (-1) ** seed * _REACH * self._precision.unit, jitter)
+        return {label: np.where(moved[label] > _JUMP * self._smooth(label), 2 * moved[label], 0) for label in moved}
+
+    def _comparable(self, results: Arrays | None) -> Arrays:
+        found = {label: results[label] for label in self._expected if results and label in results}
+        return {label: a.astype(np.float64) for label, a in found.items() if a.shape == self._expected[label].shape}
+
+    def _moved(self, results: Arrays | None, start: Arrays | None = None) -> Arrays:
+        """A nudge that leaves the reference's domain says nothing."""
+        origin = {**self._expected, **self._comparable(start)}
+        return {label: _finite(np.abs(array - origin[label])) for label, array in self._comparable(results).items()}
+
+    def _widen(self, allowances: Arrays) -> None:
+        for label, allowed in allowances.items():
+            self._spread[label] = np.maximum(self._spread[label], allowed)
+
+
+def _finite(array: Array) -> Array:
+    return np.where(np.isfinite(array), array, 0).astype(np.float64)

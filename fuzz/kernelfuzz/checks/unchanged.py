@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernelfuzz.checks.evidence import SHOWN, Memory, index_text, value_text
+from kernelfuzz.model.case import argument_of
 from kernelfuzz.model.layout import Layout
 from kernelfuzz.model.verdict import Failure, Kind
 
@@ -22,5 +23,5 @@ def check_unchanged(memory: Memory, layout_after: Layout) -> Failure | None:
         details = [f"it now has shape {layout_after.shape}, strides {layout_after.strides}"]
     else:
         return None
-    details.append("if the op is meant to write to it, list the argument under mutates=")
+    details.append(f"if the op is meant to write to it, list {argument_of(str(memory.label))!r} under mutates=")
     return Failure(Kind.INPUT_MODIFIED, f"input {memory.label} was modified", tuple(details), group=str(memory.label))

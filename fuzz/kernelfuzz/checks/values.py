@@ -1,5 +1,7 @@
 """Each element equals the reference's, or is within its allowed error. NaN and infinity stand where they should."""
 
+import math
+
 import numpy as np
 
 from kernelfuzz.checks.evidence import SHOWN, Output, index_text, value_text
@@ -7,38 +9,55 @@ from kernelfuzz.model.dtypes import Array, float_info, sort_of
 from kernelfuzz.model.verdict import Failure, Kind
 
 
-def wrong_elements(output: Output, allowed: Array | None, unwritten_byte: int | None) -> Array:
-    """A mask of the wrong elements. `allowed` is each float's allowed error, or None for equality."""
+def excesses(output: Output, allowed: Array | None, unwritten_byte: int | None = None) -> Array:
+    """Each element's error as a multiple of its allowance, so above 1 is wrong. `allowed` is None for equality."""
     got, expected = output.got, output.expected
     sort = sort_of(got.dtype.name)
     if sort == "bool":
         # torch reads any non-zero byte as True, which would let poison pass for a result.
         raw = got.view(np.uint8)
-        return np.asarray(((raw != 0) != expected) | (raw == unwritten_byte))
+        return np.where(((raw != 0) != expected) | (raw == unwritten_byte), np.inf, 0)
     if sort == "integer":
-        return np.asarray(got != expected)
-    largest = float(float_info(got.dtype.name).max)
+        return np.where(got != expected, np.inf, 0)
     got, expected = got.astype(np.float64), expected.astype(np.float64)
     right = (got == expected) | (np.isnan(got) & np.isnan(expected))
-    if allowed is not None:
-        close = np.abs(got - expected) <= allowed
-        overflowed = np.isinf(got) & (np.sign(got) == np.sign(expected)) & (np.abs(expected) + allowed > largest)
-        right |= np.isfinite(expected) & (close | overflowed)
-    return np.asarray(~right)
+    if allowed is None:
+        return np.where(right, 0, np.inf)
+    ratios = np.abs(got - expected) / allowed
+    if not (ratios <= 1).all():
+        right |= np.isinf(allowed) | _overflowed(got, expected, allowed, output.got.dtype.name)
+    return np.where(right, 0, np.where(np.isnan(ratios), np.inf, ratios))
 
 
-def check_values(output: Output, wrong: Array, allowed: Array | None) -> Failure | None:
-    indices = np.argwhere(wrong)
+def _overflowed(got: Array, expected: Array, allowed: Array, dtype: str) -> Array:
+    """A result that its dtype cannot hold may be infinite, or stop at the largest value, or be NaN."""
+    largest = float(float_info(dtype).max)
+    beyond = np.abs(expected) > largest
+    outward = (np.isinf(got) | (beyond & (np.abs(got) == largest))) & (np.sign(got) * expected + allowed > largest)
+    return np.asarray(np.isfinite(expected) & (outward | (beyond & np.isnan(got))))
+
+
+def check_values(output: Output, excess: Array, allowed: Array | None) -> Failure | None:
+    """It spells out the worst elements first."""
+    indices = np.argwhere(excess > 1)
     if not len(indices):
         return None
-    details = [f"{len(indices)} of {wrong.size} element(s) differ, in shape {wrong.shape}"]
-    for index in indices[:SHOWN]:
+    worst = float(excess.max())
+    size = f", by up to {_times(worst)} times the allowed error" if math.isfinite(worst) else ""
+    details = [f"{len(indices)} of {excess.size} element(s) differ{size}, in shape {excess.shape}"]
+    for index in indices[np.argsort(-excess[excess > 1], kind="stable")[:SHOWN]]:
         margin = allowed[tuple(index)] if allowed is not None else np.nan
         details.append(
             f"{output.label}{index_text(index)}: got {value_text(output.got, index)}, "
             f"expected {value_text(output.expected, index)}" + (f" ± {margin:.2g}" if np.isfinite(margin) else "")
         )
-    return Failure(Kind.WRONG_VALUE, f"{output.label} differs from the reference", tuple(details))
+    kind = Kind.WRONG_GRADIENT if output.is_gradient else Kind.WRONG_VALUE
+    title = f"{output.label} differs from {output.oracle}"
+    return Failure(kind, title, tuple(details), excess=worst if math.isfinite(worst) else None)
+
+
+def _times(excess: float) -> str:
+    return f"{excess:,.0f}" if 100 <= excess < 1e6 else f"{excess:.3g}"
 
 
 def check_variation(runs: Output, differing: Array) -> Failure | None:

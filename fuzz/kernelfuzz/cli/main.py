@@ -1,8 +1,6 @@
 """The commands and their options. Everything slow is imported only once a command runs."""
 
 import io
-import math
-import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -20,26 +18,13 @@ _EXIT_STATUS = "Exit status: 0 clean, 1 findings, 2 wrong usage or bad input, 3 
 _COUNT = click.IntRange(min=1)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
-
-def _duration(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not (math.isfinite(value) and value > 0):
-        raise click.BadParameter(f"{value:g} is no length of time. Give a number above 0.")
-    return value
-
-
-def _device(context: click.Context, option: click.Parameter, value: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+(,[0-9]+)*)?", value):
-        raise click.BadParameter(f"{value!r} is no device. Give auto, cpu, cuda or a list such as cuda:0,1.")
-    return value
-
-
 _op_option = click.option(
     "--op", "ops", metavar="SPEC", multiple=True,
     help="A built-in name, all, file.py, file.py:name or package.module:name. Repeatable.",
 )  # fmt: skip
 _device_option = click.option(
-    "--device", default="auto", callback=_device, metavar="auto|cpu|cuda[:0,1]",
-    help="auto is CUDA if there is a GPU, else the CPU.",
+    "--device", metavar="auto|cpu|cuda[:0,1]",
+    help="Default: auto, which is CUDA if there is a GPU, else the CPU.",
 )  # fmt: skip
 _target_option = click.option(
     "--target", type=click.Choice(list(TARGETS)), metavar="GPU",
@@ -55,7 +40,7 @@ _RUN_OPTIONS = (
     click.option("--fault", metavar="NAME", help="Swap in a deliberately faulty built-in kernel. See `fuzz list`."),
     click.option("--skip", type=click.Choice([kind.value for kind in Kind]), metavar="KIND", multiple=True,
                  help="Leave out a kind of finding. Repeatable."),
-    click.option("--timeout", type=float, callback=_duration, metavar="S",
+    click.option("--timeout", type=float, metavar="S",
                  help="Seconds without progress that make a hang. Default: 5, or 10 on a GPU."),
     click.option("--report", type=_FILE, metavar="FILE", multiple=True, help="Write a .json report. Repeatable."),
 )  # fmt: skip
@@ -83,8 +68,8 @@ def _finish(command: str, **arguments: Any) -> None:
     "fuzz", invoke_without_command=True, epilog=_EXIT_STATUS, context_settings={"help_option_names": ["-h", "--help"]}
 )
 @_run_options
-@click.option("--minutes", type=float, callback=_duration, metavar="M", help="The whole run's budget. Default: 1.")
-@click.option("--seconds", type=float, callback=_duration, metavar="S", help="The budget in seconds.")
+@click.option("--minutes", type=float, metavar="M", help="The whole run's budget. Default: 1.")
+@click.option("--seconds", type=float, metavar="S", help="The budget in seconds.")
 @click.option("--cases", type=_COUNT, metavar="N", help="Stop after N cases of each op. Alone, it lifts the budget.")
 @click.option("--seed", type=int, metavar="N", help="Default: a new one each run.")
 @click.option("--max-findings", type=_COUNT, metavar="N", help="Stop once N findings are shrunk.")
@@ -96,6 +81,8 @@ def cli(context: click.Context, /, **options: Any) -> None:
     \b
       fuzz --op compare_strided --minutes 10
       fuzz --op my_ops.py:rms_norm
+
+    Each option can be set under [tool.kernelfuzz] in pyproject.toml too, and --op as ops = [...].
     """
     if context.invoked_subcommand is None:
         _finish("fuzz", **options)
@@ -115,7 +102,7 @@ def replay(**options: Any) -> None:
 @cli.command("list")
 @_op_option
 def list_ops(**options: Any) -> None:
-    """List the built-in ops and their faults, or the ops that --op names."""
+    """List the built-in ops with their faults and the configured ops, or the ops that --op names."""
     _finish("list_ops", **options)
 
 

@@ -13,6 +13,7 @@ from kernelfuzz.declaration.op import Op, Strategies, check_mutated
 from kernelfuzz.inputs.dice import ROLLS, pick, sometimes
 from kernelfuzz.inputs.memory import layout_of, to_numpy
 from kernelfuzz.inputs.scope import SCOPE
+from kernelfuzz.inputs.upstream import draw_recipe
 from kernelfuzz.model.case import Arguments, Case, TorchDtype, argument_of, leaves
 from kernelfuzz.model.codec import encode
 from kernelfuzz.model.dtypes import dtype_name
@@ -35,7 +36,6 @@ def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset(), longest:
     scope.dtype = draw(st.sampled_from(op.dtypes))
     scope.plain = sometimes(draw(ROLLS), 1 - _PLAIN_SHARE) is None
     case = Case(_draw(draw, "inputs", op.inputs, op), _draw(draw, "tuning", op.tuning, op))
-    _names_drawn(op).update(scope.bound, scope.groups)
     if both := case.inputs.keys() & case.tuning.keys():
         raise DeclarationError(f"{min(both)!r} is in both inputs and tuning. Keep it in one.")
     check_mutated(op.mutates, [*case.inputs, *fixed_arguments(op)["inputs"]])
@@ -43,24 +43,13 @@ def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset(), longest:
         if argument_of(label) in op.mutates and tensor.layout.overlaps():
             apart = Layout(tensor.shape, row_major(tensor.shape), tensor.layout.offset)
             case = case.with_tensor(label, replace(tensor, layout=apart))
-    return case
-
-
-@cache
-def _names_drawn(op: Op) -> set[str]:
-    return set()
-
-
-def misspelt_sizes(op: Op) -> str | None:
-    """A warning if, in the cases drawn so far, one name's range went unused while another name had none.
-
-    It is no error: ops may share one dict of sizes, and a composite may use a name only now and then.
-    """
-    drawn, declared = ({name.removeprefix("*") for name in names} for names in (_names_drawn(op), op.sizes))
-    if not (declared - drawn and drawn - declared):
-        return None
-    idle, default = (", ".join(map(repr, sorted(names))) for names in (declared - drawn, drawn - declared))
-    return f"no shape used the sizes of {idle}, and {default} had the default sizes. Is a name misspelt?"
+    if not case.wants_gradients:
+        return case
+    if op.reference is not None:
+        raise DeclarationError(
+            "grad=True needs a reference that torch can differentiate. Give torch_reference= in place of reference=."
+        )
+    return replace(case, recipe=draw_recipe(draw, scope, op.upstream_layouts))
 
 
 def _draw(draw: st.DrawFn, role: str, strategies: Strategies, op: Op) -> Arguments:

@@ -10,40 +10,46 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+from kernelfuzz.declaration.mistakes import mistake
 from kernelfuzz.declaration.op import Op
-from kernelfuzz.hooks.frames import raised_at, user_site
-from kernelfuzz.model.errors import DeclarationError, KernelfuzzError, choose_from, describe
+from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.finding import OpId, OpRef, Source
-
-
-def mistake(doing: str, error: BaseException) -> DeclarationError:
-    """An error in the user's own code, with their line in place of a traceback."""
-    site = user_site(raised_at(error))
-    if isinstance(error, SyntaxError) and error.filename:
-        site = None  # Its message has the place.
-    cause = str(error) if isinstance(error, KernelfuzzError) else describe(error)
-    return DeclarationError(f"{doing}{f' at {site}' if site else ''}: {cause}")
 
 
 def describe_ops(source: Source) -> list[OpRef]:
     return [
-        OpRef(OpId(op.name, source.builtin), source, (inspect.getdoc(op.function) or "").partition("\n")[0])
+        OpRef(OpId(op.name, source.builtin), source, _first_line(op), op.site, op.has_reference)
         for op in _load(source).values()
     ]
+
+
+def _first_line(op: Op) -> str:
+    return (inspect.getdoc(op.function) or "").partition("\n")[0]
 
 
 def load_op(ref: OpRef) -> Op:
     return _load(ref.source)[ref.id.name]
 
 
+def ops_beside(ref: OpRef) -> list[Op]:
+    """All that its file or module declares."""
+    return [value for value in vars(_module_of(ref.source)).values() if isinstance(value, Op)]
+
+
+def _module_of(source: Source) -> ModuleType:
+    location = source.parts[0]
+    for folder in reversed(source.search_path):
+        _search_first(Path(folder))
+    try:
+        return _import_file(Path(location)) if location.endswith(".py") else _import_module(location)
+    except BaseException as error:
+        raise mistake(f"importing {location} failed", error) from None
+
+
 @cache
 def _load(source: Source) -> dict[str, Op]:
     location, attribute = source.parts
-    try:
-        module = _import_file(Path(location)) if location.endswith(".py") else _import_module(location)
-    except BaseException as error:
-        raise mistake(f"importing {location} failed", error) from None
-    ops = _select(module, location, attribute)
+    ops = _select(_module_of(source), location, attribute)
     if source.faulty_kernel:
         home, _, function = source.faulty_kernel.partition(":")
         ops = [replace(op, function=getattr(importlib.import_module(home), function)) for op in ops]
@@ -51,10 +57,6 @@ def _load(source: Source) -> dict[str, Op]:
     for op in ops:
         if by_name.setdefault(op.name, op) is not op:
             raise DeclarationError(f"{location} has two ops named {op.name!r}. Give one another name=.")
-        if op.reference is None and op.torch_reference is None:
-            raise DeclarationError(
-                f"{op.name} has nothing to be compared with. Give it reference= or torch_reference=."
-            )
     return by_name
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +10,15 @@ from typing import Any, Never
 
 from hypothesis import strategies as st
 
+from kernelfuzz.checks.precision import UNITS
 from kernelfuzz.declaration.constants import constants_of
+from kernelfuzz.hooks.frames import outward, place_of, user_site
+from kernelfuzz.inputs.layouts import parse_layouts
 from kernelfuzz.inputs.scope import kind_named
 from kernelfuzz.inputs.sizes import Sizes
-from kernelfuzz.inputs.tensors import parse_dtypes
-from kernelfuzz.model.case import leaves
+from kernelfuzz.inputs.tensors import Layouts, parse_dtypes
+from kernelfuzz.inputs.upstream import upstream_layouts as usable_layouts
+from kernelfuzz.model.case import UPSTREAM, leaves
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.verdict import Kind
 
@@ -40,6 +45,20 @@ class Op:
     mutates: frozenset[str]
     refuses: tuple[type[BaseException], ...]
     skip: frozenset[Kind]
+    precision: str | None
+    upstream_layouts: tuple[str, ...]
+    #: The user's line that declares it, and the name of the module that was being run.
+    site: str | None
+    module: str
+
+    @property
+    def has_reference(self) -> bool:
+        return self.reference is not None or self.torch_reference is not None
+
+    @property
+    def where(self) -> str:
+        """For the end of an error's first clause."""
+        return f" (declared at {self.site})" if self.site else ""
 
     @cached_property
     def constants(self) -> tuple[int, ...]:
@@ -63,6 +82,8 @@ def op(
     mutates: str | Iterable[str] = (),
     refuses: type[BaseException] | tuple[type[BaseException], ...] = (),
     skip: str | Iterable[str] = (),
+    precision: object = None,
+    upstream_layouts: Layouts = None,
     name: str | None = None,
 ) -> Callable[[Function], Op]:
     """Declares a callable as an op. It gets torch tensors on the device, by keyword.
@@ -71,15 +92,18 @@ def op(
         inputs: Name to a strategy or a constant; or one strategy that yields such a dict.
         tuning: Like `inputs`, but for the kernel alone: whatever must not change the result.
         reference: Takes contiguous NumPy copies, by the same keywords.
-        torch_reference: Takes CPU torch tensors instead.
+        torch_reference: Takes CPU torch tensors instead, and gives gradients. With neither, the op is compared
+            with itself on contiguous copies.
         sizes: Size name to an inclusive `(low, high)` or a list of values. The default is `(1, 64)`.
         dtypes: One is drawn per case, for every tensor that names none.
         exact: Results must equal the reference's, dtype included. Otherwise it gets floats as float64.
         atol: With `rtol`, replaces the allowed error.
         rtol: With `atol`, replaces the allowed error.
-        mutates: Arguments that the op may write to.
+        mutates: Arguments that the op may write to; "upstream" stands for the upstream gradients.
         refuses: Exceptions by which the op declines a valid input before any launch.
         skip: Kinds of finding to leave out.
+        precision: A format coarser than its tensors' that the op works in by design, such as "tf32" or "bfloat16".
+        upstream_layouts: The layouts of upstream gradients. The default is all.
         name: The default is the function's name.
     """
     if misplaced or inputs is None:
@@ -97,6 +121,13 @@ def op(
     written, declined = frozenset(_several("mutates", mutates)), _exception_types(refuses)
     if isinstance(inputs, Mapping):
         check_mutated(written, inputs)
+    coarsest = None if precision is None else str(precision).removeprefix("torch.")
+    if coarsest is not None and coarsest not in UNITS:
+        raise DeclarationError(f"precision={precision!r} is no float format. {choose_from(coarsest, UNITS)}")
+    layouts = usable_layouts(parse_layouts(upstream_layouts), is_written=UPSTREAM in written)
+    frames = list(outward(sys._getframe()))
+    site = user_site(map(place_of, frames))
+    module = next((frame.f_globals.get("__name__", "") for frame in frames if frame.f_code.co_name == "<module>"), "")
 
     def declare(function: Function) -> Op:
         if not callable(function):
@@ -116,6 +147,10 @@ def op(
             mutates=written,
             refuses=declined,
             skip=kinds,
+            precision=coarsest,
+            upstream_layouts=layouts,
+            site=site,
+            module=module,
         )
 
     return declare
@@ -165,20 +200,5 @@ def _exception_types(refuses: object) -> tuple[type[BaseException], ...]:
 
 def check_mutated(mutates: Iterable[str], inputs: Iterable[str]) -> None:
     for name in mutates:
-        if name not in inputs:
+        if name not in inputs and name != UPSTREAM:
             raise DeclarationError(f"mutates: {name!r} is no input. {choose_from(name, inputs)}")
-
-
-def check_keywords(role: str, function: Function, arguments: Mapping[str, object]) -> None:
-    """Tells a call that cannot even start from one that fails."""
-    try:
-        signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):
-        return  # Built-in functions may have none.
-    try:
-        signature.bind(**arguments)
-    except TypeError as error:
-        raise DeclarationError(
-            f"the {role} cannot be called with the keywords {', '.join(arguments)}: {error}. "
-            "Give its parameters the names of the arguments."
-        ) from None

@@ -41,8 +41,6 @@ class Search:
     seed: int
     cases: int
     until: float
-    #: Whether this is the op's first round.
-    first: bool
     #: If given, the round runs only this case of its own again, and shrinks it if it now fails.
     doubt: Doubt | None = None
 

@@ -58,7 +58,7 @@ class Ledger:
         if may_shrink and key not in self._known and not (finding.shrunk or finding.note):
             self._unshrunk[key] = replace(entry, inherited=finding)
         else:
-            self._emit(FindingSettled(path, finding, entry.first_seen))
+            self._emit(FindingSettled(path, finding, entry.first_seen, entry.first_seen))
         self._known.add(key)
 
     def sight(self, worker: Hashable, finding: Finding) -> bool:
@@ -89,13 +89,13 @@ class Ledger:
                 entry.finding = entry.inherited
             else:
                 self._save(entry)
-            self._emit(FindingSettled(entry.path, entry.finding, entry.first_seen))
+            self._emit(FindingSettled(entry.path, entry.finding, entry.first_seen, self._elapsed()))
 
     def close(self) -> None:
         for worker in list(self._shrinking):
             self.settle(worker)
         for entry in self._unshrunk.values():
-            self._emit(FindingSettled(entry.path, entry.finding, entry.first_seen))
+            self._emit(FindingSettled(entry.path, entry.finding, entry.first_seen, self._elapsed()))
 
     def _save(self, entry: _Entry) -> None:
         try:

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, Unsatisfiable
 
 from kernelfuzz.declaration.cases import cases
-from kernelfuzz.declaration.loading import mistake
+from kernelfuzz.declaration.mistakes import mistake
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.engine.jobs import Search
 from kernelfuzz.engine.shrinking import Shrinker
@@ -34,7 +34,7 @@ _LOOK_CASES = 150
 _LOOK_SECONDS = 3.0
 
 #: Spelt out in full, since a profile loaded by the user's module or by `CI=true` would fill any gap.
-_SETTINGS = hypothesis.settings(
+SETTINGS = hypothesis.settings(
     phases=(Phase.generate, Phase.shrink),
     database=None,
     deadline=None,
@@ -68,7 +68,7 @@ def run_round(op: Op, skip: frozenset[Kind], job: Search, examine: Examine) -> N
             raise Over
         return shrinker
 
-    state = _Round(cases(op, skip), within_limits)
+    state = _Round(op, cases(op, skip), within_limits)
     state.run(job.seed)
     if not state.examined:
         raise CannotCheck(
@@ -107,16 +107,16 @@ def _look(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> bool:
         return None
 
     longest = sorted(min(limit, axis) for limit in (2, 2, 4, 8, axis // 2 + 1, *[max(axis - 1, 1)] * 2, axis))
-    state = _Round(cases(op, skip, longest), examine)
+    state = _Round(op, cases(op, skip, longest), examine)
     state.run(seed)
     return state.shrinker is not None
 
 
 class _Round:
-    def __init__(self, strategy: st.SearchStrategy[Case], examine: Examine) -> None:
+    def __init__(self, op: Op, strategy: st.SearchStrategy[Case], examine: Examine) -> None:
         self.examined: set[bytes] = set()
         self.shrinker: Shrinker | None = None
-        self._strategy, self._examine = strategy, examine
+        self._op, self._strategy, self._examine = op, strategy, examine
 
     def run(self, seed: int) -> None:
         """Until a failure is shrunk, `examine` calls it off, or a whole batch holds nothing new."""
@@ -141,7 +141,7 @@ class _Round:
 
     def _batch(self, seed: int, examples: int) -> None:
         @hypothesis.seed(seed)
-        @hypothesis.settings(_SETTINGS, max_examples=examples)
+        @hypothesis.settings(SETTINGS, max_examples=examples)
         @hypothesis.given(self._strategy)
         def test(case: Case) -> None:
             try:
@@ -158,4 +158,4 @@ class _Round:
         except Exception as error:
             # With verdicts memoised, only a strategy with randomness of its own is flaky. Its finding stands.
             if not (self.shrinker and isinstance(error, Flaky)):
-                raise mistake("drawing a case failed", error) from None
+                raise mistake("drawing a case failed", error, self._op.site) from None

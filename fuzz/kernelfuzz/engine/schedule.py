@@ -40,7 +40,7 @@ class Schedule:
         op, share = min(waiting, key=lambda item: (item[1].running, item[1].seconds))
         seed = hashlib.sha256(f"{self._seed} {op.id.name} {share.rounds}".encode()).digest()[:8]
         cases = int(min(self._round_cases, share.cases))
-        job = Search(op, int.from_bytes(seed), cases, time.monotonic() + self._turn, first=share.rounds == 0)
+        job = Search(op, int.from_bytes(seed), cases, time.monotonic() + self._turn)
         share.cases -= cases
         share.rounds += 1
         share.running += 1

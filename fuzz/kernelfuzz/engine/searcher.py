@@ -7,13 +7,14 @@ import time
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
-from kernelfuzz.declaration.cases import misspelt_sizes
-from kernelfuzz.declaration.loading import describe_ops, load_op
+from kernelfuzz.declaration.loading import describe_ops, load_op, ops_beside
 from kernelfuzz.engine.jobs import Describe, Described, Done, Doubt, Job, Launched, Replay, Search, Shrunk, Sighted
+from kernelfuzz.engine.rehearsal import check_size_names
 from kernelfuzz.engine.rounds import Examine, Over, look_for_smaller, run_round
 from kernelfuzz.engine.shrinking import Shrinker
 from kernelfuzz.engine.simplifying import simplify
 from kernelfuzz.inputs.drawn import plain_case
+from kernelfuzz.inputs.upstream import with_free_upstream
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzError
 from kernelfuzz.model.events import CaseJudged, Noted
@@ -51,6 +52,7 @@ class Searcher:
         self._connection, self._skip, self._deadline = connection, skip, deadline
         self._inquest, self._runner = inquest, inquest.runner
         self._known: set[tuple[OpRef, Signature]] = set()
+        self._rehearsed: set[OpRef] = set()
         self._builds: set[tuple[OpRef, str]] = set()
 
     def do(self, job: Job) -> None:
@@ -131,26 +133,26 @@ class Searcher:
         is_new = verdict.failure and (op, verdict.failure.signature) not in self._known
         if is_new and not all(build.is_compiled for build in verdict.builds):
             # The cause may be that the kernel does not compile, or an autotuner would pass over its config.
-            patient = self._judge(op, _pinned(case, verdict), self._terms(op, seed=seed, waits=True))
+            patient = self._judge(op, verdict.pin(case), self._terms(op, seed=seed, waits=True))
             verdict = patient if patient.needs_back_end else verdict
-        self._connection.send(CaseJudged(op.id, _bare(verdict), case.structure()))
+        self._connection.send(CaseJudged(op.id, _bare(verdict), verdict.pin(case).structure()))
         builds = tuple(build for build in verdict.builds if (op, build.key) not in self._builds)
         if builds and not terms.skip >= _BACK_END_KINDS:
             self._builds.update((op, build.key) for build in builds)
-            self._connection.send(Launched(builds, Doubt(plain_case(_pinned(case, verdict)), _bare(verdict))))
+            self._connection.send(Launched(builds, Doubt(plain_case(verdict.pin(case)), _bare(verdict))))
         return verdict
 
     def _search(self, job: Search) -> None:
         seeds = itertools.count(job.seed)
 
         def examine(case: Case) -> Shrinker | None:
-            if job.first and any(tensor.grad for tensor in case.tensors().values()):
-                self._connection.send(Noted(f"{job.op.id.name}: grad=True has no effect; only the forward is checked"))
             return self._shrinker(job.op, case, self._examine(job, case, next(seeds)))
 
+        if job.op not in self._rehearsed:
+            if warning := check_size_names(load_op(job.op), ops_beside(job.op)):
+                self._connection.send(Noted(f"{job.op.id.name}: {warning}"))
+            self._rehearsed.add(job.op)
         self._run_round(job, examine)
-        if job.first and (warning := misspelt_sizes(load_op(job.op))):
-            self._connection.send(Noted(f"{job.op.id.name}: {warning}"))
 
     def _recheck(self, job: Search, doubt: Doubt) -> None:
         verdict = self._judge(job.op, doubt.case, self._terms(job.op, waits=True))
@@ -160,7 +162,7 @@ class Searcher:
         with contextlib.suppress(Over):
             if shrinker := self._shrinker(job.op, doubt.case, verdict):
                 # Hypothesis shrinks only what it has drawn, so the round is drawn again up to that case.
-                digest, redraw = doubt.case.digest(), replace(job, until=math.inf)
+                digest, redraw = replace(doubt.case, upstream={}).digest(), replace(job, until=math.inf)
                 self._run_round(redraw, lambda case: shrinker if case.digest() == digest else None, shrinker)
 
     def _run_round(self, job: Search, examine: Examine, shrinker: Shrinker | None = None) -> None:
@@ -175,7 +177,7 @@ class Searcher:
             run_round(load_op(job.op), self._skip, job, remembering)
             if shrinker:
                 look_for_smaller(load_op(job.op), self._skip, job.seed, shrinker)
-                simplify(shrinker.best, shrinker.still_fails)
+                simplify(with_free_upstream(shrinker.best, load_op(job.op).upstream_layouts), shrinker.still_fails)
                 finished = True
         if shrinker:
             self._confirm(job.op, shrinker, finished=finished)
@@ -183,7 +185,7 @@ class Searcher:
     def _shrinker(self, op: OpRef, case: Case, verdict: Verdict) -> Shrinker | None:
         """None unless the case failed in a way that is new to the whole run. Its configs hold while it shrinks."""
         failure, terms = verdict.failure, self._terms(op, waits=verdict.needs_back_end, like=verdict.failure)
-        if not failure or not self._is_ours_to_shrink(op, _pinned(case, verdict), failure):
+        if not failure or not self._is_ours_to_shrink(op, verdict.pin(case), failure):
             return None
         hangs = failure.kind is Kind.HANG
         full = self._runner.timeout
@@ -191,36 +193,33 @@ class Searcher:
         # What the quick timeout takes for a hang counts for nothing until the full one confirms it.
         deadline = min(time.monotonic() + _SHRINK_SECONDS, self._deadline - (full + 1.5 if hangs else 0))
 
-        def run(candidate: Case) -> Failure | None:
+        def run(candidate: Case) -> tuple[Case, Failure | None]:
+            candidate = replace(candidate, configs=verdict.configs)
             try:
-                return self._run(op, _pinned(candidate, verdict), terms, deadline, timeout).failure
+                outcome = self._run(op, candidate, terms, deadline, timeout)
+                return replace(candidate, upstream=outcome.upstream), outcome.failure
             except DeclarationError:
-                return None  # The search reports it, should it draw such a case.
+                return candidate, None  # The search reports it, should it draw such a case.
 
         def improved(smaller: Case, its_failure: Failure) -> None:
             if not hangs:
-                self._connection.send(Shrunk(plain_case(_pinned(smaller, verdict)), its_failure))
+                self._connection.send(Shrunk(plain_case(smaller), its_failure))
 
-        return Shrinker(_pinned(case, verdict), failure, run, improved)
+        return Shrinker(verdict.pin(case), failure, run, improved)
 
     def _confirm(self, op: OpRef, shrinker: Shrinker, *, finished: bool) -> None:
         """The smallest case must fail in a new executor, as in a replay. Failing that, the first; else it is flaky."""
         first, first_failure = shrinker.first
         for case in (shrinker.best, first):
             self._runner.discard()
-            pinned = replace(case, configs=first.configs)
-            verdict = self._run(op, pinned, self._terms(op, waits=True, like=first_failure), self._deadline)
+            verdict = self._run(op, case, self._terms(op, waits=True, like=first_failure), self._deadline)
             if (failure := verdict.failure) and failure.signature == first_failure.signature:
                 is_smallest = finished and case is shrinker.best
-                self._connection.send(Shrunk(plain_case(_pinned(case, verdict)), failure, is_smallest))
+                self._connection.send(Shrunk(plain_case(verdict.pin(case)), failure, is_smallest))
                 return
         self._connection.send(Shrunk(plain_case(first), first_failure, flaky=True))
 
 
-def _pinned(case: Case, verdict: Verdict) -> Case:
-    return replace(case, configs=verdict.configs)
-
-
 def _bare(verdict: Verdict) -> Verdict:
-    """Without the IR, which no reporter needs."""
-    return replace(verdict, builds=())
+    """Without the IR and the tensors, which no reporter needs."""
+    return replace(verdict, builds=(), upstream={})

@@ -1,7 +1,8 @@
 """Sees the tensors that an op allocates with `torch.empty` and its kin. It must come before the op is imported."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,11 +26,16 @@ class Allocations:
 
     def announce(self, tensor: torch.Tensor, *, uninitialised: bool) -> None:
         if listener := self.listener:
-            self.listener = None  # The listener allocates too.
-            try:
+            with self.unwatched():  # The listener allocates too.
                 listener(tensor, uninitialised)
-            finally:
-                self.listener = listener
+
+    @contextlib.contextmanager
+    def unwatched(self) -> Iterator[None]:
+        listener, self.listener = self.listener, None
+        try:
+            yield
+        finally:
+            self.listener = listener
 
 
 def watch_allocations() -> Allocations:

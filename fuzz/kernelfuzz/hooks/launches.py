@@ -13,7 +13,9 @@ from triton.runtime.jit import JITFunction
 from kernelfuzz.hooks.autotune import Pins
 from kernelfuzz.hooks.limits import ALWAYS_FITS, check_grid
 
-_TF32_DOT = re.compile(r"tt\.dot .*inputPrecision = tf32\b[^:]*: tensor<[\dx]*xf32")
+_COARSE_DOT = re.compile(r"tt\.dot .*inputPrecision = (tf32|tf32x3|bf16x3)\b[^:]*: tensor<[\dx]*xf32")
+#: Triton passes a Python float as a float32, to a float64 kernel too.
+_FLOAT_PARAMETER = re.compile(r"tt\.func public .*: f32\b")
 
 
 @dataclass
@@ -23,11 +25,11 @@ class Launches:
     count: int = 0
     #: The Python function behind the latest kernel.
     latest: Callable[..., Any] | None = None
-    #: Whether a kernel multiplied float32 matrices with the 10 bits of tf32.
-    used_tf32: bool = False
+    #: The formats that kernels worked in, which no tensor's dtype shows.
+    formats: frozenset[str] = frozenset()
 
     def reset(self) -> None:
-        self.count, self.latest, self.used_tf32 = 0, None, False
+        self.count, self.latest, self.formats = 0, None, frozenset()
 
 
 def watch_launches(pins: Pins) -> Launches:
@@ -53,7 +55,7 @@ def watch_launches(pins: Pins) -> Launches:
     def checked(compiled: Any, grid: Any, *rest: Any) -> Any:
         if max(grid) > ALWAYS_FITS:
             check_grid([int(size) for size in grid[:3]], is_nvidia=is_nvidia)
-        launches.used_tf32 |= _uses_tf32(compiled)
+        launches.formats |= _formats(compiled)
         return describe(compiled, grid, *rest)
 
     JITFunction.run, CompiledKernel.__getitem__, CompiledKernel.launch_metadata = counted_run, counted_index, checked
@@ -61,5 +63,6 @@ def watch_launches(pins: Pins) -> Launches:
 
 
 @functools.lru_cache(maxsize=64)
-def _uses_tf32(compiled: Any) -> bool:
-    return _TF32_DOT.search(compiled.asm.get("ttir", "")) is not None
+def _formats(compiled: Any) -> frozenset[str]:
+    ir = compiled.asm.get("ttir", "")
+    return frozenset([*_COARSE_DOT.findall(ir), *(["float32"] if _FLOAT_PARAMETER.search(ir) else [])])

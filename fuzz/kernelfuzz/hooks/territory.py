@@ -56,8 +56,12 @@ class Territory:
         self._exposures = 0
 
     def reset(self, inputs: list[Region]) -> None:
-        self._inputs = {region.low: region for region in inputs if region.high > region.low}
+        self._inputs = {}
+        self.admit(inputs)
         self._launched, self._exposed = _alive(self._launched), _alive(self._exposed)
+
+    def admit(self, inputs: list[Region]) -> None:
+        self._inputs |= {region.low: region for region in inputs if region.high > region.low}
 
     def expose(self, storage: torch.UntypedStorage) -> None:
         self._exposed[id(storage)] = weakref.ref(storage)

@@ -46,7 +46,10 @@ def _indices(
     layouts: tuple[str, ...],
 ) -> Tensor:
     scope = draw(SCOPE)
-    (limit,), shape = draw_shape(draw, scope, below), draw_shape(draw, scope, spec)
+    unseen = {name for name in below.names if name not in scope.bound or name in scope.unseen}
+    (limit,) = draw_shape(draw, scope, below)
+    scope.unseen |= unseen
+    shape = draw_shape(draw, scope, spec)
     if limit == 0 and 0 not in shape:
         reject()  # Nothing indexes an empty axis.
     domain = domain_of(draw(st.sampled_from(dtypes)), 0, max(limit - 1, 0), False, False)

@@ -27,6 +27,7 @@ _CHANCES = {
     "far": 0.06,
 }
 LAYOUTS = ("contiguous", *_CHANCES)
+SELF_OVERLAPPING = ("broadcast", "overlapping")
 #: The chance that a tensor is twisted at all.
 _TWISTED = 0.85
 

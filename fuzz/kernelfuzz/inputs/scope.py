@@ -27,6 +27,8 @@ class Scope:
     bound: dict[str, int] = field(default_factory=dict)
     #: The axes of each `*name`, under the name with its star.
     groups: dict[str, Shape] = field(default_factory=dict)
+    #: The names that only `below=` has used so far. Neither the op nor its reference can learn their sizes.
+    unseen: set[str] = field(default_factory=set)
     #: No size passes this, unless its smallest does. Set while looking for a smaller case than one at hand.
     longest: int | None = None
     #: The integers in the op's code.

@@ -97,6 +97,7 @@ def _evaluate(node: Any, sizes: Mapping[str, int]) -> int:
 def draw_shape(draw: st.DrawFn, scope: Scope, spec: ShapeSpec) -> Shape:
     """Binds the names of `spec` that are still free. The element count is capped by construction."""
     ranges = {name: scope.sizes_of(name) for name in spec.names}
+    scope.unseen -= ranges.keys()
     lowest = {name: max(sizes.low, 1) for name, sizes in ranges.items()}
 
     def room() -> int:

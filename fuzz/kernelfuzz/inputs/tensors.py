@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from kernelfuzz.inputs.drawn import DrawnTensor, Freedom
-from kernelfuzz.inputs.layouts import arrange, draw_twists, parse_layouts
+from kernelfuzz.inputs.layouts import SELF_OVERLAPPING, arrange, draw_twists, parse_layouts
 from kernelfuzz.inputs.scope import SCOPE, Scope
 from kernelfuzz.inputs.shapes import ShapeSpec, draw_shape, parse_shape
 from kernelfuzz.inputs.values import Domain, domain_of, draw_values
@@ -19,8 +19,6 @@ from kernelfuzz.model.tensor import Tensor
 
 ShapeLike = str | Sequence[int | str]
 Layouts = str | Iterable[str] | None
-
-_SELF_OVERLAPPING = ("broadcast", "overlapping")
 
 
 def parse_dtypes(dtypes: object) -> tuple[str, ...]:
@@ -89,7 +87,7 @@ def draw_tensor(
     """Any values of `domain` would do, so those that come to share an address are made equal."""
     twists = draw_twists(draw, scope, values.shape, layouts)
     layout = arrange(values.shape, twists)
-    if any(name in twists for name in _SELF_OVERLAPPING):
+    if any(name in twists for name in SELF_OVERLAPPING):
         values = layout.settle(values)
     return DrawnTensor(domain.dtype, layout, values.tobytes(), grad, Freedom(domain, layouts))
 
@@ -107,7 +105,7 @@ def views(array: Any, *, layouts: Layouts = None) -> st.SearchStrategy[Tensor]:
 def _views(draw: st.DrawFn, values: Array, dtype: str, layouts: tuple[str, ...]) -> Tensor:
     twists = draw_twists(draw, draw(SCOPE), values.shape, layouts)
     layout = arrange(values.shape, twists)
-    if any(name in twists for name in _SELF_OVERLAPPING) and not layout.holds(values):
-        apart = {name: code for name, code in twists.items() if name not in _SELF_OVERLAPPING}
+    if any(name in twists for name in SELF_OVERLAPPING) and not layout.holds(values):
+        apart = {name: code for name, code in twists.items() if name not in SELF_OVERLAPPING}
         layout = arrange(values.shape, apart)
     return DrawnTensor(dtype, layout, values.tobytes(), False, Freedom(None, layouts))

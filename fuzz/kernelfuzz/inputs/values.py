@@ -189,15 +189,44 @@ def _one_sided_rows(rng: np.random.Generator, domain: Domain, rows: Array) -> No
     rows[...] = np.where(np.isfinite(wide), domain.clip(moved), rows)
 
 
+def _few_terms(rng: np.random.Generator, domain: Domain, rows: Array) -> None:
+    """A few small whole numbers among zeros, at the ends above all. Their sums are exact, so a lost one shows."""
+    kept = rng.random(rows.shape) < 4 / max(rows.shape)
+    kept[:, [0, -1]] |= rng.random((len(rows), 2)) < 0.7
+    kept[[0, -1]] |= rng.random((2, rows.shape[1])) < min(0.7, 16 / rows.shape[1])
+    rows[...] = _around_simplest(domain, kept * rng.choice([-2, -1, 1, 2, 3], rows.shape))
+
+
+def _faint(rng: np.random.Generator, domain: Domain, rows: Array) -> None:
+    """So small that an epsilon counts."""
+    if domain.is_float:
+        wide = rows.astype(np.float64) - domain.simplest
+        scale = 2.0 ** -rng.integers(4, 14) / np.abs(wide[np.isfinite(wide)]).max(initial=1)
+        rows[...] = np.where(np.isfinite(wide), domain.clip(domain.simplest + wide * scale), rows)
+
+
+def _swamped(rng: np.random.Generator, domain: Domain, rows: Array) -> None:
+    """Large terms, then many that are just too small to change them in 16 bits. A narrow accumulator loses them all."""
+    if domain.is_float:
+        large = 2.0 ** rng.integers(-1, 3) * (1 if domain.high > 0 else -1)
+        bits = 8 if domain.dtype == "bfloat16" else 11
+        lead = np.indices(rows.shape)[int(rng.random() < 0.75)] < 2 ** rng.integers(0, 8)
+        rows[...] = domain.clip(np.where(lead, large, large * 0.97 * 2.0**-bits))
+
+
 _STRUCTURES: tuple[Structure, ...] = (
     _one_special, _special_run, _sparse, _runs, _constant_rows, _one_sided_rows, _one_sided_rows,
+    _few_terms, _faint, _swamped,
 )  # fmt: skip
 
 
 def draw_values(draw: st.DrawFn, domain: Domain, shape: Shape) -> Array:
-    pattern = pick(draw(ROLLS), _PATTERNS)
-    structure = sometimes(draw(ROLLS), 0.5)
-    rng = np.random.default_rng([draw(ROLLS), draw(ROLLS)])
+    return values_from(domain, shape, draw(ROLLS), draw(ROLLS), (draw(ROLLS), draw(ROLLS)))
+
+
+def values_from(domain: Domain, shape: Shape, pattern_roll: int, structure_roll: int, seed: tuple[int, int]) -> Array:
+    pattern, structure = pick(pattern_roll, _PATTERNS), sometimes(structure_roll, 0.55)
+    rng = np.random.default_rng(seed)
     with np.errstate(over="ignore", invalid="ignore"):
         values = pattern(rng, domain, math.prod(shape))
         if structure is not None and values.size:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelfuzz.model.tensor import Tensor
@@ -12,6 +12,8 @@ Arguments = dict[str, Any]
 Config = dict[str, bool | int | float | str | None]
 #: By the name of the autotuned kernel.
 Configs = dict[str, Config]
+#: The argument that upstream gradients count as, in labels and under `mutates`.
+UPSTREAM = "upstream"
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,20 @@ def argument_of(label: str) -> str:
     return label.partition("[")[0]
 
 
+def upstream_label(result: str) -> str:
+    return f"{UPSTREAM}[{result}]"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make upstream gradients for results of any shape. A corpus file holds what it made, and no recipe."""
+
+    twists: tuple[tuple[str, int], ...] = ()
+    rolls: tuple[int, int, int] = (0, 0, 0)
+    #: False for a contiguous copy of what it makes.
+    is_laid_out: bool = True
+
+
 @dataclass(frozen=True)
 class Case:
     """The reference gets `inputs`; the kernel gets `tuning` as well. No name is in both."""
@@ -65,16 +81,31 @@ class Case:
     tuning: Arguments = field(default_factory=dict)
     #: Empty when drawn, since only a run shows which kernels are autotuned.
     configs: Configs = field(default_factory=dict)
+    #: The gradients that backward is given, by the label of their result. Empty when drawn, too.
+    upstream: dict[str, Tensor] = field(default_factory=dict)
+    recipe: Recipe = field(default=Recipe(), compare=False)
 
     @property
     def arguments(self) -> Arguments:
         return self.inputs | self.tuning
 
     def tensors(self) -> dict[str, Tensor]:
-        return {label: leaf for label, leaf in leaves(self.arguments) if isinstance(leaf, Tensor)}
+        """Upstream gradients included."""
+        given = {label: leaf for label, leaf in leaves(self.arguments) if isinstance(leaf, Tensor)}
+        return given | {upstream_label(label): tensor for label, tensor in self.upstream.items()}
+
+    @property
+    def wants_gradients(self) -> bool:
+        return any(tensor.wants_gradient for tensor in self.tensors().values())
+
+    @property
+    def is_far(self) -> bool:
+        return any(tensor.layout.is_far for tensor in self.tensors().values())
 
     def map(self, convert: Callable[[str, Any], Any]) -> "Case":
-        return Case(map_leaves(convert, self.inputs), map_leaves(convert, self.tuning), self.configs)
+        inputs, tuning = map_leaves(convert, self.inputs), map_leaves(convert, self.tuning)
+        upstream = {label: convert(upstream_label(label), tensor) for label, tensor in self.upstream.items()}
+        return replace(self, inputs=inputs, tuning=tuning, upstream=upstream)
 
     def with_tensor(self, label: str, tensor: Tensor) -> "Case":
         return self.map(lambda at, leaf: tensor if at == label else leaf)
@@ -85,11 +116,13 @@ class Case:
 
     def structure(self) -> bytes:
         """Equal for cases that differ in their tensors' values alone."""
-        return hashlib.blake2b(repr(self.arguments).encode(), digest_size=8).digest()
+        return hashlib.blake2b(f"{self.arguments}{self.upstream or ''}".encode(), digest_size=8).digest()
 
     def digest(self) -> bytes:
         """Equal for equal cases, NaNs included."""
         digest = hashlib.blake2b(self.structure(), digest_size=16)
         for tensor in self.tensors().values():
             digest.update(tensor.data)
+        if self.recipe != Recipe() and not self.upstream:
+            digest.update(repr(self.recipe).encode())
         return digest.digest()

@@ -60,7 +60,9 @@ class FindingSettled:
 
     path: Path
     finding: Finding
+    #: Seconds into the run.
     first_seen: float
+    settled: float
 
 
 @dataclass(frozen=True)

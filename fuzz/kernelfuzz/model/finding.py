@@ -24,6 +24,8 @@ class Source:
     #: A built-in fault's name, and the `module:function` that then replaces the kernel.
     fault: str | None = None
     faulty_kernel: str | None = None
+    #: Folders that its imports look in first: the project's root, or the `sys.path` of a Python caller.
+    search_path: tuple[str, ...] = ()
 
     @property
     def parts(self) -> tuple[str, str | None]:
@@ -39,6 +41,9 @@ class OpRef:
     id: OpId
     source: Source
     summary: str = ""
+    #: The line that declares it.
+    site: str | None = None
+    has_reference: bool = True
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelfuzz.model.dtypes import DTYPES, Array, dtype_name
+from kernelfuzz.model.dtypes import DTYPES, Array, dtype_name, sort_of
 from kernelfuzz.model.layout import Layout, Shape
 
 
@@ -39,6 +39,11 @@ class Tensor:
     def offset(self) -> int:
         """The storage offset, in elements."""
         return self.layout.offset
+
+    @property
+    def wants_gradient(self) -> bool:
+        """An op's dtypes may include integers, which have none."""
+        return self.grad and sort_of(self.dtype) == "float"
 
     def numpy(self) -> Array:
         """A new contiguous array of the values."""

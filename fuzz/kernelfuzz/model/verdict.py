@@ -1,13 +1,14 @@
 """What running one case showed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from kernelfuzz.model.build import Build
 
 if TYPE_CHECKING:  # The command line needs Kind at once, and NumPy is slow to import.
-    from kernelfuzz.model.case import Configs
+    from kernelfuzz.model.case import Case, Configs
+    from kernelfuzz.model.tensor import Tensor
 
 
 class Kind(StrEnum):
@@ -41,6 +42,9 @@ class Check(StrEnum):
     FAR = "far-offsets"
 
 
+#: A value that is off, forward or backward.
+WRONG_NUMBERS = (Kind.WRONG_VALUE, Kind.WRONG_GRADIENT)
+
 Signature = tuple[Kind, str]
 
 
@@ -54,6 +58,8 @@ class Failure:
     group: str = ""
     #: Where a GPU ran the case many times: how many runs were wrong, and how many there were.
     reproduces: tuple[int, int] | None = None
+    #: The worst error as a multiple of the allowed one. None where it has no such measure, as for a NaN.
+    excess: float | None = None
 
     @property
     def signature(self) -> Signature:
@@ -68,6 +74,17 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
+class Accuracy:
+    """How much a pass says about the values."""
+
+    #: The worst error as a multiple of the allowed one. None if every result had to be equal.
+    worst: float | None = None
+    #: The results for which all zeros would have failed, and those for which they would have passed.
+    telling: frozenset[str] = frozenset()
+    blank: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class Verdict:
     status: Status
     failure: Failure | None = None
@@ -75,14 +92,23 @@ class Verdict:
     reason: str = ""
     #: Elements held to the reference. An empty result and a rightly rejected input pass with none.
     compared: int = 0
+    accuracy: Accuracy = Accuracy()
+    #: Whether gradients were compared. None if the case asks for none.
+    has_gradients: bool | None = None
     #: Triton kernels launched.
     launches: int = 0
     checks: frozenset[Check] = frozenset()
     #: The config that each autotuned kernel ran with.
     configs: "Configs" = field(default_factory=dict)
+    #: The gradients that backward was given.
+    upstream: "dict[str, Tensor]" = field(default_factory=dict)
     #: On the CPU, the specialisations launched, and whether the compiler's back end had a say in the verdict.
     builds: tuple[Build, ...] = ()
     needs_back_end: bool = False
+
+    def pin(self, case: "Case") -> "Case":
+        """`case` with what only its run could settle."""
+        return replace(case, configs=self.configs, upstream=self.upstream)
 
 
 def failed(failure: Failure) -> Verdict:

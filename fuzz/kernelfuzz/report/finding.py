@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from rich.text import Text
 
-from kernelfuzz.model.case import leaves
+from kernelfuzz.model.case import leaves, upstream_label
 from kernelfuzz.model.finding import Finding
 from kernelfuzz.model.tensor import Tensor
 
@@ -48,14 +48,16 @@ def finding_lines(finding: Finding, command: str | None) -> list[Text]:
 
 def _argument_rows(finding: Finding) -> list[tuple[str, str]]:
     rows = []
-    for name, value in finding.case.arguments.items():
+    upstream = {upstream_label(label): tensor for label, tensor in finding.case.upstream.items()}
+    for name, value in (finding.case.arguments | upstream).items():
         parts = list(leaves(value, name))
         if not any(isinstance(leaf, Tensor) for _, leaf in parts):
             parts = [(name, value)]
         for label, leaf in parts:
             if isinstance(leaf, Tensor):
                 offset = f", offset {leaf.offset}" if leaf.offset else ""
-                rows.append((label, f"{leaf.dtype}, shape {leaf.shape}, strides {leaf.strides}{offset}"))
+                grad = ", requires grad" if leaf.wants_gradient else ""
+                rows.append((label, f"{leaf.dtype}, shape {leaf.shape}, strides {leaf.strides}{offset}{grad}"))
                 rows += [("", line) for line in _values(leaf).splitlines() if line]
             else:
                 rows.append((label, repr(leaf)))

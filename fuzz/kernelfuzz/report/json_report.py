@@ -22,6 +22,7 @@ def json_report(summary: Summary) -> str:
         "versions": environment.versions if environment else {},
         "errors": [error.message for error in summary.errors] + summary.gaps(),
         "notes": sorted(summary.notes),
+        "warnings": summary.warnings(),
         "ops": [_op(op, environment.device) for op in summary.ops.values()] if environment else [],
         "files": [
             {"path": str(path), "op": file.op.name, "verdict": file.verdict.status, "reason": file.verdict.reason}
@@ -42,6 +43,10 @@ def _op(op: OpSummary, device: str) -> dict[str, object]:
         "distinct_cases": len(op.structures),
         **{status.value: op.verdicts[status] for status in Status},
         "specialisations": {"launched": op.specialisations, "compiled": op.compiled} if device == "cpu" else None,
+        "has_reference": op.op.has_reference,
+        "gradient_cases": op.gradients[True],
+        "worst_passing_ratio": op.worst,
+        "zeros_would_pass": list(op.zeros_would_pass),
         "checks": {check.value: op.checks[check] for check in Check},
         "reasons": [
             {"verdict": status, "reason": reason, "cases": count}
@@ -60,8 +65,10 @@ def _finding(settled: FindingSettled) -> dict[str, object]:
         "site": failure.site,
         "path": str(settled.path),
         "first_seen_s": round(settled.first_seen, 2),
+        "settled_s": round(settled.settled, 2),
         "input_elements": finding.case.input_elements,
         "details": failure.details,
+        "excess": failure.excess,
         "shrunk": finding.shrunk,
         "flaky": finding.flaky,
         "reproduces": failure.reproduces and dict(zip(("failed", "runs"), failure.reproduces, strict=True)),

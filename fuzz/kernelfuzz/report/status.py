@@ -82,6 +82,12 @@ def live_view(summary: Summary) -> RenderableType:
     return Group(ops_table(summary), line)
 
 
+def _accuracy_lines(summary: Summary) -> list[Text]:
+    ratios = sorted(((op.worst, op.op.id.name) for op in summary.ops.values() if op.worst is not None), reverse=True)
+    named = ", ".join(f"{worst:.2f} in {name}" for worst, name in ratios[:_OPS_NAMED])
+    return [text((f"worst error that passed, as a multiple of the allowed one: {named}", "dim"))] if ratios else []
+
+
 def _check_lines(summary: Summary) -> list[Text]:
     """One line for all ops that got the same checks."""
     alike = defaultdict(list)
@@ -109,7 +115,10 @@ def closing_lines(summary: Summary) -> list[Text]:
             lines.append(text((f"{name}: {count:,} {_words(status)}{but} ", "yellow"), reason))
         if op.compared and not op.launches and not op.findings:
             lines.append(text((f"{name}: ", "yellow"), "no Triton kernel was launched in the cases that passed"))
-    lines += _check_lines(summary)
+        if not op.op.has_reference:
+            lines.append(text((f"{name}: ", "yellow"), "no reference, so a value that is wrong in every layout passes"))
+    lines += [text(("warning: ", "yellow"), warning) for warning in summary.warnings()]
+    lines += _accuracy_lines(summary) + _check_lines(summary)
     compiled, launched = summary.specialisations
     if launched:
         rest = "; the rest passed only the compiler's front end" if compiled < launched else ""

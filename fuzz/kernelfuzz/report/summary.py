@@ -12,6 +12,8 @@ CLEAN, FINDINGS, BAD_INPUT, COULD_NOT_CHECK, INTERRUPTED = 0, 1, 2, 3, 130
 _PRECEDENCE = (INTERRUPTED, BAD_INPUT, FINDINGS, COULD_NOT_CHECK, CLEAN)
 #: Reasons may quote sizes, so there is no end to them. Later ones are counted together.
 _MAX_REASONS = 50
+#: A result is said to be all but unchecked if zeros would have passed for it in this share of so many cases or more.
+_BLANK_SHARE, _BLANK_CASES = 0.75, 20
 
 
 @dataclass
@@ -25,6 +27,13 @@ class OpSummary:
     #: How many of the cases that passed or failed got each check.
     checks: Counter[Check] = field(default_factory=Counter)
     compared: int = 0
+    #: Among the cases that passed: the worst error as a multiple of the allowed one, and by result, in how many all
+    #: zeros would have failed and in how many they would have passed.
+    worst: float | None = None
+    telling: Counter[str] = field(default_factory=Counter)
+    blank: Counter[str] = field(default_factory=Counter)
+    #: Of those that asked for gradients, how many had them compared and how many did not.
+    gradients: Counter[bool] = field(default_factory=Counter)
     launches: int = 0
     specialisations: int = 0
     compiled: int = 0
@@ -33,6 +42,16 @@ class OpSummary:
     @property
     def cases(self) -> int:
         return self.verdicts.total()
+
+    @property
+    def zeros_would_pass(self) -> dict[str, tuple[int, int]]:
+        """The results whose check says little: in how many cases of how many all zeros would have passed."""
+        counts = {label: (blank, blank + self.telling[label]) for label, blank in sorted(self.blank.items())}
+        return {
+            label: (blank, total)
+            for label, (blank, total) in counts.items()
+            if blank == total or (total >= _BLANK_CASES and blank >= _BLANK_SHARE * total)
+        }
 
     def add(self, event: events.CaseJudged) -> None:
         verdict = event.verdict
@@ -45,6 +64,12 @@ class OpSummary:
         self.structures.add(event.structure)
         self.compared += verdict.compared
         self.launches += verdict.launches
+        if verdict.accuracy.worst is not None:
+            self.worst = max(self.worst or 0, verdict.accuracy.worst)
+        self.telling.update(verdict.accuracy.telling)
+        self.blank.update(verdict.accuracy.blank)
+        if verdict.has_gradients is not None:
+            self.gradients[verdict.has_gradients] += 1
         if verdict.reason:
             key = verdict.status, verdict.reason
             self.reasons[key if key in self.reasons or len(self.reasons) < _MAX_REASONS else (key[0], "other")] += 1
@@ -109,6 +134,16 @@ class Summary:
         """How many were compiled, and how many launched."""
         return sum(op.compiled for op in self.ops.values()), sum(op.specialisations for op in self.ops.values())
 
+    def warnings(self) -> list[str]:
+        """Why a pass may say less than it seems to. A shrunk file's zeros are no reason."""
+        return [
+            f"{op.op.id.name}: all zeros would have passed for {label} in {blank:,} of {total:,} cases. "
+            "Check the reference, the range of the inputs, and any atol"
+            for op in ([] if self.is_replay else self.ops.values())
+            if not op.findings
+            for label, (blank, total) in op.zeros_would_pass.items()
+        ]
+
     def gaps(self) -> list[str]:
         """What keeps a run without findings or errors from being clean."""
         if not self.ops:
@@ -119,6 +154,8 @@ class Summary:
                 gaps.append(f"{name}: no case passed or failed")
             elif not op.compared and not self.is_replay:
                 gaps.append(f"{name}: every case that passed was empty or invalid, so no value was compared")
+            elif op.gradients[False] and not op.gradients[True] and not self.is_replay:
+                gaps.append(f"{name}: an input has grad=True, but no result requires grad, so no gradient was compared")
         unchecked = sum(file.verdict.status is Status.NOT_CHECKED for file in self.files.values())
         if unchecked and self.is_replay:
             gaps.append(f"{unchecked} file(s) could not be checked here")

@@ -8,6 +8,7 @@ import msgspec
 from kernelfuzz.model.case import Case, Configs
 from kernelfuzz.model.codec import decode, encode
 from kernelfuzz.model.finding import Environment, Finding, OpId
+from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Failure, Kind
 
 FORMAT = 1
@@ -30,6 +31,7 @@ class _Failure(msgspec.Struct):
     site: str | None = None
     details: list[str] = []
     reproduces: _Rate | msgspec.UnsetType = msgspec.UNSET
+    excess: float | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Found(msgspec.Struct):
@@ -43,6 +45,7 @@ class _Case(msgspec.Struct, forbid_unknown_fields=True):
     inputs: dict[str, Any]
     tuning: dict[str, Any] = {}
     configs: Configs | msgspec.UnsetType = msgspec.UNSET
+    upstream: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
 
 
 class _File(msgspec.Struct, kw_only=True):
@@ -60,17 +63,21 @@ class _File(msgspec.Struct, kw_only=True):
 
 def dumps(finding: Finding) -> str:
     failure, environment, case = finding.failure, finding.environment, finding.case
-    inputs, tuning = ({name: encode(value) for name, value in part.items()} for part in (case.inputs, case.tuning))
+    inputs, tuning, upstream = (
+        {name: encode(value) for name, value in part.items()} for part in (case.inputs, case.tuning, case.upstream)
+    )
     rate = _Rate(*failure.reproduces) if failure.reproduces else msgspec.UNSET
     file = _File(
         format=FORMAT,
         op=_Op(finding.op.name, finding.op.builtin),
-        failure=_Failure(failure.kind, failure.title, failure.site, list(failure.details), rate),
+        failure=_Failure(
+            failure.kind, failure.title, failure.site, list(failure.details), rate, failure.excess or msgspec.UNSET
+        ),
         found=_Found(environment.device, environment.device_name, environment.versions, finding.fault),
         shrunk=finding.shrunk,
         flaky=finding.flaky,
         note=finding.note,
-        case=_Case(inputs, tuning, case.configs or msgspec.UNSET),
+        case=_Case(inputs, tuning, case.configs or msgspec.UNSET, upstream or msgspec.UNSET),
     )
     return _indented(msgspec.to_builtins(file), "") + "\n"
 
@@ -107,10 +114,20 @@ def loads(text: str | bytes) -> Finding:
         raise ValueError(str(error)) from None
     failure, found = file.failure, file.found
     rate = (failure.reproduces.failed, failure.reproduces.runs) if failure.reproduces else None
+    upstream = _arguments(file.case.upstream or {})
+    if not all(isinstance(tensor, Tensor) for tensor in upstream.values()):
+        raise ValueError("each upstream gradient must be a tensor")
     return Finding(
         op=OpId(file.op.name, file.op.builtin),
-        case=Case(_arguments(file.case.inputs), _arguments(file.case.tuning), file.case.configs or {}),
-        failure=Failure(failure.kind, failure.title, tuple(failure.details), failure.site, reproduces=rate),
+        case=Case(_arguments(file.case.inputs), _arguments(file.case.tuning), file.case.configs or {}, upstream),
+        failure=Failure(
+            failure.kind,
+            failure.title,
+            tuple(failure.details),
+            failure.site,
+            reproduces=rate,
+            excess=failure.excess or None,
+        ),
         environment=Environment(found.device, found.device_name, found.versions),
         fault=found.fault,
         shrunk=file.shrunk,

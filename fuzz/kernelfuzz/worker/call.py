@@ -13,32 +13,27 @@ import torch
 
 from kernelfuzz.backends.base import Backend
 from kernelfuzz.checks.evidence import Memory
-from kernelfuzz.declaration.cases import fixed_arguments
-from kernelfuzz.declaration.op import Op, check_keywords
+from kernelfuzz.declaration.mistakes import check_keywords
+from kernelfuzz.declaration.op import Op
 from kernelfuzz.hooks.allocations import watch_allocations
 from kernelfuzz.hooks.autotune import pin_autotuners
+from kernelfuzz.hooks.dynamo import lift_recompile_limits
 from kernelfuzz.hooks.frames import outward, place_of, user_site
 from kernelfuzz.hooks.launches import watch_launches
 from kernelfuzz.hooks.patrol import Patrol
 from kernelfuzz.hooks.raised import remember_sources
 from kernelfuzz.hooks.territory import watch_addresses
-from kernelfuzz.inputs.memory import (
-    Allocation,
-    InputBuffer,
-    layout_of,
-    place_input,
-    rehouse,
-    to_numpy,
-    verify_placement,
-)
+from kernelfuzz.inputs.memory import Allocation, InputBuffer, layout_of, place_input, rehouse, verify_placement
 from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.access import Race, Stray
-from kernelfuzz.model.case import Case, TorchDtype, argument_of
+from kernelfuzz.model.case import Case
 from kernelfuzz.model.dtypes import DTYPES, Array
+from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Check, Failure, Kind
-from kernelfuzz.worker.protocol import Pinned, Signal, Terms
-from kernelfuzz.worker.results import results_of
+from kernelfuzz.worker.passes import Passes
+from kernelfuzz.worker.protocol import Fed, Pinned, Signal, Terms
 
 #: Guarded buffers live until the case ends. Past these limits, what an op allocates is left as it is.
 _MAX_ALLOCATIONS = 256
@@ -74,11 +69,14 @@ class Call:
     memories: list[Memory] = field(default_factory=list)
     #: Each input's layout after the call.
     layouts: dict[str, Layout] = field(default_factory=dict)
-    used_tf32: bool = False
+    upstream: dict[str, Tensor] = field(default_factory=dict)
+    gradients: dict[str, Array] = field(default_factory=dict)
+    #: Those that its kernels worked in, which no dtype shows.
+    formats: frozenset[str] = frozenset()
 
     @property
     def arrays(self) -> dict[str, Array]:
-        return self.returned | self.mutated
+        return self.returned | self.mutated | self.gradients
 
     @property
     def forms(self) -> dict[str, object]:
@@ -95,7 +93,7 @@ class Call:
 class Bench:
     """An executor's device and hooks."""
 
-    def __init__(self, backend: Backend, signal: Callable[[Signal | Pinned], None]) -> None:
+    def __init__(self, backend: Backend, signal: Callable[[Signal | Pinned | Fed], None]) -> None:
         self.backend = backend
         self.op_is_running = False
         self.spent = False
@@ -113,64 +111,73 @@ class Bench:
 
     def call(self, op: Op, case: Case, terms: Terms, poison: Poison, setup: Setup) -> Call:
         fenced = setup is Setup.FENCED
-        inputs = {
-            label: place_input(label, tensor, self.backend, poison, fenced=fenced)
-            for label, tensor in case.tensors().items()
-        }
-        for buffer in inputs.values():
-            verify_placement(buffer, self.backend.device)
-        fixed = fixed_arguments(op)
-        arguments = case.map(lambda label, leaf: _real(leaf, inputs.get(label))).arguments
-        arguments |= fixed["inputs"] | fixed["tuning"]
+        place = functools.partial(self._place, poison, fenced)
+        self._territory.reset([])
+        passes = Passes(op, case, place, self.feed)
         allocated: list[Allocation] = []
         self.pins.reset(terms.seed, case.configs)
-        self._territory.reset([buffer.region for buffer in inputs.values()])
         patrol = Patrol(self._territory, terms.skip, backwards=setup is Setup.BACKWARDS)
         self.backend.begin(
             patrol if setup in (Setup.CHECKED, Setup.BACKWARDS) else None, seconds=terms.seconds, waits=terms.waits
         )
-        returned, error, fatal = self._run(op, arguments, functools.partial(self._guard, allocated, poison, fenced))
+        error, fatal = self._run(passes, functools.partial(self._guard, allocated, poison, fenced))
         self.checks |= {Check.UNMAPPED_PAGE if fenced else Check.GUARD_BANDS, *patrol.checks}
+        self.checks |= {Check.FAR} if any(b.drawn.layout.is_far for b in passes.inputs.values()) else set()
         self.caveat = self.caveat or patrol.caveat
         launches, strays = self._launches, list(patrol.strays.values())
         call = Call(setup, launches.count, launches.latest, strays, patrol.races, Check.BOUNDS in patrol.checks)
+        call = replace(call, upstream=passes.upstream)
         if fatal is not None:
             self.spent = True
             return replace(call, fatal=fatal)
         # What is still alive once the results and the op's frames are gone, the op keeps for its next call.
         if patrol.strays.keys() - terms.skip or not isinstance(error, Exception | None):
-            returned = None
             traceback.clear_frames(error.__traceback__ if error else None)
             self.is_soiled |= self._territory.keeps_any(patrol.written)
+        if isinstance(error, KernelfuzzError):
+            raise error
         if error is not None:
             if isinstance(error, TypeError):
-                check_keywords("op", op.function, arguments)
+                check_keywords(op, "op", op.function, passes.arguments)
             return replace(call, error=error)
         return replace(
             call,
-            returned=results_of(op, returned, "op"),
-            mutated={label: to_numpy(b.tensor) for label, b in inputs.items() if argument_of(label) in op.mutates},
-            memories=[*map(_input_memory, inputs.values()), *map(_allocated_memory, allocated)],
-            layouts={label: layout_of(buffer.tensor) for label, buffer in inputs.items()},
-            used_tf32=launches.used_tf32,
+            returned=passes.returned,
+            mutated=passes.mutated,
+            gradients=passes.gradients,
+            memories=[*map(_input_memory, passes.inputs.values()), *map(_allocated_memory, allocated)],
+            layouts={label: layout_of(buffer.tensor) for label, buffer in passes.inputs.items()},
+            formats=launches.formats | self.backend.formats,
         )
 
+    def feed(self, upstream: dict[str, Tensor]) -> None:
+        """Tells the searcher which upstream gradients the case now has."""
+        self._signal(Fed(upstream))
+
+    def _place(self, poison: Poison, fenced: bool, label: str, tensor: Tensor) -> InputBuffer:
+        with self._allocations.unwatched():
+            buffer = place_input(label, tensor, self.backend, poison, fenced=fenced)
+        verify_placement(buffer, self.backend.device)
+        self._territory.admit([buffer.region])
+        return buffer
+
     def _run(
-        self, op: Op, arguments: dict[str, Any], guard: Callable[[torch.Tensor, bool], None]
-    ) -> tuple[object, BaseException | None, str | None]:
-        returned, error = None, None
+        self, passes: Passes, guard: Callable[[torch.Tensor, bool], None]
+    ) -> tuple[BaseException | None, str | None]:
+        error = None
         self._launches.reset()
+        lift_recompile_limits()
         self._signal(Signal.OP_CALLED)
         self.op_is_running, self._allocations.listener = True, guard
         try:
-            returned = op.function(**arguments)
+            passes.run()
         except BaseException as raised:
             error = raised
         self._allocations.listener = None
         fatal = self.backend.finish()
         self.op_is_running = False
         self._signal(Signal.OP_RETURNED)
-        return returned, error, fatal
+        return error, fatal
 
     def _guard(
         self, allocated: list[Allocation], poison: Poison, fenced: bool, tensor: torch.Tensor, uninitialised: bool
@@ -185,12 +192,6 @@ class Bench:
             allocated.append(
                 rehouse(tensor, site, self.backend, poison.guard_byte(len(allocated)), fill, fenced=fenced)
             )
-
-
-def _real(leaf: object, buffer: InputBuffer | None) -> object:
-    if buffer is not None:
-        return buffer.tensor
-    return getattr(torch, leaf.name) if isinstance(leaf, TorchDtype) else leaf
 
 
 def _input_memory(buffer: InputBuffer) -> Memory:

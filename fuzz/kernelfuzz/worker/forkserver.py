@@ -29,6 +29,14 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _BOOTSTRAP = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import main; main(*sys.argv[2:])"
 
 
+_server_pid: int | None = None
+
+
+def is_worker() -> bool:
+    """Whether this process comes from a fork server."""
+    return _server_pid is not None
+
+
 class ForkServer:
     """The coordinator's handle on the server."""
 
@@ -74,6 +82,8 @@ class ForkServer:
 
 
 def main(descriptor: str, device: str, target: str, *preload: str) -> None:
+    global _server_pid
+    _server_pid = os.getpid()
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Shrinking a crash would leave hundreds of core files.

@@ -8,14 +8,14 @@ from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.finding import OpRef
 from kernelfuzz.model.target import DEFAULT_TARGET
 from kernelfuzz.model.tensor import Tensor
-from kernelfuzz.model.verdict import Check, Failure, Kind, Status, Verdict, unless_skipped
+from kernelfuzz.model.verdict import WRONG_NUMBERS, Check, Failure, Kind, Status, Verdict, unless_skipped
 from kernelfuzz.worker.protocol import Terms
 from kernelfuzz.worker.runner import OutOfTime, Runner
 from kernelfuzz.worker.spawner import Spawner
 
 #: What a wrapped offset brings about where no check inside the kernel recognises it.
 _OF_AN_OVERFLOW = (
-    *(Kind.WRONG_VALUE, Kind.UNWRITTEN_OUTPUT, Kind.INPUT_MODIFIED, Kind.CRASH),
+    *(*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT, Kind.INPUT_MODIFIED, Kind.CRASH),
     *(Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE),
 )
 #: What the CPU may spend on interpreting a case that a GPU has judged.
@@ -33,11 +33,10 @@ class Inquest:
         verdict = self.runner.run(op, case, terms, deadline, timeout)
         if (failure := verdict.failure) is None:
             return verdict
-        case = replace(case, configs=verdict.configs)
-        if failure.kind in (Kind.WRONG_VALUE, Kind.RACE):
+        case = verdict.pin(case)
+        if failure.kind in (*WRONG_NUMBERS, Kind.RACE):
             verdict = self.look_for_race(op, case, terms, deadline, verdict)
-        is_far = any(tensor.layout.is_far for tensor in case.tensors().values())
-        if is_far and verdict.failure and verdict.failure.kind in _OF_AN_OVERFLOW:
+        if case.is_far and verdict.failure and verdict.failure.kind in _OF_AN_OVERFLOW:
             near = self.runner.run(op, case.map(_drawn_together), terms, deadline, timeout)
             # The second run as it is shows that the failure does not come and go.
             if near.status is Status.PASSED and self.runner.run(op, case, terms, deadline, timeout).failure:

@@ -10,25 +10,38 @@ import torch
 from kernelfuzz.checks.accesses import race_failure, stray_failure
 from kernelfuzz.checks.bounds import check_bounds
 from kernelfuzz.checks.unchanged import check_unchanged
-from kernelfuzz.declaration.loading import mistake
+from kernelfuzz.declaration.mistakes import mistake
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.hooks.frames import raised_at, user_site
 from kernelfuzz.hooks.raised import failure_from
 from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.case import Case, argument_of
 from kernelfuzz.model.errors import Invalid, Unspecified, describe
-from kernelfuzz.model.verdict import Check, Failure, Kind, Status, Verdict, failed, not_checked, unless_skipped
+from kernelfuzz.model.verdict import (
+    WRONG_NUMBERS,
+    Check,
+    Failure,
+    Kind,
+    Status,
+    Verdict,
+    failed,
+    not_checked,
+    unless_skipped,
+)
+from kernelfuzz.worker.baseline import contiguous, expected_from
 from kernelfuzz.worker.call import Bench, Call, Setup
 from kernelfuzz.worker.comparison import compare, variation
 from kernelfuzz.worker.protocol import Terms
-from kernelfuzz.worker.reference import Expected, expect
+from kernelfuzz.worker.reference import Reference
 from kernelfuzz.worker.repeats import repeat
+from kernelfuzz.worker.results import paired
+from kernelfuzz.worker.yardstick import Yardstick
 
 _OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
 #: Skipping one of these leaves the results still worth comparing.
-_BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE)
+_BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE, Kind.WRONG_GRADIENT)
 #: What a diverted load, or a race, may bring about.
-_SYMPTOMS = (Kind.WRONG_VALUE, Kind.UNWRITTEN_OUTPUT)
+_SYMPTOMS = (*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT)
 #: One drawn case in this many is thorough. Shrinking and replays have the seed 0, and so always are.
 _THOROUGH_EVERY = 4
 
@@ -38,40 +51,70 @@ def judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
     bench.checks, bench.caveat = set(), ""
     try:
         with np.errstate(all="ignore"):
-            verdict = _judge(bench, op, case, terms)
+            verdict = (_judge_by_reference if op.has_reference else _judge_by_itself)(bench, op, case, terms)
     except _OUT_OF_MEMORY:
         verdict = not_checked("memory ran out")
-    if any(tensor.layout.is_far for tensor in case.tensors().values()):
-        bench.checks.add(Check.FAR)
     if verdict.status is Status.PASSED:
         verdict = replace(verdict, reason=bench.caveat)
     checks = frozenset(bench.checks if verdict.status in (Status.PASSED, Status.FAILED) else ())
     return bench.backend.annotate(replace(verdict, checks=checks, configs=dict(bench.pins.used)))
 
 
-def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
-    skip = terms.skip
-    expected: Expected | Invalid
+def _judge_by_reference(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
+    skip, reference = terms.skip, Reference(op, case, is_wide=not op.exact)
     try:
-        expected = expect(op, case)
+        expected = reference.expect()
     except Unspecified as reason:
         return not_checked(f"the reference defines no answer{f': {reason}' if str(reason) else ''}")
     except Invalid as invalid:
         if Kind.ACCEPTED_INVALID in skip:
             return not_checked(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
-        expected = invalid
+        call = bench.call(op, case, terms, Poison(), Setup.CHECKED)
+        return _judge_mishap(bench, call, skip) or _judge_rejection(invalid, call)
     call = bench.call(op, case, terms, Poison(), Setup.CHECKED)
-    if isinstance(expected, Invalid):
-        return _judge_mishap(bench, call, skip) or _judge_rejection(expected, call)
+    case, sources = replace(case, upstream=call.upstream), paired(call.returned, expected.returned)
+    shared = {label: tensor for label, tensor in call.upstream.items() if sources.get(label) in expected.differentiable}
+    if shared and all(tensor.shape == expected.returned[sources[label]].shape for label, tensor in shared.items()):
+        if len(shared) < len(call.upstream):  # The reference has detached a result, which exempts it.
+            case = replace(case, upstream=shared)
+            bench.feed(shared)
+            call = bench.call(op, case, terms, Poison(), Setup.CHECKED)
+        if idle := [label for label in sources if sources[label] in expected.differentiable and label not in shared]:
+            bench.caveat = f"{idle[0]} does not require grad, so no gradient went through it"
+        expected = reference.with_gradients(expected, {sources[label]: shared[label] for label in shared})
+    return _judge_checked(bench, Yardstick(op, case, call, expected), call, terms)
+
+
+def _judge_by_itself(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
+    """The contiguous copies get every check first. A case that is contiguous itself is held to one without poison."""
+    plain = contiguous(case)
+    is_plain = plain == case and not case.recipe.twists
+    poison = Poison(outside=False, fresh=False) if is_plain else Poison()
+    baseline = bench.call(op, plain, terms, poison, Setup.CHECKED)
+    plain = replace(plain, upstream=baseline.upstream)
+    expected = expected_from(bench, op, plain, baseline, terms)
+    if not is_plain or baseline.strays or baseline.error or baseline.fatal:
+        verdict = _judge_checked(bench, Yardstick(op, plain, baseline, expected), baseline, terms)
+        if verdict.failure and not is_plain:
+            details = (*verdict.failure.details, "it fails on contiguous copies of these inputs")
+            return failed(replace(verdict.failure, details=details))
+        if verdict.status is not Status.PASSED:
+            return verdict
+    call = bench.call(op, case, terms, Poison(), Setup.CHECKED)
+    return _judge_checked(bench, Yardstick(op, replace(case, upstream=call.upstream), call, expected), call, terms)
+
+
+def _judge_checked(bench: Bench, yardstick: Yardstick, call: Call, terms: Terms) -> Verdict:
+    skip = terms.skip
     faults = [*map(stray_failure, call.strays), *(race_failure(race) for race in call.races if not race.is_peek)]
     if fault := next((fault for fault in faults if fault.kind not in skip), None):
         return failed(fault)
-    verdict = _judge_call(bench, op, case, call, expected, terms)
+    verdict = _judge_call(bench, yardstick, call, terms)
     if bench.backend.runs_binaries and not faults:
-        verdict = _judge_as_shipped(bench, op, case, call, expected, terms, verdict)
+        verdict = _judge_as_shipped(bench, yardstick, call, terms, verdict)
     if verdict.failure and verdict.failure.kind in _SYMPTOMS:
         causes = [fault for fault in faults if fault.kind not in _BESIDE_THE_RESULTS]
-        if not causes and call.races and _order_matters(bench, op, case, call, _owed(expected, call), terms):
+        if not causes and call.races and _order_matters(bench, yardstick, call, terms):
             race = race_failure(call.races[0])
             causes = [replace(race, details=(*race.details, *verdict.failure.details))]
         if causes:
@@ -79,34 +122,28 @@ def _judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
     return verdict
 
 
-def _order_matters(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, terms: Terms) -> bool:
-    again = bench.call(op, case, terms, Poison(), Setup.BACKWARDS)
-    return again.forms == call.forms and variation(op, case, call, again, expected) is not None
+def _order_matters(bench: Bench, yardstick: Yardstick, call: Call, terms: Terms) -> bool:
+    again = bench.call(yardstick.op, yardstick.case, terms, Poison(), Setup.BACKWARDS)
+    return again.forms == call.forms and variation(yardstick, call, again) is not None
 
 
-def _judge_as_shipped(
-    bench: Bench, op: Op, case: Case, checked: Call, expected: Expected, terms: Terms, verdict: Verdict
-) -> Verdict:
+def _judge_as_shipped(bench: Bench, yardstick: Yardstick, checked: Call, terms: Terms, verdict: Verdict) -> Verdict:
     """A GPU runs the case again with the plain builds, which have the last word, and looks whether values vary."""
     call, earlier = checked, verdict.failure
     if verdict.status is Status.PASSED or (earlier and checked.was_patrolled and not bench.spent):
         fenced = bench.backend.has_fences and not earlier and Kind.OUT_OF_BOUNDS_READ not in terms.skip
-        call = bench.call(op, case, terms, Poison(), Setup.FENCED if fenced else Setup.PLAIN)
+        call = bench.call(yardstick.op, yardstick.case, terms, Poison(), Setup.FENCED if fenced else Setup.PLAIN)
         bench.checks |= {Check.PLAIN_BUILD} if checked.was_patrolled else set()
         if fenced and call.fatal and "illegal memory access" in call.fatal:
             # A store there would have shown in the guard band that the first call had in that place.
             details = ("the op passed where a guard band follows each tensor, and died where an unmapped page does",)
             return failed(Failure(Kind.OUT_OF_BOUNDS_READ, "load past the end of a tensor", details, group="fence"))
-        verdict = _judge_call(bench, op, case, call, expected, terms)
+        verdict = _judge_call(bench, yardstick, call, terms)
         if earlier:  # It counts only if the plain builds pass.
             bench.caveat = f"it fails with {earlier.kind} where its kernels are checked, and not as they ship"
-    if verdict.status is Status.PASSED or (verdict.failure and verdict.failure.kind is Kind.WRONG_VALUE):
-        return repeat(bench, op, case, call, _owed(expected, call), terms, verdict, suspect=earlier is not None)
+    if verdict.status is Status.PASSED or (verdict.failure and verdict.failure.kind in WRONG_NUMBERS):
+        return repeat(bench, yardstick, call, terms, verdict, suspect=earlier is not None)
     return verdict
-
-
-def _owed(expected: Expected, call: Call) -> Expected:
-    return expected if call.returned else expected.in_place()
 
 
 def _judge_mishap(bench: Bench, call: Call, skip: frozenset[Kind]) -> Verdict | None:
@@ -116,18 +153,21 @@ def _judge_mishap(bench: Bench, call: Call, skip: frozenset[Kind]) -> Verdict | 
     return not_checked(reason) if reason else None
 
 
-def _judge_call(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, terms: Terms) -> Verdict:
+def _judge_call(bench: Bench, yardstick: Yardstick, call: Call, terms: Terms) -> Verdict:
     if verdict := _judge_mishap(bench, call, terms.skip):
         return verdict
     if call.error is None:
-        return _judge_results(bench, op, case, call, _owed(expected, call), terms)
-    if call.launches == 0 and isinstance(call.error, op.refuses):
+        return _judge_results(bench, yardstick, call, terms)
+    if call.launches == 0 and isinstance(call.error, yardstick.op.refuses):
         return Verdict(Status.REFUSED, reason=describe(call.error))
-    return unless_skipped(failure_from(call.error), terms.skip)
+    failure = failure_from(call.error)
+    if call.upstream:
+        failure = replace(failure, details=(*failure.details, "raised in the backward pass"))
+    return unless_skipped(failure, terms.skip)
 
 
-def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expected, terms: Terms) -> Verdict:
-    skip = terms.skip
+def _judge_results(bench: Bench, yardstick: Yardstick, call: Call, terms: Terms) -> Verdict:
+    op, case, expected, skip = yardstick.op, yardstick.case, yardstick.expected, terms.skip
 
     def rerun(poison: Poison) -> Call:
         return call if bench.spent else bench.call(op, case, terms, poison, call.setup)
@@ -138,19 +178,23 @@ def _judge_results(bench: Bench, op: Op, case: Case, call: Call, expected: Expec
         for memory in call.memories:
             if memory.label is not None and argument_of(memory.label) not in op.mutates:
                 yield check_unchanged(memory, call.layouts[memory.label])
-        yield from compare(op, case, call, expected, rerun, is_thorough=terms.seed % _THOROUGH_EVERY == 0)
+        yield from compare(yardstick, call, rerun, is_thorough=terms.seed % _THOROUGH_EVERY == 0)
 
-    verdict = Verdict(
-        Status.PASSED, compared=sum(array.size for array in expected.arrays.values()), launches=call.launches
-    )
+    verdict = None
     if not expected.arrays and not op.mutates:
-        verdict = not_checked("the reference returned nothing")
+        verdict = not_checked(f"the {'reference' if op.has_reference else 'op'} returned nothing")
     for failure in filter(None, failures()):
         if failure.kind not in skip:
             return failed(failure)
         if failure.kind not in _BESIDE_THE_RESULTS:
             verdict = unless_skipped(failure, skip)
-    return verdict
+    return verdict or Verdict(
+        Status.PASSED,
+        compared=sum(array.size for array in expected.arrays.values()),
+        accuracy=yardstick.accuracy(call),
+        has_gradients=bool(expected.gradients) if case.wants_gradients else None,
+        launches=call.launches,
+    )
 
 
 def _excuse(bench: Bench, error: BaseException) -> str | None:

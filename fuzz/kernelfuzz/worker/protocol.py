@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from kernelfuzz.model.case import Case, Config
 from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Kind, Verdict
 
 #: Makes an executor write its stack to its log. The LLVM inside Triton takes SIGUSR1 and SIGUSR2 for itself.
@@ -37,7 +38,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Run:
-    """Answered with any number of Signals and Pinned, then a Judged."""
+    """Answered with any number of Signals, Pinned and Fed, then a Judged."""
 
     op: OpRef
     case: Case
@@ -59,6 +60,13 @@ class Pinned:
 
     kernel: str
     config: Config
+
+
+@dataclass(frozen=True)
+class Fed:
+    """Comes before a backward pass, so that a crash or a hang in it is saved with its upstream gradients."""
+
+    upstream: dict[str, Tensor]
 
 
 @dataclass(frozen=True)

@@ -1,113 +1,154 @@
 """Asks an op's reference about a case. Lives in an executor."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from kernelfuzz.checks.jitter import Jitter, jittered_numpy, rounds
+from kernelfuzz.checks.nudges import Nudge
 from kernelfuzz.declaration.cases import fixed_arguments
-from kernelfuzz.declaration.loading import mistake
-from kernelfuzz.declaration.op import Op, check_keywords
+from kernelfuzz.declaration.mistakes import check_keywords, mistake
+from kernelfuzz.declaration.op import Op
 from kernelfuzz.hooks.pretence.audience import truthful
+from kernelfuzz.hooks.steps import watch_steps
 from kernelfuzz.inputs.memory import to_numpy, to_torch
 from kernelfuzz.model.case import Arguments, Case, TorchDtype, argument_of, leaves, map_leaves
 from kernelfuzz.model.dtypes import DTYPES, Array, sort_of
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.model.tensor import Tensor
-from kernelfuzz.worker.results import results_of
-
-Nudge = Callable[[Array], Array]
+from kernelfuzz.worker.expected import Expected
+from kernelfuzz.worker.gradients import as_arrays, backward, differentiable, tracked
+from kernelfuzz.worker.results import labelled, results_of
 
 
 @dataclass(frozen=True)
-class Expected:
-    returned: dict[str, Array]
-    #: The arguments under `mutates` that the reference wrote to.
-    mutated: dict[str, Array]
-    #: By argument, the results that are themselves arguments under `mutates`, as `x.add_(y)` returns `x`.
-    echoed: dict[str, Array]
+class Reference:
+    op: Op
+    case: Case
+    #: Whether floats are widened to float64.
+    is_wide: bool
+    #: By the labels of the reference's own results.
+    upstream: Mapping[str, Tensor] = field(default_factory=dict)
 
-    @property
-    def arrays(self) -> dict[str, Array]:
-        return self.returned | self.mutated
+    def expect(self) -> Expected:
+        """Raises Invalid or Unspecified as the reference does, and DeclarationError for anything else."""
+        arguments, tracks = self._arguments()
+        writable = self._writable(arguments)
+        before = {label: _state(value) for label, value in writable.items()}
+        returned, gradients = self._run(arguments, tracks)
+        mutated, echoed = {}, {}
+        for label, value in writable.items():
+            if _state(value) != before[label] or (self.op.reference and self._needs_to_write(label)):
+                mutated[label] = _array(value)
+            if any(leaf is value for _, leaf in leaves(returned)):
+                echoed[label] = _array(value)
+        results, through = results_of(self.op, returned, "reference"), differentiable(labelled(self.op, returned))
+        return Expected("the reference", self._probe, results, mutated, echoed, frozenset(through), gradients)
 
-    def in_place(self) -> "Expected":
-        """For an op that returns nothing. If every result is an argument, the op must leave it there."""
-        return Expected({}, self.mutated | self.echoed, {}) if len(self.echoed) == len(self.returned) else self
+    def with_gradients(self, expected: Expected, upstream: Mapping[str, Tensor]) -> Expected:
+        """A gradient is a sum even where the op only moves values, so it is never held to be exact."""
+        wide = replace(self, is_wide=True, upstream=upstream).expect()
+        return replace(expected, gradients=wide.gradients, probe=wide.probe)
+
+    def _probe(self, nudge: Nudge | None, jitter: Jitter | None) -> dict[str, Array] | None:
+        arguments, tracks = self._arguments(nudge)
+        try:
+            returned, gradients = self._run(arguments, tracks, nudge, jitter)
+            written = {label: _array(value) for label, value in self._writable(arguments).items()}
+            return results_of(self.op, returned, "reference") | written | gradients
+        except (Invalid, Unspecified, DeclarationError):
+            return None
+
+    def _run(
+        self,
+        arguments: Arguments,
+        tracks: dict[str, torch.Tensor],
+        nudge: Nudge | None = None,
+        jitter: Jitter | None = None,
+    ) -> tuple[object, dict[str, Array]]:
+        reference = self.op.reference or self.op.torch_reference
+        assert reference is not None
+        try:
+            with truthful():
+                if jitter and self.op.reference:
+                    return jittered_numpy(jitter, reference, arguments), {}
+                with watch_steps(jitter, rounds) if jitter else contextlib.nullcontext():
+                    returned = reference(**arguments)
+                    return returned, self._gradients(returned, tracks, nudge) if self.upstream else {}
+        except (Invalid, Unspecified, MemoryError):
+            raise
+        except BaseException as error:
+            if isinstance(error, TypeError):
+                check_keywords(self.op, "reference", reference, arguments)
+            raise self._mistake(error) from None
+
+    def _gradients(self, returned: object, tracks: dict[str, torch.Tensor], nudge: Nudge | None) -> dict[str, Array]:
+        results = differentiable(labelled(self.op, returned))
+        upstream = [to_torch(self._values(self.upstream[at], nudge)).to(results[at].dtype) for at in self.upstream]
+        return as_arrays(backward([results[label] for label in self.upstream], upstream, tracks), tracks)
+
+    def _values(self, tensor: Tensor, nudge: Nudge | None) -> Array:
+        if not (self.is_wide and sort_of(tensor.dtype) == "float"):
+            return tensor.numpy()
+        array = tensor.numpy().astype(np.float64)
+        return array if nudge is None else np.asarray(nudge(array))
+
+    def _arguments(
+        self, nudge: Nudge | None = None, read_only: str | None = None
+    ) -> tuple[Arguments, dict[str, torch.Tensor]]:
+        """And by label, the leaves that get a gradient."""
+        op, tracks = self.op, {}
+
+        def convert(label: str, leaf: object) -> object:
+            if isinstance(leaf, TorchDtype):
+                return DTYPES[leaf.name] if op.reference else getattr(torch, leaf.name)
+            if not isinstance(leaf, Tensor):
+                return leaf
+            array = self._values(leaf, nudge)
+            array.flags.writeable = label != read_only
+            if op.reference or not leaf.wants_gradient:
+                return array if op.reference else to_torch(array)
+            given, tracks[label] = tracked(to_torch(array), is_written=argument_of(label) in op.mutates)
+            return given
+
+        arguments: Arguments = map_leaves(convert, self.case.inputs)
+        return arguments | fixed_arguments(op)["inputs"], tracks
+
+    def _writable(self, arguments: Arguments) -> dict[str, Any]:
+        given = dict(leaves(arguments))
+        return {at: given[at] for at in self.case.tensors() if argument_of(at) in self.op.mutates and at in given}
+
+    def _needs_to_write(self, label: str) -> bool:
+        """NumPy keeps no count of writes, but it refuses each one to a read-only array."""
+        assert self.op.reference is not None
+        try:
+            self.op.reference(**self._arguments(read_only=label)[0])
+        except Exception as error:
+            return isinstance(error, ValueError) and "read-only" in str(error)
+        return False
+
+    def _mistake(self, error: BaseException) -> DeclarationError:
+        doing = "the reference's backward pass failed" if self.upstream else "the reference failed"
+        lines = [str(mistake(doing, error, self.op.site)), f"Its input: {self.case.inputs}"]
+        if self.is_wide and any(sort_of(tensor.dtype) == "float" for tensor in self.case.tensors().values()):
+            lines.append("It gets those floats as float64, so what it makes itself must take their dtype.")
+        if self.op.reference and "numpy.ndarray" in str(error):
+            lines.append("reference= gets NumPy arrays. For torch tensors, use torch_reference=.")
+        else:
+            lines.append(
+                "If the kernel must reject this input, raise kf.Invalid. If it has no answer, raise kf.Unspecified."
+            )
+        return DeclarationError("\n".join(lines))
 
 
-def expect(op: Op, case: Case, nudge: Nudge | None = None) -> Expected:
-    """Raises Invalid or Unspecified as the reference does, and DeclarationError for anything else.
-
-    `nudge` changes each widened float input first.
-    """
-    reference = op.reference or op.torch_reference
-    assert reference is not None
-    arguments = _arguments(op, case, nudge)
-    given = dict(leaves(arguments))
-    writable = {label: given[label] for label in case.tensors() if argument_of(label) in op.mutates and label in given}
-    before = {label: _state(value) for label, value in writable.items()}
-    try:
-        with truthful():
-            returned = reference(**arguments)
-    except (Invalid, Unspecified, MemoryError):
-        raise
-    except BaseException as error:
-        if isinstance(error, TypeError):
-            check_keywords("reference", reference, arguments)
-        raise _mistake(op, case, error) from None
-    mutated, echoed = {}, {}
-    for label, value in writable.items():
-        array = value if op.reference else to_numpy(value)
-        if _state(value) != before[label] or (op.reference and _needs_to_write(op, case, label)):
-            mutated[label] = array
-        if any(leaf is value for _, leaf in leaves(returned)):
-            echoed[label] = array
-    return Expected(results_of(op, returned, "reference"), mutated, echoed)
-
-
-def _arguments(op: Op, case: Case, nudge: Nudge | None = None, read_only: str | None = None) -> Arguments:
-    def convert(label: str, leaf: object) -> object:
-        if isinstance(leaf, TorchDtype):
-            return DTYPES[leaf.name] if op.reference else getattr(torch, leaf.name)
-        if not isinstance(leaf, Tensor):
-            return leaf
-        array = leaf.numpy()
-        if not op.exact and sort_of(leaf.dtype) == "float":
-            array = array.astype(np.float64)
-            array = array if nudge is None else nudge(array)
-        array.flags.writeable = label != read_only
-        return array if op.reference else to_torch(array)
-
-    arguments: Arguments = map_leaves(convert, case.inputs)
-    return arguments | fixed_arguments(op)["inputs"]
+def _array(value: Any) -> Array:
+    return to_numpy(value) if isinstance(value, torch.Tensor) else np.asarray(value)
 
 
 def _state(value: Any) -> object:
     """Changes with a write. A write of the same values, or of none under a mask, counts: the op must leave them too."""
-    return (to_numpy(value).tobytes(), value._version) if isinstance(value, torch.Tensor) else value.tobytes()
-
-
-def _needs_to_write(op: Op, case: Case, label: str) -> bool:
-    """NumPy keeps no count of writes, but it refuses each one to a read-only array."""
-    assert op.reference is not None
-    try:
-        op.reference(**_arguments(op, case, read_only=label))
-    except Exception as error:
-        return isinstance(error, ValueError) and "read-only" in str(error)
-    return False
-
-
-def _mistake(op: Op, case: Case, error: BaseException) -> DeclarationError:
-    lines = [str(mistake("the reference failed", error)), f"Its input: {case.inputs}"]
-    if not op.exact and any(sort_of(tensor.dtype) == "float" for tensor in case.tensors().values()):
-        lines.append("It gets those floats as float64, since the op is not exact.")
-    if op.reference and "numpy.ndarray" in str(error):
-        lines.append("reference= gets NumPy arrays. For torch tensors, use torch_reference=.")
-    else:
-        lines.append(
-            "If the kernel must reject this input, raise kf.Invalid. If it has no answer, raise kf.Unspecified."
-        )
-    return DeclarationError("\n".join(lines))
+    return _array(value).tobytes(), getattr(value, "_version", None)

@@ -3,14 +3,12 @@
 import random
 from dataclasses import replace
 
-from kernelfuzz.declaration.op import Op
 from kernelfuzz.inputs.poison import Poison
-from kernelfuzz.model.case import Case
 from kernelfuzz.model.verdict import Check, Kind, Verdict, unless_skipped
 from kernelfuzz.worker.call import Bench, Call, Setup
 from kernelfuzz.worker.comparison import variation, wrong_values
 from kernelfuzz.worker.protocol import Terms
-from kernelfuzz.worker.reference import Expected
+from kernelfuzz.worker.yardstick import Yardstick
 
 #: This share of the cases that pass runs this many times more.
 _SAMPLED, _SAMPLE_RUNS = 0.125, 3
@@ -19,7 +17,7 @@ _RUNS = 16
 
 
 def repeat(
-    bench: Bench, op: Op, case: Case, first: Call, expected: Expected, terms: Terms, verdict: Verdict, *, suspect: bool
+    bench: Bench, yardstick: Yardstick, first: Call, terms: Terms, verdict: Verdict, *, suspect: bool
 ) -> Verdict:
     """`verdict` is that of `first`: a pass, or a wrong value."""
     suspect = suspect or terms.suspects_race or verdict.failure is not None
@@ -30,16 +28,16 @@ def repeat(
     judged = {_results(first): verdict.failure}
     outcomes, race = [verdict.failure], None
     while len(outcomes) < (_RUNS if suspect or any(outcomes) else 1 + _SAMPLE_RUNS):
-        again = bench.call(op, case, terms, Poison(), Setup.PLAIN)
+        again = bench.call(yardstick.op, yardstick.case, terms, Poison(), Setup.PLAIN)
         if again.fatal is not None:
             return unless_skipped(again.death(), terms.skip)
         if again.forms != first.forms:
             break
         if (results := _results(again)) not in judged:
-            judged[results] = wrong_values(op, case, again, expected)
-            race = race or variation(op, case, first, again, expected)
+            judged[results] = wrong_values(yardstick, again)
+            race = race or variation(yardstick, first, again)
         outcomes.append(judged[results])
-    wrong = [failure for failure in outcomes if failure]
+    wrong = [failure for failure in outcomes if failure and (race or failure.kind not in terms.skip)]
     if not wrong:
         return verdict
     return unless_skipped(replace(race or wrong[0], reproduces=(len(wrong), len(outcomes))), terms.skip)

@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass, replace
 
 from kernelfuzz.hooks.frames import is_tooling, last_dump, user_site
-from kernelfuzz.model.case import Case, Configs
+from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.finding import OpRef
 from kernelfuzz.model.verdict import Failure, Kind, Verdict, not_checked, unless_skipped
-from kernelfuzz.worker.protocol import DUMP_STACK, Judged, Load, Pinned, Run, Signal, Terms
+from kernelfuzz.worker.protocol import DUMP_STACK, Fed, Judged, Load, Pinned, Run, Signal, Terms
 from kernelfuzz.worker.spawner import Child, Spawner, ending
 
 #: A case that makes progress may take this many timeouts before it is given up as not checked.
@@ -50,11 +50,12 @@ class Runner:
 
     def run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
         """`deadline` is on the monotonic clock, which all processes share."""
-        configs: Configs = {}
-        verdict = self._run(op, case, terms, deadline, timeout or self.timeout, configs)
-        return verdict if verdict.configs else replace(verdict, configs=configs)
+        told = Case({}, upstream=dict(case.upstream))
+        verdict = self._run(op, case, terms, deadline, timeout or self.timeout, told)
+        return replace(verdict, configs=verdict.configs or told.configs, upstream=told.upstream)
 
-    def _run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float, configs: Configs) -> Verdict:
+    def _run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float, told: Case) -> Verdict:
+        """Fills in `told` with what the executor settles on its way."""
         skip = terms.skip
         executor = self._ready(op, deadline)
         executor.log.clear()
@@ -79,7 +80,10 @@ class Runner:
                         self.discard()
                     return message.verdict
                 if isinstance(message, Pinned):
-                    configs[message.kernel] = message.config
+                    told.configs[message.kernel] = message.config
+                elif isinstance(message, Fed):
+                    told.upstream.clear()
+                    told.upstream.update(message.upstream)
                 elif message is not Signal.PROGRESS:
                     phase = message
         except _BROKEN:

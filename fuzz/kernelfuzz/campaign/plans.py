@@ -1,0 +1,118 @@
+"""Checks a request before anything slow starts, and carries it out."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from threading import Event as Flag
+
+from kernelfuzz.campaign.settings import Settings
+from kernelfuzz.campaign.specs import builtin_sources, check_fault_applies, resolve
+from kernelfuzz.engine import runs
+from kernelfuzz.model.errors import UsageError
+from kernelfuzz.model.events import Emit, Event, Noted
+from kernelfuzz.model.options import Options
+from kernelfuzz.report.json_report import json_report
+from kernelfuzz.report.summary import Summary
+from kernelfuzz.store import corpus as store
+
+_DEFAULT_SECONDS = 60.0
+_REPORTS = {".json": json_report}
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: Options
+    reports: Sequence[Path]
+    start: Callable[[Emit, Flag], None]
+
+    @property
+    def replay_options(self) -> list[str]:
+        """What a finding's replay command needs in order to reach the same verdict."""
+        options = self.options
+        words = [word for kind in sorted(options.skip) for word in ("--skip", kind.value)]
+        words += ["--timeout", f"{options.timeout:g}"] if options.timeout else []
+        words += ["--device", options.device] if options.device != "auto" else []
+        return words + (["--target", options.target] if options.target else [])
+
+    def run(self, summary: Summary, interrupt: Flag, listener: Emit = lambda event: None) -> None:
+        """`listener` gets each event after `summary` has."""
+
+        def emit(event: Event) -> None:
+            summary(event)
+            listener(event)
+
+        self.start(emit, interrupt)
+        for path in self.reports:
+            try:
+                store.write_atomically(path, _REPORTS[path.suffix](summary))
+            except OSError as error:
+                raise UsageError(f"--report {path}: {error.strerror}") from None
+
+
+def plan_fuzz(settings: Settings) -> Plan:
+    if not settings.ops:
+        raise UsageError(
+            "no op to fuzz. Name one with --op: a file of yours, or a built-in from `fuzz list`. "
+            'Or list yours in pyproject.toml, as ops = ["my_ops.py"] under [tool.kernelfuzz].'
+        )
+    seconds = settings.minutes * 60 if settings.minutes else settings.seconds
+    options = replace(
+        _options(settings),
+        seconds=seconds or (None if settings.cases else _DEFAULT_SECONDS),
+        cases=settings.cases,
+        seed=secrets.randbelow(10**9) if settings.seed is None else settings.seed,
+        max_findings=settings.max_findings,
+    )
+    check_fault_applies(settings.fault, options.sources)
+    store.check_writable(options.corpus, "--corpus")
+    return Plan(options, _reports(settings), lambda emit, interrupt: runs.fuzz(options, emit, interrupt))
+
+
+def plan_replay(settings: Settings, paths: Sequence[Path], *, ops_select: bool) -> Plan:
+    """If `ops_select`, a folder's files of other ops are passed over. Else every file must find its op."""
+    options = _options(settings)
+    if ops_select:
+        check_fault_applies(settings.fault, options.sources)
+    builtins = None if ops_select else builtin_sources(settings.fault)
+    folder = options.corpus
+    shipped = not (paths or settings.ops or settings.corpus or folder.exists())
+    if not (paths or shipped or folder.is_dir()):
+        raise UsageError(
+            f"there is no corpus folder {folder}; a run makes it at its first finding. "
+            "Name another with --corpus, or name the files to replay."
+        )
+    if missing := [path for path in paths if not path.exists()]:
+        raise UsageError(f"there is no file or folder {missing[0]} to replay.")
+
+    def start(emit: Emit, interrupt: Flag) -> None:
+        if shipped:
+            emit(Noted(f"there is no ./{folder}, so this replays the corpus shipped with kernelfuzz"))
+        runs.replay(options, paths or [store.SHIPPED if shipped else folder], builtins, emit, interrupt)
+
+    return Plan(options, _reports(settings), start)
+
+
+def plan_describe(settings: Settings) -> Plan:
+    options = _options(settings)
+    return Plan(options, (), lambda emit, interrupt: runs.describe(options, emit, interrupt))
+
+
+def _options(settings: Settings) -> Options:
+    return Options(
+        sources=resolve(settings.ops or (), settings.fault, settings.search_path),
+        corpus=settings.corpus or (settings.root or Path()) / "corpus",
+        device=settings.device or "auto",
+        workers=settings.workers,
+        skip=frozenset(settings.skip or ()),
+        timeout=settings.timeout,
+        target=settings.target,
+    )
+
+
+def _reports(settings: Settings) -> Sequence[Path]:
+    for path in settings.report or ():
+        if path.suffix not in _REPORTS:
+            raise UsageError(f"--report {path}: the suffix picks the format. Use {', '.join(_REPORTS)}.")
+        store.check_writable(path.parent, "--report")
+    return settings.report or ()

@@ -1,0 +1,83 @@
+"""What `kf.fuzz` and `kf.replay` answer with."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelfuzz.model.errors import KernelfuzzError
+from kernelfuzz.model.events import FindingSettled
+from kernelfuzz.report.finding import finding_lines, replay_command
+from kernelfuzz.report.json_report import json_report
+from kernelfuzz.report.status import closing_lines, op_line
+from kernelfuzz.report.summary import Summary
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`str()` gives it as the command line prints it."""
+
+    op: str
+    kind: str
+    title: str
+    #: `file.py:12`, where the kind has a place.
+    site: str | None
+    #: The corpus file.
+    path: Path
+    #: The worst error as a multiple of the allowed one, where it has such a measure.
+    excess: float | None
+    #: The smallest case, with each tensor as a `kf.Tensor`.
+    arguments: dict[str, Any] = field(repr=False)
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+@dataclass(frozen=True)
+class Result:
+    """`str()` gives the findings and the summary."""
+
+    findings: list[Finding]
+    cases: int
+    #: As the command's.
+    exit_status: int
+    #: Why a pass may say less than it seems to.
+    warnings: list[str]
+    #: The JSON report.
+    report: dict[str, Any] = field(repr=False)
+    _closing: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return "\n\n".join([*map(str, self.findings), self._closing])
+
+
+class RunError(KernelfuzzError):
+    """A run that the command would end with status 2 or 3. `result` has what it found all the same, if it started."""
+
+    def __init__(self, message: str, exit_status: int = 2, result: Result | None = None) -> None:
+        super().__init__(message)
+        self.exit_status, self.result = exit_status, result
+
+
+def result_of(summary: Summary, replay_options: list[str]) -> Result:
+    ops = summary.ops.values()
+    findings = [_finding(settled, op.op.source.spec, replay_options) for op in ops for settled in op.findings]
+    closing = "\n".join(line.plain for line in [*map(op_line, ops), *closing_lines(summary)])
+    report = json.loads(json_report(summary))
+    return Result(findings, summary.cases, summary.exit_status(), summary.warnings(), report, closing)
+
+
+def _finding(settled: FindingSettled, spec: str, replay_options: list[str]) -> Finding:
+    finding, failure, path = settled.finding, settled.finding.failure, settled.path
+    lines = finding_lines(finding, replay_command(path, finding, spec, replay_options) if path.exists() else None)
+    return Finding(
+        op=finding.op.name,
+        kind=failure.kind.value,
+        title=failure.title,
+        site=failure.site,
+        path=path,
+        excess=failure.excess,
+        arguments=finding.case.arguments,
+        _text="\n".join(line.plain for line in lines),
+    )

@@ -1,0 +1,50 @@
+"""Words for a mistake in a declaration: the user's line in place of a traceback, and the fix."""
+
+import inspect
+import re
+from collections.abc import Mapping
+
+import kernelfuzz
+from kernelfuzz.declaration.op import Function, Op
+from kernelfuzz.hooks.frames import raised_at, user_site
+from kernelfuzz.model.errors import DeclarationError, KernelfuzzError, choose_from, describe
+
+_WRONG_KEYWORD = re.compile(r"(\w+)\(\) got an unexpected keyword argument '(\w+)'")
+
+
+def mistake(doing: str, error: BaseException, declared_at: str | None = None) -> DeclarationError:
+    """`declared_at` is for an error that passed through none of the user's code."""
+    site = user_site(raised_at(error)) or declared_at
+    if isinstance(error, SyntaxError) and error.filename:
+        site = None  # Its message has the place.
+    return DeclarationError(f"{doing}{f' at {site}' if site else ''}: {_cause_and_fix(error)}")
+
+
+def _cause_and_fix(error: BaseException) -> str:
+    if isinstance(error, KernelfuzzError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError):
+        return f"{describe(error)}. Install it for this Python, or put its folder on PYTHONPATH."
+    if isinstance(error, AttributeError) and error.obj is kernelfuzz:
+        return f"there is no kf.{error.name}. {choose_from(error.name or '', dir(kernelfuzz))}"
+    wrong = _WRONG_KEYWORD.match(str(error)) if isinstance(error, TypeError) else None
+    if wrong and wrong[1] in dir(kernelfuzz):
+        parameters = inspect.signature(getattr(kernelfuzz, wrong[1])).parameters.values()
+        names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return f"kf.{wrong[1]} has no argument {wrong[2]!r}. {choose_from(wrong[2], names)}"
+    return describe(error)
+
+
+def check_keywords(op: Op, role: str, function: Function, arguments: Mapping[str, object]) -> None:
+    """Tells a call that cannot even start from one that fails."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return  # Built-in functions may have none.
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise DeclarationError(
+            f"the {role} cannot be called with the keywords {', '.join(arguments)}{op.where}: {error}. "
+            "Give its parameters the names of the arguments."
+        ) from None
