@@ -12,7 +12,7 @@ FLOATS = ["float32", "float16", "bfloat16"]
 
 
 @kf.op(
-    inputs={"x": kf.tensors("B T D"), "w": kf.tensors("D"), "b": kf.tensors("D")},
+    inputs={"x": kf.tensors("B T D", grad=True), "w": kf.tensors("D", grad=True), "b": kf.tensors("D", grad=True)},
     sizes={"B": (1, 4), "T": (1, 16), "D": (1, 4096)},
     dtypes=FLOATS,
     torch_reference=lambda x, w, b: F.layer_norm(x, w.shape, w, b, 1e-5),
@@ -22,7 +22,12 @@ def liger_layer_norm(x, w, b):
 
 
 @kf.op(
-    inputs={"x": kf.tensors("B G*C L"), "w": kf.tensors("G*C"), "b": kf.tensors("G*C"), "groups": kf.size("G")},
+    inputs={
+        "x": kf.tensors("B G*C L", grad=True),
+        "w": kf.tensors("G*C", grad=True),
+        "b": kf.tensors("G*C", grad=True),
+        "groups": kf.size("G"),
+    },
     sizes={"B": (1, 4), "G": (1, 4), "C": (1, 4), "L": (2, 256)},
     dtypes=FLOATS,
     torch_reference=lambda x, w, b, groups: F.group_norm(x, groups, w, b, 1e-5),
@@ -32,7 +37,7 @@ def group_norm(x, w, b, groups):
 
 
 @kf.op(
-    inputs={"a": kf.tensors("B T D"), "b": kf.tensors("B T D")},
+    inputs={"a": kf.tensors("B T D", grad=True), "b": kf.tensors("B T D", grad=True)},
     sizes={"B": (1, 4), "T": (1, 16), "D": (1, 4096)},
     dtypes=FLOATS,
     torch_reference=lambda a, b: F.silu(a) * b,
@@ -42,7 +47,7 @@ def silu_mul(a, b):
 
 
 @kf.op(
-    inputs={"x": kf.tensors("B T D")},
+    inputs={"x": kf.tensors("B T D", grad=True)},
     sizes={"B": (1, 4), "T": (1, 16), "D": (1, 4096)},
     dtypes=FLOATS,
     torch_reference=lambda x: F.relu(x) ** 2,
