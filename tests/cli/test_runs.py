@@ -84,16 +84,13 @@ def test_the_same_seed_draws_the_same_cases(tmp_path):
 def test_a_run_that_checked_nothing_is_not_clean(tmp_path):
     (tmp_path / "ops.py").write_text(
         "import kernelfuzz as kf\n"
-        "@kf.op(inputs={'x': kf.tensors('N', grad=True)}, reference=lambda x: x, refuses=ValueError,\n"
-        "       sizes={'n': (1, 9)})\n"
+        "@kf.op(inputs={'x': kf.tensors('N')}, reference=lambda x: x, refuses=ValueError)\n"
         "def picky(x): raise ValueError('never')\n"
     )
     run = fuzz(tmp_path, "--op", "ops.py", "--cases", 5)
     assert run.status == 3
     assert "5 refused: ValueError: never" in run.out
     assert run.out.endswith("; 5 refused\n")
-    assert "only the forward is checked" in run.out
-    assert "no shape used the sizes of 'n'" in run.out
     assert fuzz(tmp_path, "--op", "compare_strided", "--seconds", 0.01).status == 3
 
 

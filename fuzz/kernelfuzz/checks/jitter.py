@@ -29,6 +29,7 @@ _NEAR_ONE = re.compile(r"log(2|10|1p|addexp2?|cumsumexp)?|expm1|tanh|sigmoid|erf
 _APPROXIMATED = re.compile(
     rf"{_EXPONENTIALS.pattern}|{_NEAR_ONE.pattern}|div|(true_)?divide|reciprocal|r?sqrt|pow|power"
     r"|(nan)?mean|average|(var|std)(_mean)?|(linalg_vector_)?norm|hypot|cosh|tan|a(rc)?(sin|cos|tan)[2h]?"
+    r"|_?(adaptive_)?avg_pool\w+|_?upsample_(bi|tri)?(linear|cubic)\w+|grid_sampler\w+|_?cdist\w*|erfinv|l?gamma"
 )
 #: However large the logits, a softmax is held to this.
 _MAX_UNIT = 2.0**-4

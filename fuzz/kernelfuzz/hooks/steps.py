@@ -39,9 +39,11 @@ class _Steps(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__.removesuffix("_"), kwargs or {}
         is_step = self._is_step(name)
-        if not is_step and _FUSED.search(name) and func in decomposition_table:
-            with self:
-                return decomposition_table[func](*args, **kwargs)
+        if not is_step and _FUSED.search(name):
+            with self:  # Inside a definition, autograd no longer takes composite functions apart for us.
+                result = decomposition_table.get(func, func.decompose)(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
         result = func(*args, **kwargs)
         if is_step:
             for array in _arrays(result if isinstance(result, tuple) else [result]):
