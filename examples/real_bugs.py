@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ BUGS_FOLDER = Path(__file__).parent / "bugs"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernelfuzz" / "releases"
 #: What the libraries import besides torch and Triton.
 HELPERS = ("einops", "PyYAML", "SQLAlchemy", "packaging")
+#: These releases were written for it. fla 0.5.2 does not even import under Triton 3.9.
+TRITON = "3.6.0"
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ def installed(requirements: tuple[str, ...], releases: Path) -> Path:
 def fuzz(bug: Bug, release: str, words: list[str], folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     """The JSON report. What the command printed is left beside it."""
     paths = [installed((release,), options.releases), installed(HELPERS, options.releases)]
+    paths += [] if version("triton") == TRITON else [installed((f"triton=={TRITON}",), options.releases)]
     search_path = os.pathsep.join(map(str, filter(None, [*paths, os.environ.get("PYTHONPATH")])))
     report = folder / f"{release}.json"
     words = [*words, "--op", str(BUGS_FOLDER / bug.spec), "--device", options.device, "--report", str(report)]

@@ -41,6 +41,7 @@ def group_norm(x, w, b, groups):
     sizes={"B": (1, 4), "T": (1, 16), "D": (1, 4096)},
     dtypes=FLOATS,
     torch_reference=lambda a, b: F.silu(a) * b,
+    mutates=["a", "b"],  # Its backward pass leaves the gradients there.
 )
 def silu_mul(a, b):
     return LigerSiLUMulFunction.apply(a, b)

@@ -49,6 +49,8 @@ class Jitter:
         self.saw_all = True
         self._precision, self._scale = precision, scale * (-1) ** seed
         self._rng = np.random.default_rng(seed // 2)
+        #: Small terms that underflow may all be lost together, so in every other pair of runs they share that error.
+        self._loses_alike = bool(seed // 2 % 2)
         self._subtracted: Array | None = None
         #: The largest shift under an exponential; None before the first. Kernels add it back, as in
         #: `max + log(sum)`, so all that follows is only as fine as an accumulator that holds it.
@@ -82,9 +84,9 @@ class Jitter:
         elif _ROUNDED.fullmatch(step):
             steps = np.frexp(result)[0] * 2.0 ** np.floor(-np.log2(precision.unit))
             error = np.where(steps == np.rint(steps), 0, error)
-        # Small terms that underflow are all lost together, so part of that error is common to them.
-        each, common = noise(self._rng.random(result.shape)), noise(self._rng.random(()))
-        return np.asarray(error * each + np.minimum(size, precision.tiny) * (each + common) / 2)
+        each = noise(self._rng.random(result.shape))
+        lost = noise(self._rng.random(())) if self._loses_alike else each
+        return np.asarray(error * each + np.minimum(size, precision.tiny) * lost)
 
     def _leaves_range(self, factors: Array, products: Array) -> bool:
         """Whether a product, taken in some order, may overflow or underflow on its way."""
