@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from kernelfuzz.store import corpus
 from kernelfuzz.worker.call import Bench
 from kernelfuzz.worker.executor import open_backend
 from kernelfuzz.worker.judge import judge
-from kernelfuzz.worker.protocol import Terms
+from kernelfuzz.worker.protocol import Fed, Terms
 from samples.twins import draws as draws
 from samples.twins import tensor
 
@@ -35,13 +35,20 @@ def finding(case=None, name="double", kind=Kind.WRONG_VALUE, **fields):
     return Finding(OpId(name), case, Failure(kind, "title"), Environment("cpu", "test", {}), **fields)
 
 
+_signals = []
+
+
 @cache
 def bench():
-    return Bench(open_backend("cpu:sm_90" if DEVICE == "cpu" else "cuda:0"), lambda signal: None)
+    return Bench(open_backend("cpu:sm_90" if DEVICE == "cpu" else "cuda:0"), _signals.append)
 
 
 def verdict(op, case=None, skip=(), terms=None, **inputs):
-    return judge(bench(), op, case or Case(inputs), terms or Terms(frozenset(map(Kind, skip))))
+    """With the upstream gradients filled in, as a searcher would."""
+    _signals.clear()
+    judged = judge(bench(), op, case or Case(inputs), terms or Terms(frozenset(map(Kind, skip))))
+    fed = [signal.upstream for signal in _signals if isinstance(signal, Fed)]
+    return replace(judged, upstream=fed[-1]) if fed else judged
 
 
 def outcome(*args, **kwargs):

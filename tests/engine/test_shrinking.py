@@ -71,3 +71,14 @@ def test_the_shrinker_keeps_one_signature_and_runs_each_smaller_case_once():
     shrinker = Shrinker(case(5), wrong, run, lambda *improvement: None)
     assert [shrinker.still_fails(case(size)) for size in (1, 2, 3, 3, 4, 5)] == [False, False, True, True, False, True]
     assert (shrinker.best, ran) == (case(3), [1, 2, 3])
+
+
+@pytest.mark.parametrize(("first", "kept"), [(5000, 3), (None, 3), (4, 2), (1.5, 1)])
+def test_a_gross_error_does_not_shrink_to_a_marginal_one(first, kept):
+    def run(case):
+        return case, Failure(Kind.WRONG_VALUE, "", excess={1: 1.01, 2: 3, 3: 40}[case.input_elements])
+
+    shrinker = Shrinker(Case({"x": MESSY}), Failure(Kind.WRONG_VALUE, "", excess=first), run, lambda *_: None)
+    for size in (1, 2, 3):
+        shrinker.still_fails(Case({"x": tensor([0] * size)}))
+    assert shrinker.best.input_elements == kept

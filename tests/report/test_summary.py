@@ -6,7 +6,7 @@ from rich.console import Console
 
 from kernelfuzz.model import events
 from kernelfuzz.model.finding import OpId, OpRef, Source
-from kernelfuzz.model.verdict import Status, Verdict, not_checked
+from kernelfuzz.model.verdict import Accuracy, Status, Verdict, not_checked
 from kernelfuzz.report.finding import finding_lines, replay_command
 from kernelfuzz.report.status import closing_lines, live_view
 from kernelfuzz.report.summary import Summary
@@ -81,3 +81,24 @@ def test_names_stay_text():
 
 def test_the_replay_command_is_quoted():
     assert replay_command(Path("a b.json"), finding(), "my ops.py", []) == "fuzz replay 'a b.json' --op 'my ops.py'"
+
+
+def passing(**fields):
+    return events.CaseJudged(OP, Verdict(Status.PASSED, compared=1, **fields), b"1")
+
+
+@pytest.mark.parametrize(("blank", "telling", "warned"), [(3, 0, True), (95, 5, True), (60, 40, False), (9, 1, False)])
+def test_the_summary_has_the_worst_pass_and_warns_if_zeros_would_have_done(blank, telling, warned):
+    result = frozenset(["result"])
+    summary = summary_of(
+        *[passing(accuracy=Accuracy(0.25, blank=result))] * blank,
+        *[passing(accuracy=Accuracy(0.125, telling=result))] * telling,
+    )
+    closing = rendered(*closing_lines(summary))
+    assert "0.25 in double" in closing
+    assert ("all zeros would have passed for result" in closing) == warned
+
+
+def test_a_run_that_was_asked_for_gradients_and_compared_none_is_not_clean():
+    assert summary_of(passing(has_gradients=False)).exit_status() == 3
+    assert summary_of(passing(has_gradients=False), passing(has_gradients=True)).exit_status() == 0

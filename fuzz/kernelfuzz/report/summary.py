@@ -13,7 +13,7 @@ _PRECEDENCE = (INTERRUPTED, BAD_INPUT, FINDINGS, COULD_NOT_CHECK, CLEAN)
 #: Reasons may quote sizes, so there is no end to them. Later ones are counted together.
 _MAX_REASONS = 50
 #: A result is said to be all but unchecked if zeros would have passed for it in this share of so many cases or more.
-_BLANK_SHARE, _BLANK_CASES = 0.75, 20
+_BLANK_SHARE, _BLANK_CASES = 0.9, 20
 
 
 @dataclass

@@ -1,0 +1,55 @@
+import subprocess
+import sys
+
+import pytest
+
+import kernelfuzz as kf
+from samples.doubling import declare, right, wrong
+from support import DEVICE, environment
+
+QUICK = {"device": DEVICE, "workers": 1}
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_run_returns_its_findings_and_prints_nothing(capfd):
+    result = kf.fuzz([right, wrong], cases=30, seed=1, **QUICK)
+    (found,) = result.findings
+    assert (result.exit_status, result.cases) == (1, 60)
+    assert (found.op, found.kind, found.arguments["x"].numpy().tolist()) == ("wrong", "wrong-value", [-1])
+    assert found.excess > 10
+    assert f"fuzz replay {found.path} --op " in str(result)
+    assert capfd.readouterr() == ("", "")
+    assert [again.path for again in kf.replay(ops=wrong, **QUICK).findings] == [found.path]
+
+
+def test_a_run_that_checked_nothing_raises():
+    with pytest.raises(kf.RunError, match="give it more time") as raised:
+        kf.fuzz(right, seconds=0.01, **QUICK)
+    assert raised.value.exit_status == raised.value.result.exit_status == 3
+
+
+@pytest.mark.parametrize(
+    ("ops", "options", "message"),
+    [
+        ((), {}, "no op to fuzz"),
+        (abs, {}, "is no op"),
+        (declare(abs), {}, "top level of a .py file"),
+        (right, {"second": 1}, "Did you mean 'seconds'"),
+        ("missing.py", {}, "there is no file"),
+    ],
+)
+def test_a_wrong_request_raises_before_anything_starts(ops, options, message):
+    with pytest.raises(kf.RunError, match=message) as raised:
+        kf.fuzz(ops, **options)
+    assert (raised.value.exit_status, raised.value.result) == (2, None)
+
+
+def test_a_script_that_would_start_itself_again_is_told_the_fix(tmp_path):
+    (tmp_path / "script.py").write_text(f"import kernelfuzz as kf\nkf.fuzz(__file__, **{QUICK})\n")
+    run = subprocess.run([sys.executable, "script.py"], env=environment(), capture_output=True, text=True, timeout=200)
+    assert "script.py:2: a worker imports this file" in run.stderr
+    assert "__main__" in run.stderr

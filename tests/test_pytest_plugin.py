@@ -1,0 +1,46 @@
+import re
+import shutil
+import subprocess
+import sys
+
+from support import DEVICE, ROOT, environment
+
+DOUBLING = ROOT / "tests/samples/doubling.py"
+
+
+def pytest(folder, *args):
+    words = [sys.executable, "-m", "pytest", "-p", "kernelfuzz.pytest_plugin", "--fuzz-device", DEVICE, "-rA", *args]
+    variables = environment() | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return subprocess.run(words, cwd=folder, env=variables, capture_output=True, text=True, timeout=280)
+
+
+def outcomes(run):
+    return sorted(re.findall(r"^(PASSED|FAILED|ERROR) (\S+)", run.stdout, re.MULTILINE))
+
+
+def test_another_suite_pays_for_no_slow_import(tmp_path):
+    (tmp_path / "helper.py").touch()
+    (tmp_path / "test_other.py").write_text(
+        "import sys\ndef test_it():\n    assert 'kernelfuzz.pytest_plugin' in sys.modules\n"
+        "    assert not {'torch', 'triton', 'numpy', 'hypothesis', 'rich'} & sys.modules.keys()\n"
+    )
+    assert outcomes(pytest(tmp_path)) == [("PASSED", "test_other.py::test_it")]
+
+
+def test_each_op_is_one_test_that_replays_and_searches(tmp_path):
+    shutil.copy(DOUBLING, tmp_path / "my_ops.py")
+    (tmp_path / "pyproject.toml").write_text('[tool.kernelfuzz]\nops = ["my_ops.py:right"]\nworkers = 1\nminutes = 90')
+    (tmp_path / "test_ops.py").write_text("from my_ops import right, wrong\n")
+    run = pytest(tmp_path)
+    assert outcomes(run) == [("FAILED", "test_ops.py::wrong"), ("PASSED", "my_ops.py::right")]
+    assert "right: 200 cases" in run.stdout
+    (saved,) = (tmp_path / "corpus/wrong").iterdir()
+    assert f"replay: fuzz replay corpus/wrong/{saved.name} --op test_ops.py:wrong" in run.stdout
+    assert "wrong: 1 cases" in pytest(tmp_path, "test_ops.py::wrong").stdout
+
+
+def test_an_op_that_was_not_checked_fails(tmp_path):
+    shutil.copy(DOUBLING, tmp_path / "test_ops.py")
+    run = pytest(tmp_path, "-k", "right", "--fuzz-seconds", "0.01")
+    assert outcomes(run) == [("FAILED", "test_ops.py::right")]
+    assert "give it more time" in run.stdout
