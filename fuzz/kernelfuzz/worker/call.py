@@ -17,7 +17,7 @@ from kernelfuzz.declaration.mistakes import check_keywords
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.hooks.allocations import watch_allocations
 from kernelfuzz.hooks.autotune import pin_autotuners
-from kernelfuzz.hooks.dynamo import lift_recompile_limits
+from kernelfuzz.hooks.dynamo import watch_compiled_functions
 from kernelfuzz.hooks.frames import outward, place_of, user_site
 from kernelfuzz.hooks.launches import watch_launches
 from kernelfuzz.hooks.patrol import Patrol
@@ -166,7 +166,7 @@ class Bench:
     ) -> tuple[BaseException | None, str | None]:
         error = None
         self._launches.reset()
-        lift_recompile_limits()
+        watch_compiled_functions(self._launches)
         self._signal(Signal.OP_CALLED)
         self.op_is_running, self._allocations.listener = True, guard
         try:
