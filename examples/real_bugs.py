@@ -41,7 +41,7 @@ WRONG_STRIDES = ("wrong-value", "out-of-bounds-read", "out-of-bounds-write", "un
 BUGS = (
     Bug("liger-kernel==0.8.7", "liger_ops.py:cross_entropy", ("wrong-gradient",), "liger-kernel==0.6.2"),
     Bug("liger-kernel==0.5.3", "liger_ops.py:layer_norm", ("wrong-value",), "liger-kernel==0.5.10"),
-    Bug("liger-kernel==0.8.1", "liger_ops.py:group_norm", ("exception",), "liger-kernel==0.8.7"),
+    Bug("liger-kernel==0.8.1", "liger_ops.py:group_norm", ("exception", "out-of-bounds-write"), "liger-kernel==0.8.7"),
     Bug("flag-gems==5.0.2", "flaggems_ops.py:prod", WRONG_STRIDES),
     Bug("flag-gems==5.0.2", "flaggems_ops.py:cumsum", ("exception",)),
     Bug("conch-triton-kernels==1.3", "conch_ops.py:gemma_rms_norm", WRONG_STRIDES),
@@ -68,7 +68,7 @@ def installed(requirements: tuple[str, ...], releases: Path) -> Path:
 def fuzz(bug: Bug, release: str, words: list[str], folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     """The JSON report. What the command printed is left beside it."""
     paths = [installed((release,), options.releases), installed(HELPERS, options.releases)]
-    paths += [] if version("triton") == TRITON else [installed((f"triton=={TRITON}",), options.releases)]
+    paths += [] if version("triton").startswith(TRITON) else [installed((f"triton=={TRITON}",), options.releases)]
     search_path = os.pathsep.join(map(str, filter(None, [*paths, os.environ.get("PYTHONPATH")])))
     report = folder / f"{release}.json"
     words = [*words, "--op", str(BUGS_FOLDER / bug.spec), "--device", options.device, "--report", str(report)]

@@ -1,9 +1,17 @@
 """FBGEMM's Triton `dense_to_jagged`. Needs fbgemm-gpu-cpu."""
 
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
 import numpy as np
-from fbgemm_gpu.triton.jagged import triton_jagged_tensor_ops
 
 import kernelfuzz as kf
+
+# The package loads C++ libraries that fit few versions of torch. This module of it needs none of them.
+sys.path.append(str(Path(find_spec("fbgemm_gpu").origin).parent / "triton" / "jagged"))
+jagged_ops = import_module("triton_jagged_tensor_ops")
 
 
 def reference(dense, offsets):
@@ -16,4 +24,4 @@ def reference(dense, offsets):
     exact=True,
 )
 def dense_to_jagged(dense, offsets):
-    return triton_jagged_tensor_ops.dense_to_jagged(dense, [offsets])[0]
+    return jagged_ops.dense_to_jagged(dense, [offsets])[0]

@@ -56,6 +56,8 @@ class Searcher:
         self._builds: set[tuple[OpRef, str]] = set()
 
     def do(self, job: Job) -> None:
+        if isinstance(job, Replay | Search):
+            self._runner.prepare(job.op)
         match job:
             case Describe(source):
                 self._connection.send(Described(describe_ops(source)))

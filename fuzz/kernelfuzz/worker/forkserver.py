@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -88,6 +89,7 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     channel.set_inheritable(False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Shrinking a crash would leave hundreds of core files.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphans come back to us, to be ended below.
+    keep_bytecode()
     try:
         machine = open_machine(device, target or None)
     except KernelfuzzError as error:
@@ -102,6 +104,18 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     finally:
         _end_descendants()
         os._exit(0)
+
+
+def keep_bytecode() -> None:
+    """Where torch has no bytecode and gets none, as in many images, it is kept in our cache.
+
+    Each worker imports the op's libraries anew, and from source that can take a quarter of a minute.
+    """
+    spec = find_spec("torch")
+    if not (spec and spec.origin and spec.cached) or Path(spec.cached).exists():
+        return
+    if sys.dont_write_bytecode or not os.access(Path(spec.origin).parent, os.W_OK):
+        sys.pycache_prefix, sys.dont_write_bytecode = str(cache_folder() / "bytecode"), False
 
 
 def _end_descendants() -> None:

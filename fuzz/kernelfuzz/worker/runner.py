@@ -1,5 +1,6 @@
 """A searcher's handle on its executor. The executor's death or silence is a verdict too."""
 
+import contextlib
 import os
 import pickle
 import signal
@@ -42,11 +43,24 @@ class Runner:
         self._spawner, self._device = spawner, device
         self._executor: Child | None = None
         self._loaded: set[OpRef] = set()
+        self._loading: OpRef | None = None
 
     def discard(self) -> None:
         """The next case gets a new executor."""
         if self._executor is not None:
             self._end(self._executor)
+
+    def prepare(self, op: OpRef) -> Child:
+        """Has the executor start to import the op, while the caller does the same."""
+        if self._loading not in (None, op):
+            self.discard()
+        if self._executor is None:
+            self._executor = Child(self._spawner, "kernelfuzz.worker.executor:main", self._device)
+        if op not in self._loaded and self._loading is None:
+            self._loading = op
+            with contextlib.suppress(*_BROKEN):  # The wait for its answer will tell.
+                self._executor.connection.send(Load(op))
+        return self._executor
 
     def run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
         """`deadline` is on the monotonic clock, which all processes share."""
@@ -100,13 +114,10 @@ class Runner:
     def _ready(self, op: OpRef, deadline: float) -> Child:
         if time.monotonic() >= deadline:
             raise OutOfTime
-        if self._executor is None:
-            self._executor = Child(self._spawner, "kernelfuzz.worker.executor:main", self._device)
-        executor = self._executor
+        executor = self.prepare(op)
         if op in self._loaded:
             return executor
         try:
-            executor.connection.send(Load(op))
             answered = executor.connection.poll(max(min(_LOAD_SECONDS, deadline - time.monotonic()), 0))
             answer = executor.connection.recv() if answered else None
         except _BROKEN:
@@ -115,6 +126,7 @@ class Runner:
             raise CannotCheck(f"an executor on {self._device} did not start ({ending(status)}): {cause}") from None
         if answer is Signal.READY:
             self._loaded.add(op)
+            self._loading = None
             return executor
         self.discard()
         if answer is None and time.monotonic() >= deadline:
@@ -125,7 +137,7 @@ class Runner:
         """How the executor ended, and the end of what it printed."""
         status, log = executor.end(), executor.log.tail()
         executor.close()
-        self._executor = None
+        self._executor = self._loading = None
         self._loaded.clear()
         return status, log
 

@@ -1,0 +1,18 @@
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from kernelfuzz.worker import forkserver
+
+
+@pytest.mark.parametrize(
+    ("has_bytecode", "writes", "kept"), [(False, False, True), (True, False, False), (False, True, False)]
+)
+def test_bytecode_goes_to_our_cache_only_if_there_would_be_none(tmp_path, monkeypatch, has_bytecode, writes, kept):
+    spec = SimpleNamespace(origin=tmp_path / "torch.py", cached=tmp_path if has_bytecode else tmp_path / "none")
+    monkeypatch.setattr(forkserver, "find_spec", lambda name: spec)
+    monkeypatch.setattr(sys, "dont_write_bytecode", not writes)
+    monkeypatch.setattr(sys, "pycache_prefix", None)
+    forkserver.keep_bytecode()
+    assert (sys.pycache_prefix is not None, sys.dont_write_bytecode) == (kept, has_bytecode)
