@@ -1,5 +1,6 @@
 """Owns a run's clock, workers and findings. It imports neither torch nor the user's code."""
 
+import itertools
 import math
 import time
 from collections import Counter
@@ -40,6 +41,8 @@ _BUILDS_PER_COMPILER = 300
 #: A binary costs ten cases, and some ops reach a new specialisation with every case. So where all cores
 #: are searching, compilers get these seconds for each, and then this share of its time.
 _COMPILE_HEAD_START, _COMPILE_SHARE = 5.0, 0.15
+#: A searcher, its executor and, beside a GPU, its interpreter each import the op.
+_IMPORTS_PER_WORKER = 3
 
 
 class Clock:
@@ -84,11 +87,13 @@ class Coordinator:
             self.workers, lambda _: Child(spawner, "kernelfuzz.engine.compiler:main"), _BUILDS_PER_COMPILER
         )
 
-    def describe(self, sources: Iterable[Source]) -> list[OpRef]:
+    def describe(self, sources: Iterable[Source], *, will_search: bool = False) -> list[OpRef]:
         """The ops that loaded, in order. The others have been reported."""
         unique = list(dict.fromkeys(sources))
-        self._work_through([Describe(source) for source in unique])
-        for worker in self._pool.busy if self._clock.left() <= 0 else ():
+        early = min(self.workers, math.ceil(self.machine.workers / _IMPORTS_PER_WORKER)) if will_search else 0
+        turns = enumerate(itertools.islice(itertools.cycle(unique), max(early, len(unique))))
+        self._work_through(Describe(source, turn >= len(unique), len(unique) <= early) for turn, source in turns)
+        for worker in self._awaited if self._clock.left() <= 0 else ():
             self._report(worker.job, CannotCheck("it was still being imported when the budget ended"))
         ops: dict[OpId, OpRef] = {}
         for op in (op for source in unique for op in self._described.get(source, ())):
@@ -116,6 +121,15 @@ class Coordinator:
         self._pool.close()
         self._compilers.close()
 
+    @property
+    def _awaited(self) -> list[Worker]:
+        """The busy workers, but for those that repeat an import whose outcome is known."""
+        return [
+            worker
+            for worker in self._pool.busy
+            if not (isinstance(job := worker.job, Describe) and job.is_repeat and job.source in self._described)
+        ]
+
     def _next_compile(self) -> Compile | None:
         """Compilers get each core that no searcher needs, and a share of the others."""
         spare = self.machine.workers - len(self._pool.busy)
@@ -134,7 +148,7 @@ class Coordinator:
             if clock.left() > 0 and not ledger.full:
                 self._pool.assign(next_job)
                 self._compilers.assign(self._next_compile)
-            if not (self._pool.busy or (self._compilers.busy and clock.left() > 0)):
+            if not (self._awaited or (self._compilers.busy and clock.left() > 0)):
                 return
             for worker, message in receive(self._pool.busy + self._compilers.busy, TICK):
                 self._handle(worker, message)
@@ -143,7 +157,7 @@ class Coordinator:
     def _handle(self, worker: Worker, message: object) -> None:
         match worker.job, message:
             case Describe(source), Described(ops):
-                self._described[source] = ops
+                self._described.setdefault(source, ops)
             case Replay() as job, CaseJudged() as judged:
                 self._replayed(job, judged)
             case Search(), CaseJudged() | Noted() as event:
@@ -179,7 +193,8 @@ class Coordinator:
     def _report(self, job: Job | None, error: KernelfuzzError) -> None:
         """An error ends its op's search, or its file's replay, and nothing else."""
         match job:
-            case Describe(source):
+            case Describe(source) if source not in self._described:
+                self._described[source] = []
                 place = "" if source.parts[0] in str(error) else f"{source.spec}: "
                 self._emit(ErrorMet(f"{place}{error}", error.exit_status))
             case Replay(op, path):

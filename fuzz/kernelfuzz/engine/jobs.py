@@ -16,6 +16,10 @@ from kernelfuzz.model.verdict import Failure, Verdict
 @dataclass(frozen=True)
 class Describe:
     source: Source
+    #: Another worker has the same job. This one is only to have the import behind it when the search starts.
+    is_repeat: bool = False
+    #: Whether the worker's executors import it meanwhile.
+    prepares: bool = False
 
 
 @dataclass(frozen=True)

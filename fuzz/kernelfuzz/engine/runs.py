@@ -21,7 +21,7 @@ def fuzz(options: Options, emit: Emit, interrupt: Flag) -> None:
     """Replays each op's corpus, then searches."""
 
     def plan(coordinator: Coordinator) -> None:
-        ops = coordinator.describe(options.sources)
+        ops = coordinator.describe(options.sources, will_search=True)
         if not ops:
             return
         emit(

@@ -20,6 +20,7 @@ from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzErr
 from kernelfuzz.model.events import CaseJudged, Noted
 from kernelfuzz.model.finding import Finding, OpRef
 from kernelfuzz.model.verdict import Failure, Kind, Signature, Status, Verdict, not_checked
+from kernelfuzz.worker.bytecode import writing_bytecode
 from kernelfuzz.worker.inquest import Inquest
 from kernelfuzz.worker.protocol import Terms
 from kernelfuzz.worker.runner import OutOfTime
@@ -57,16 +58,23 @@ class Searcher:
 
     def do(self, job: Job) -> None:
         if isinstance(job, Replay | Search):
-            self._runner.prepare(job.op)
+            self._runner.prepare(job.op.source)
         match job:
-            case Describe(source):
-                self._connection.send(Described(describe_ops(source)))
+            case Describe():
+                self._describe(job)
             case Replay(op, _, finding):
                 self._connection.send(CaseJudged(op.id, _bare(self._replay(op, finding)), finding.case.structure()))
             case Search(doubt=Doubt() as doubt):
                 self._recheck(job, doubt)
             case Search():
                 self._search(job)
+
+    def _describe(self, job: Describe) -> None:
+        if job.prepares:
+            self._inquest.prepare(job.source)
+        with contextlib.nullcontext() if job.is_repeat else writing_bytecode():
+            ops = describe_ops(job.source)
+        self._connection.send(Described(ops))
 
     def _terms(self, op: OpRef, *, seed: int = 0, waits: bool = False, like: Failure | None = None) -> Terms:
         """`like` is the failure that is being looked for."""
@@ -189,6 +197,7 @@ class Searcher:
         failure, terms = verdict.failure, self._terms(op, waits=verdict.needs_back_end, like=verdict.failure)
         if not failure or not self._is_ours_to_shrink(op, verdict.pin(case), failure):
             return None
+        self._runner.prepare_successor(op.source)  # For the run that confirms the smallest case.
         hangs = failure.kind is Kind.HANG
         full = self._runner.timeout
         timeout = min(full, max(_QUICK_TIMEOUT, 4 * self._runner.longest_silence.get(op, 0))) if hangs else None

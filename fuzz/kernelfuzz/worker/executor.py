@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from kernelfuzz.backends.base import Backend
 from kernelfuzz.backends.cpu import CpuBackend
 from kernelfuzz.backends.cuda import CudaBackend
-from kernelfuzz.declaration.loading import load_op
+from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.worker.call import Bench
 from kernelfuzz.worker.judge import judge
@@ -37,8 +37,8 @@ def main(connection: Connection, device: str) -> None:
     while True:
         try:
             match connection.recv():
-                case Load(op):
-                    load_op(op)
+                case Load(source):
+                    describe_ops(source)
                     send(Signal.READY)
                 case Run(op, case, terms):
                     verdict = judge(bench, load_op(op), case, terms)

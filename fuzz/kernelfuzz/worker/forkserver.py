@@ -12,7 +12,6 @@ import socket
 import subprocess
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -21,6 +20,7 @@ from kernelfuzz.backends.devices import open_machine
 from kernelfuzz.hooks.shelves import cache_folder
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.options import Machine
+from kernelfuzz.worker.bytecode import keep_bytecode, writing_bytecode
 from kernelfuzz.worker.spawner import Log, Spawner, serve, socket_pair
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -91,12 +91,13 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphans come back to us, to be ended below.
     keep_bytecode()
     try:
-        machine = open_machine(device, target or None)
+        with writing_bytecode():
+            machine = open_machine(device, target or None)
+            for module in preload:
+                import_module(module)
     except KernelfuzzError as error:
         channel.send(pickle.dumps(error))
         return
-    for module in preload:
-        import_module(module)
     gc.freeze()  # Else each child's first collection copies every page of torch's objects.
     try:
         channel.send(pickle.dumps(machine))
@@ -104,18 +105,6 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     finally:
         _end_descendants()
         os._exit(0)
-
-
-def keep_bytecode() -> None:
-    """Where torch has no bytecode and gets none, as in many images, it is kept in our cache.
-
-    Each worker imports the op's libraries anew, and from source that can take a quarter of a minute.
-    """
-    spec = find_spec("torch")
-    if not (spec and spec.origin and spec.cached) or Path(spec.cached).exists():
-        return
-    if sys.dont_write_bytecode or not os.access(Path(spec.origin).parent, os.W_OK):
-        sys.pycache_prefix, sys.dont_write_bytecode = str(cache_folder() / "bytecode"), False
 
 
 def _end_descendants() -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import KernelfuzzError
-from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.finding import OpRef, Source
 from kernelfuzz.model.target import DEFAULT_TARGET
 from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import WRONG_NUMBERS, Check, Failure, Kind, Status, Verdict, unless_skipped
@@ -25,9 +25,14 @@ _OPINION_SECONDS = 3.0
 class Inquest:
     def __init__(self, spawner: Spawner, device: str, timeout: float) -> None:
         self.runner = Runner(spawner, device, timeout)
-        #: Beside a GPU. Its executor starts with the first case that it is asked about.
+        #: Beside a GPU. Unless prepared, its executor starts with the first case that it is asked about.
         self._interpreter = Runner(spawner, f"cpu:{DEFAULT_TARGET}", timeout) if device.startswith("cuda") else None
         self._uninterpretable: set[OpRef] = set()
+
+    def prepare(self, source: Source) -> None:
+        self.runner.prepare(source)
+        if self._interpreter:
+            self._interpreter.prepare(source)
 
     def run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
         verdict = self.runner.run(op, case, terms, deadline, timeout)

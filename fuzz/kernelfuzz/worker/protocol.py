@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from kernelfuzz.model.case import Case, Config
-from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.finding import OpRef, Source
 from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Kind, Verdict
 
@@ -18,7 +18,7 @@ DUMP_STACK = signal.SIGRTMIN
 class Load:
     """Answered with READY. It comes before any case, so that a failure to start is never blamed on one."""
 
-    op: OpRef
+    source: Source
 
 
 @dataclass(frozen=True)

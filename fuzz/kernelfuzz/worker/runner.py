@@ -5,12 +5,12 @@ import os
 import pickle
 import signal
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kernelfuzz.hooks.frames import is_tooling, last_dump, user_site
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
-from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.finding import OpRef, Source
 from kernelfuzz.model.verdict import Failure, Kind, Verdict, not_checked, unless_skipped
 from kernelfuzz.worker.protocol import DUMP_STACK, Fed, Judged, Load, Pinned, Run, Signal, Terms
 from kernelfuzz.worker.spawner import Child, Spawner, ending
@@ -35,32 +35,47 @@ class OutOfTime(BaseException):
     running: float = 0.0
 
 
+@dataclass
+class _Executor:
+    child: Child
+    loaded: set[Source] = field(default_factory=set)
+    #: What it has been asked to load, and has not yet been heard about.
+    loading: Source | None = None
+
+    def start_loading(self, source: Source) -> None:
+        if source not in self.loaded and self.loading is None:
+            self.loading = source
+            with contextlib.suppress(*_BROKEN):  # The wait for its answer will tell.
+                self.child.connection.send(Load(source))
+
+
 class Runner:
     def __init__(self, spawner: Spawner, device: str, timeout: float) -> None:
         self.timeout = timeout
         #: Per op, the longest silence that ended in a verdict.
         self.longest_silence: dict[OpRef, float] = {}
         self._spawner, self._device = spawner, device
-        self._executor: Child | None = None
-        self._loaded: set[OpRef] = set()
-        self._loading: OpRef | None = None
+        self._executor: _Executor | None = None
+        self._successor: _Executor | None = None
 
     def discard(self) -> None:
-        """The next case gets a new executor."""
+        """The next case gets an executor that has run none."""
         if self._executor is not None:
-            self._end(self._executor)
+            self._end(self._executor.child)
 
-    def prepare(self, op: OpRef) -> Child:
-        """Has the executor start to import the op, while the caller does the same."""
-        if self._loading not in (None, op):
-            self.discard()
-        if self._executor is None:
-            self._executor = Child(self._spawner, "kernelfuzz.worker.executor:main", self._device)
-        if op not in self._loaded and self._loading is None:
-            self._loading = op
-            with contextlib.suppress(*_BROKEN):  # The wait for its answer will tell.
-                self._executor.connection.send(Load(op))
+    def prepare(self, source: Source) -> _Executor:
+        """Has the executor import ops while the caller does something else. A library can take many seconds."""
+        self._executor = self._executor or self._new_executor()
+        self._executor.start_loading(source)
         return self._executor
+
+    def prepare_successor(self, source: Source) -> None:
+        """The same for the executor after this one."""
+        self._successor = self._successor or self._new_executor()
+        self._successor.start_loading(source)
+
+    def _new_executor(self) -> _Executor:
+        return _Executor(Child(self._spawner, "kernelfuzz.worker.executor:main", self._device))
 
     def run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
         """`deadline` is on the monotonic clock, which all processes share."""
@@ -114,9 +129,19 @@ class Runner:
     def _ready(self, op: OpRef, deadline: float) -> Child:
         if time.monotonic() >= deadline:
             raise OutOfTime
-        executor = self.prepare(op)
-        if op in self._loaded:
-            return executor
+        while (executor := self.prepare(op.source)).loading:
+            source = executor.loading
+            try:
+                self._await_loading(executor.child, deadline)
+            except KernelfuzzError:
+                if source == op.source:
+                    raise
+            else:
+                executor.loaded.add(source)
+                executor.loading = None
+        return executor.child
+
+    def _await_loading(self, executor: Child, deadline: float) -> None:
         try:
             answered = executor.connection.poll(max(min(_LOAD_SECONDS, deadline - time.monotonic()), 0))
             answer = executor.connection.recv() if answered else None
@@ -125,9 +150,7 @@ class Runner:
             cause = (log.strip().splitlines() or ["it printed nothing"])[-1]
             raise CannotCheck(f"an executor on {self._device} did not start ({ending(status)}): {cause}") from None
         if answer is Signal.READY:
-            self._loaded.add(op)
-            self._loading = None
-            return executor
+            return
         self.discard()
         if answer is None and time.monotonic() >= deadline:
             raise OutOfTime
@@ -137,8 +160,7 @@ class Runner:
         """How the executor ended, and the end of what it printed."""
         status, log = executor.end(), executor.log.tail()
         executor.close()
-        self._executor = self._loading = None
-        self._loaded.clear()
+        self._executor, self._successor = self._successor, None
         return status, log
 
     def _died(self, executor: Child, phase: Signal, skip: frozenset[Kind]) -> Verdict:
