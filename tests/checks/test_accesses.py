@@ -1,5 +1,7 @@
 """Each access is held to the elements that it may touch: on the CPU, and inside the kernel on a GPU."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -105,6 +107,22 @@ def test_an_executor_is_given_up_if_a_kernel_was_cut_short_on_memory_that_the_op
         assert not bench().is_soiled
         assert outcome(getattr(strays, name).faulty, x=STEPPED) == WRITE
         assert bench().is_soiled == is_kept
+
+
+def test_an_executor_is_kept_if_only_garbage_holds_that_memory():
+    def littering(x):
+        cycle = [x.new_empty(len(x))]
+        cycle.append(cycle)
+        strays.copy_kernel[(1,)](x, cycle[0], len(x), len(x) + 1, x.stride(0), 0)
+        return x
+
+    bench().is_soiled = False
+    gc.disable()
+    try:
+        assert outcome(kf.op(inputs={}, reference=lambda x: x)(littering), x=STEPPED) == WRITE
+    finally:
+        gc.enable()
+    assert not bench().is_soiled
 
 
 def test_an_op_cannot_swallow_the_finding():

@@ -1,11 +1,12 @@
 import gc
 import sys
 import threading
+import weakref
 
 import pytest
 
 from kernelfuzz.hooks.frames import outward
-from kernelfuzz.worker.pulse import _stack_of
+from kernelfuzz.worker.pulse import Pulse, _stack_of
 
 
 @pytest.mark.parametrize(
@@ -29,3 +30,17 @@ def test_no_garbage_is_collected_while_a_stack_is_read(sample, collects):
     assert len(stack) > 200
     assert (outward.__code__ in interrupted) == collects
     assert gc.isenabled()
+
+
+def test_no_sample_keeps_what_an_op_made_once_the_op_is_over():
+    pulse = Pulse()
+
+    def op():
+        made = set()
+        pulse._sample(threading.get_ident())
+        return weakref.ref(made)
+
+    with pulse.watching():
+        made = op()
+        assert made() is not None
+    assert made() is None

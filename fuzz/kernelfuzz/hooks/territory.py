@@ -7,6 +7,7 @@ tensor, unless it lands in one whose address the op has asked for.
 
 import contextlib
 import functools
+import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -105,8 +106,15 @@ class Territory:
         return list(dict.fromkeys([*self._inputs.values(), *self._regions(self._launched | self._exposed)]))
 
     def keeps_any(self, addresses: set[int]) -> bool:
-        """Whether a storage at one of them is alive, and no input."""
-        return any(region.low in addresses and region.label is None for region in self.everything())
+        """Whether a storage at one of them is alive, and no input. Compiling leaves cycles that hold a launch's."""
+
+        def is_any_alive() -> bool:
+            return any(region.low in addresses and region.label is None for region in self.everything())
+
+        if not is_any_alive():
+            return False
+        gc.collect()
+        return is_any_alive()
 
     def _look_up(self, name: str, given: Any) -> Pointer | None:
         """For a bare address, or a library's own kind of buffer."""

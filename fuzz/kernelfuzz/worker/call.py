@@ -34,6 +34,7 @@ from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Check, Failure, Kind
 from kernelfuzz.worker.passes import Passes
 from kernelfuzz.worker.protocol import Fed, Pinned, Signal, Terms
+from kernelfuzz.worker.pulse import Pulse
 
 #: Guarded buffers live until the case ends. Past these limits, what an op allocates is left as it is.
 _MAX_ALLOCATIONS = 256
@@ -95,7 +96,7 @@ class Bench:
 
     def __init__(self, backend: Backend, signal: Callable[[Signal | Pinned | Fed], None]) -> None:
         self.backend = backend
-        self.op_is_running = False
+        self.pulse = Pulse()
         self.spent = False
         #: Since the owner last cleared them: the checks that calls got, and why a kernel went without one.
         self.checks: set[Check] = set()
@@ -168,14 +169,14 @@ class Bench:
         self._launches.reset()
         watch_compiled_functions(self._launches)
         self._signal(Signal.OP_CALLED)
-        self.op_is_running, self._allocations.listener = True, guard
-        try:
-            passes.run()
-        except BaseException as raised:
-            error = raised
-        self._allocations.listener = None
-        fatal = self.backend.finish()
-        self.op_is_running = False
+        with self.pulse.watching():
+            self._allocations.listener = guard
+            try:
+                passes.run()
+            except BaseException as raised:
+                error = raised
+            self._allocations.listener = None
+            fatal = self.backend.finish()
         self._signal(Signal.OP_RETURNED)
         return error, fatal
 

@@ -13,7 +13,6 @@ from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.worker.call import Bench
 from kernelfuzz.worker.judge import judge
 from kernelfuzz.worker.protocol import DUMP_STACK, Judged, Load, Run, Signal
-from kernelfuzz.worker.pulse import start_pulse
 
 
 def open_backend(device: str) -> Backend:
@@ -33,7 +32,7 @@ def main(connection: Connection, device: str) -> None:
             connection.send(message)
 
     bench = Bench(open_backend(device), send)
-    start_pulse(lambda: bench.op_is_running, lambda: send(Signal.PROGRESS))
+    bench.pulse.start(lambda: send(Signal.PROGRESS))
     while True:
         try:
             match connection.recv():

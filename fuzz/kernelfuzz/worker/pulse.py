@@ -1,10 +1,11 @@
 """Tells slow from stuck. A thread in the executor samples the op's stack and reports while it gets on."""
 
+import contextlib
 import gc
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 from kernelfuzz.hooks.frames import in_while_loop, is_interpreter, is_tooling, is_users, outward, place_of
@@ -44,16 +45,40 @@ def _stack_of(thread: int) -> list[FrameType]:
             gc.enable()
 
 
-def start_pulse(op_is_running: Callable[[], bool], report: Callable[[], None]) -> None:
-    watched = threading.get_ident()
+class Pulse:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        #: The latest sample. None unless the op is running.
+        self._previous: list[FrameType] | None = None
 
-    def beat() -> None:
-        previous: list[FrameType] = []
-        while True:
-            time.sleep(PERIOD)
-            stack = _stack_of(watched) if op_is_running() else []
-            if is_progress(stack, previous):
-                report()
-            previous = stack
+    def start(self, report: Callable[[], None]) -> None:
+        """It watches the thread that calls this."""
+        watched = threading.get_ident()
 
-    threading.Thread(target=beat, daemon=True).start()
+        def beat() -> None:
+            while True:
+                time.sleep(PERIOD)
+                if self._sample(watched):
+                    report()
+
+        threading.Thread(target=beat, daemon=True).start()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """A sample keeps the op's frames alive, and with them its tensors. So none outlasts the op."""
+        self._previous = []
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._previous = None
+
+    def _sample(self, thread: int) -> bool:
+        with self._lock:
+            if self._previous is None:
+                return False
+            previous, self._previous = self._previous, _stack_of(thread)
+            try:
+                return is_progress(self._previous, previous)
+            finally:
+                previous.clear()  # Before the lock lets the op end.
