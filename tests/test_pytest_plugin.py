@@ -39,6 +39,14 @@ def test_each_op_is_one_test_that_replays_and_searches(tmp_path):
     assert "wrong: 1 cases" in pytest(tmp_path, "test_ops.py::wrong").stdout
 
 
+def test_a_mistake_in_a_test_file_names_the_line_and_the_fix(tmp_path):
+    (tmp_path / "test_ops.py").write_text('import kernelfuzz as kf\nkf.op(inputs={"x": kf.tensors("N", grads=True)})')
+    (tmp_path / "test_other.py").write_text("1 / 0")
+    out = pytest(tmp_path).stdout
+    assert "at test_ops.py:2: kf.tensors has no argument 'grads'. Did you mean 'grad'?" in out
+    assert "E   ZeroDivisionError" in out
+
+
 def test_an_op_that_was_not_checked_fails(tmp_path):
     shutil.copy(DOUBLING, tmp_path / "test_ops.py")
     run = pytest(tmp_path, "-k", "right", "--fuzz-seconds", "0.01")

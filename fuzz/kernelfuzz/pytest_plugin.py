@@ -65,6 +65,15 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: Any) 
     return OpTest.from_parent(collector, name=name, op=obj.name, site=obj.site)
 
 
+def pytest_exception_interact(call: pytest.CallInfo[Any], report: pytest.CollectReport | pytest.TestReport) -> None:
+    """A mistake in a declaration that pytest itself imports reads as it does from the command."""
+    if call.when == "collect" and call.excinfo and "kernelfuzz.declaration.op" in sys.modules:
+        from kernelfuzz.declaration.mistakes import is_about_us, mistake
+
+        if is_about_us(call.excinfo.value):
+            report.longrepr = f"error: {mistake('declaring an op failed', call.excinfo.value)}"
+
+
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "OpFile | None":
     """For the files of the configured ops. pytest itself imports those that are test files, or are named to it."""
     if file_path.suffix != ".py" or parent.session.isinitpath(file_path):

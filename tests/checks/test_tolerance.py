@@ -84,6 +84,16 @@ def test_rounding_that_a_right_kernel_cannot_avoid_passes(reference, kernel, x, 
     assert outcome(declare(lambda x: kernel(x).clamp(-1e4, 1e4) + 5), x=tensor(x, dtype)) == "wrong-value"
 
 
+def test_a_result_in_eight_bits_must_be_rounded_and_not_cut_off():
+    def cut_off(x):
+        return (x.view(torch.int32) & -(1 << 20)).view(torch.float32).to(torch.float8_e4m3fn)
+
+    declare, x = kf.op(inputs={}, reference=lambda x: x), tensor(np.linspace(-448, 448, 3000))
+    assert outcome(declare(lambda x: x.to(torch.float8_e4m3fn)), x=x) == "passed"
+    assert outcome(declare(lambda x: x.bfloat16().to(torch.float8_e4m3fn)), x=x) == "passed"
+    assert outcome(declare(cut_off), x=x) == "wrong-value"
+
+
 def test_a_finding_states_its_error_as_a_multiple_of_the_allowance():
     declare = kf.op(inputs={}, reference=lambda x: x, atol=0.25, rtol=0)
     failure = verdict(declare(lambda x: x + 2), x=tensor([1])).failure

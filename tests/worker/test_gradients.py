@@ -92,3 +92,9 @@ def test_either_side_of_a_kink_will_do():
 def test_a_numpy_reference_cannot_give_gradients():
     with pytest.raises(kf.DeclarationError, match="torch_reference="):
         draws(cases(kf.op(inputs={"x": kf.tensors("N", grad=True)}, reference=lambda x: x)(abs)), 1)
+
+
+def test_integers_that_ask_for_a_gradient_count_as_giving_none():
+    op = kf.op(inputs={}, torch_reference=lambda x: 2 * x)(lambda x: 2 * x)
+    assert verdict(op, x=replace(tensor([1], "int32"), grad=True)).has_gradients is False
+    assert verdict(op, x=tensor([1], "int32")).has_gradients is None

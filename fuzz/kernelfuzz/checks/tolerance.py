@@ -14,7 +14,7 @@ import numpy as np
 from kernelfuzz.checks import nudges
 from kernelfuzz.checks.jitter import Jitter
 from kernelfuzz.checks.nudges import MakeNudge, Nudge
-from kernelfuzz.checks.precision import Precision, underflow_of
+from kernelfuzz.checks.precision import UNITS, Precision, underflow_of
 from kernelfuzz.model.dtypes import Array, float_info
 
 Arrays = Mapping[str, Array]
@@ -43,8 +43,17 @@ class Probe(Protocol):
 
 def own_error(expected: Array, dtype: str, precision: Precision) -> tuple[Array, float]:
     """What a result of this dtype is allowed whatever its conditioning: a relative part, and an absolute one."""
-    last_place = float(float_info(dtype).eps) if float(float_info(dtype).eps) / 2 > precision.unit else 0
-    return (_OWN * precision.summed + last_place) * _finite(np.abs(expected)), underflow_of(dtype)
+    relative = _OWN * precision.summed * _finite(np.abs(expected.astype(np.float64)))
+    return relative + _last_rounding(expected, dtype, precision), underflow_of(dtype)
+
+
+def _last_rounding(expected: Array, dtype: str, precision: Precision) -> Array:
+    """To 8 bits, which may go by way of 16. If the reference rounds too, the two may part at a midpoint."""
+    place = float(float_info(dtype).eps)
+    if place / 2 <= precision.unit:
+        return np.zeros(())
+    share = place if expected.itemsize == 1 else place / 2 + UNITS["bfloat16"]
+    return share * _finite(np.abs(expected.astype(np.float64)))
 
 
 class Tolerance:
@@ -53,6 +62,7 @@ class Tolerance:
     def __init__(
         self, expected: Arrays, gradients: Collection[str], precision: Precision, probe: Probe, largest_input: float
     ) -> None:
+        self._given = expected
         self._expected = {label: array.astype(np.float64) for label, array in expected.items()}
         self._gradients, self._precision, self._probe = gradients, precision, probe
         #: Stands in for the steps of a reference that cannot be watched.
@@ -62,10 +72,11 @@ class Tolerance:
 
     def allowed(self, label: str, dtype: str, excess: Callable[[Array], float], enough: float) -> Array:
         """Probes until `excess`, the worst error as a multiple of an allowance, is at most `enough`."""
-        relative, absolute = own_error(self._expected[label], dtype, self._precision)
+        relative, absolute = own_error(self._given[label], dtype, self._precision)
+        last = _last_rounding(self._given[label], dtype, self._precision)
 
         def so_far() -> Array:
-            return np.asarray(np.maximum(relative, self._spread[label]) + absolute)
+            return np.asarray(np.maximum(relative, self._spread[label] + last) + absolute)
 
         for number, probes in enumerate(self._rounds):
             worst = excess(so_far())

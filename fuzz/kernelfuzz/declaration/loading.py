@@ -68,7 +68,7 @@ def _select(module: ModuleType, location: str, attribute: str | None) -> list[Op
         return list(declared.values())
     known = {op.name: op for op in declared.values()} | declared
     if attribute not in known:
-        raise DeclarationError(f"{location} has no op {attribute!r}. {choose_from(attribute, known)}")
+        raise DeclarationError(f"{location} has no op {attribute!r} at its top level. {choose_from(attribute, known)}")
     return [known[attribute]]
 
 

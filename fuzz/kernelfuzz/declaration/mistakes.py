@@ -20,11 +20,20 @@ def mistake(doing: str, error: BaseException, declared_at: str | None = None) ->
     return DeclarationError(f"{doing}{f' at {site}' if site else ''}: {_cause_and_fix(error)}")
 
 
+def is_about_us(error: BaseException) -> bool:
+    return _misuse(error) is not None
+
+
 def _cause_and_fix(error: BaseException) -> str:
-    if isinstance(error, KernelfuzzError):
-        return str(error)
     if isinstance(error, ModuleNotFoundError):
         return f"{describe(error)}. Install it for this Python, or put its folder on PYTHONPATH."
+    return _misuse(error) or describe(error)
+
+
+def _misuse(error: BaseException) -> str | None:
+    """The cause and the fix, if the error comes from a wrong use of kernelfuzz."""
+    if isinstance(error, KernelfuzzError):
+        return str(error)
     if isinstance(error, AttributeError) and error.obj is kernelfuzz:
         return f"there is no kf.{error.name}. {choose_from(error.name or '', dir(kernelfuzz))}"
     wrong = _WRONG_KEYWORD.match(str(error)) if isinstance(error, TypeError) else None
@@ -32,7 +41,7 @@ def _cause_and_fix(error: BaseException) -> str:
         parameters = inspect.signature(getattr(kernelfuzz, wrong[1])).parameters.values()
         names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         return f"kf.{wrong[1]} has no argument {wrong[2]!r}. {choose_from(wrong[2], names)}"
-    return describe(error)
+    return None
 
 
 def check_keywords(op: Op, role: str, function: Function, arguments: Mapping[str, object]) -> None:

@@ -1,11 +1,13 @@
 """Sees each Triton launch, on either backend."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import triton
 from triton.compiler import CompiledKernel
 from triton.runtime.jit import JITFunction
@@ -16,6 +18,7 @@ from kernelfuzz.hooks.limits import ALWAYS_FITS, check_grid
 _COARSE_DOT = re.compile(r"tt\.dot .*inputPrecision = (tf32|tf32x3|bf16x3)\b[^:]*: tensor<[\dx]*xf32")
 #: Triton passes a Python float as a float32, to a float64 kernel too.
 _FLOAT_PARAMETER = re.compile(r"tt\.func public .*: f32\b")
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass
@@ -27,9 +30,25 @@ class Launches:
     latest: Callable[..., Any] | None = None
     #: The formats that kernels worked in, which no tensor's dtype shows.
     formats: frozenset[str] = frozenset()
+    #: The Python floats that kernels were given and that float32 cannot hold, in order.
+    rounded_scalars: dict[float, None] = field(default_factory=dict)
+    #: One of them, which kernels are to get rounded the other way.
+    flipped: float | None = None
 
-    def reset(self) -> None:
+    def reset(self, flipped: float | None = None) -> None:
         self.count, self.latest, self.formats = 0, None, frozenset()
+        self.rounded_scalars, self.flipped = {}, flipped
+
+    def passed(self, parameter: Any, value: Any) -> Any:
+        """What the kernel gets for an argument."""
+        if not isinstance(value, float) or parameter is None or parameter.is_constexpr:
+            return value
+        if parameter.annotation == "fp64" or not abs(value) < _FLOAT32_MAX or float(near := np.float32(value)) == value:
+            return value
+        self.rounded_scalars[value] = None
+        if value != self.flipped:
+            return value
+        return float(np.nextafter(near, np.float32(np.inf if value > float(near) else -np.inf)))
 
 
 def watch_launches(pins: Pins) -> Launches:
@@ -45,6 +64,10 @@ def watch_launches(pins: Pins) -> Launches:
     def counted_run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not kwargs.get("warmup"):
             launches.count, launches.latest = launches.count + 1, kernel.fn
+            if any(isinstance(value, float) for value in itertools.chain(args, kwargs.values())):
+                named = {parameter.name: parameter for parameter in kernel.params}
+                args = tuple(map(launches.passed, itertools.chain(kernel.params, itertools.repeat(None)), args))
+                kwargs = {name: launches.passed(named.get(name), value) for name, value in kwargs.items()}
         return run(kernel, *args, **kwargs)
 
     def counted_index(compiled: Any, grid: Any) -> Any:

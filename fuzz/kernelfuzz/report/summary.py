@@ -153,9 +153,13 @@ class Summary:
             if not op.verdicts[Status.PASSED]:
                 gaps.append(f"{name}: no case passed or failed")
             elif not op.compared and not self.is_replay:
-                gaps.append(f"{name}: every case that passed was empty or invalid, so no value was compared")
+                gaps.append(
+                    f"{name}: no value was compared: each case was empty or invalid, or the reference gave none"
+                )
             elif op.gradients[False] and not op.gradients[True] and not self.is_replay:
-                gaps.append(f"{name}: an input has grad=True, but no result requires grad, so no gradient was compared")
+                gaps.append(
+                    f"{name}: an input has grad=True, but no float result requires grad, so no gradient was compared"
+                )
         unchecked = sum(file.verdict.status is Status.NOT_CHECKED for file in self.files.values())
         if unchecked and self.is_replay:
             gaps.append(f"{unchecked} file(s) could not be checked here")

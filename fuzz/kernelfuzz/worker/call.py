@@ -74,6 +74,8 @@ class Call:
     gradients: dict[str, Array] = field(default_factory=dict)
     #: Those that its kernels worked in, which no dtype shows.
     formats: frozenset[str] = frozenset()
+    #: The Python floats that its kernels got as float32, at a loss.
+    rounded_scalars: tuple[float, ...] = ()
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -110,7 +112,10 @@ class Bench:
         remember_sources()
         self._allocations = watch_allocations()
 
-    def call(self, op: Op, case: Case, terms: Terms, poison: Poison, setup: Setup) -> Call:
+    def call(
+        self, op: Op, case: Case, terms: Terms, poison: Poison, setup: Setup, flipped: float | None = None
+    ) -> Call:
+        """`flipped` is one of an earlier call's rounded scalars, to be rounded the other way."""
         fenced = setup is Setup.FENCED
         place = functools.partial(self._place, poison, fenced)
         self._territory.reset([])
@@ -121,6 +126,7 @@ class Bench:
         self.backend.begin(
             patrol if setup in (Setup.CHECKED, Setup.BACKWARDS) else None, seconds=terms.seconds, waits=terms.waits
         )
+        self._launches.reset(flipped)
         error, fatal = self._run(passes, functools.partial(self._guard, allocated, poison, fenced))
         self.checks |= {Check.UNMAPPED_PAGE if fenced else Check.GUARD_BANDS, *patrol.checks}
         self.checks |= {Check.FAR} if any(b.drawn.layout.is_far for b in passes.inputs.values()) else set()
@@ -149,6 +155,7 @@ class Bench:
             memories=[*map(_input_memory, passes.inputs.values()), *map(_allocated_memory, allocated)],
             layouts={label: layout_of(buffer.tensor) for label, buffer in passes.inputs.items()},
             formats=launches.formats | self.backend.formats,
+            rounded_scalars=tuple(launches.rounded_scalars),
         )
 
     def feed(self, upstream: dict[str, Tensor]) -> None:
@@ -166,7 +173,6 @@ class Bench:
         self, passes: Passes, guard: Callable[[torch.Tensor, bool], None]
     ) -> tuple[BaseException | None, str | None]:
         error = None
-        self._launches.reset()
         watch_compiled_functions(self._launches)
         self._signal(Signal.OP_CALLED)
         with self.pulse.watching():

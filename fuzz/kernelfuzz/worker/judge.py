@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -30,11 +31,13 @@ from kernelfuzz.model.verdict import (
 )
 from kernelfuzz.worker.baseline import contiguous, expected_from
 from kernelfuzz.worker.call import Bench, Call, Setup
+from kernelfuzz.worker.caveats import caveat_of
 from kernelfuzz.worker.comparison import compare, variation
 from kernelfuzz.worker.protocol import Terms
 from kernelfuzz.worker.reference import Reference
 from kernelfuzz.worker.repeats import repeat
 from kernelfuzz.worker.results import paired
+from kernelfuzz.worker.scalars import scalar_slack
 from kernelfuzz.worker.yardstick import Yardstick
 
 _OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
@@ -82,7 +85,8 @@ def _judge_by_reference(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdi
         if idle := [label for label in sources if sources[label] in expected.differentiable and label not in shared]:
             bench.caveat = f"{idle[0]} does not require grad, so no gradient went through it"
         expected = reference.with_gradients(expected, {sources[label]: shared[label] for label in shared})
-    return _judge_checked(bench, Yardstick(op, case, call, expected), call, terms)
+    slack = partial(scalar_slack, bench, op, case, terms, call)
+    return _judge_checked(bench, Yardstick(op, case, call, expected, slack), call, terms)
 
 
 def _judge_by_itself(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
@@ -188,11 +192,12 @@ def _judge_results(bench: Bench, yardstick: Yardstick, call: Call, terms: Terms)
             return failed(failure)
         if failure.kind not in _BESIDE_THE_RESULTS:
             verdict = unless_skipped(failure, skip)
+    bench.caveat = bench.caveat or ("" if verdict else caveat_of(yardstick, call))
     return verdict or Verdict(
         Status.PASSED,
         compared=sum(array.size for array in expected.arrays.values()),
         accuracy=yardstick.accuracy(call),
-        has_gradients=bool(expected.gradients) if case.wants_gradients else None,
+        has_gradients=bool(expected.gradients) if any(tensor.grad for tensor in case.tensors().values()) else None,
         launches=call.launches,
     )
 

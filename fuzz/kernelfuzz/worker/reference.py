@@ -134,11 +134,11 @@ class Reference:
     def _mistake(self, error: BaseException) -> DeclarationError:
         doing = "the reference's backward pass failed" if self.upstream else "the reference failed"
         lines = [str(mistake(doing, error, self.op.site)), f"Its input: {self.case.inputs}"]
-        if self.is_wide and any(sort_of(tensor.dtype) == "float" for tensor in self.case.tensors().values()):
-            lines.append("It gets those floats as float64, so what it makes itself must take their dtype.")
         if self.op.reference and "numpy.ndarray" in str(error):
             lines.append("reference= gets NumPy arrays. For torch tensors, use torch_reference=.")
         else:
+            if self.is_wide and any(sort_of(tensor.dtype) == "float" for tensor in self.case.tensors().values()):
+                lines.append("It gets those floats as float64, so what it makes itself must take their dtype.")
             lines.append(
                 "If the kernel must reject this input, raise kf.Invalid. If it has no answer, raise kf.Unspecified."
             )

@@ -1,6 +1,7 @@
 """Holds the results of a case's calls to what is expected of them, within the allowed error. Lives in an executor."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -39,7 +40,11 @@ def _record_of(op: Op) -> _Record:
 
 
 class Yardstick:
-    def __init__(self, op: Op, case: Case, first: Call, expected: Expected) -> None:
+    def __init__(
+        self, op: Op, case: Case, first: Call, expected: Expected, slack: Callable[[], Mapping[str, Array]] = dict
+    ) -> None:
+        """`slack` gives further allowances by label. It runs the op, so it is asked only about a failure."""
+        self._slack = cache(slack)
         self.op, self.case, self.expected = op, case, expected if first.returned else expected.in_place()
         self._first = first
         self._sources = paired(first.returned, self.expected.returned)
@@ -59,7 +64,11 @@ class Yardstick:
         if self._is_exact(output):
             return excesses(output, None, Poison().fresh_byte(dtype)), None
         allowed = self._allowed(output, enough)
-        return excesses(output, allowed), allowed
+        excess = excesses(output, allowed)
+        if not self._is_declared and excess.max(initial=0) > 1 and output.label in self._slack():
+            allowed = allowed + self._slack()[output.label]
+            excess = excesses(output, allowed)
+        return excess, allowed
 
     def apart(self, output: Output, other: Array) -> Array:
         """Where two calls differ by more than rounding would make them, as atomic sums do even in an exact op."""
@@ -85,6 +94,10 @@ class Yardstick:
         record.telling.update(telling)
         return Accuracy(worst, frozenset(telling), frozenset(blank))
 
+    @property
+    def _is_declared(self) -> bool:
+        return self.op.atol is not None or self.op.rtol is not None
+
     def _is_exact(self, output: Output) -> bool:
         return (self.op.exact and not output.is_gradient) or sort_of(output.got.dtype.name) != "float"
 
@@ -94,7 +107,7 @@ class Yardstick:
         if output.is_gradient:
             # A reference's NaN is as a rule autograd's 0 * inf. A kernel's may come from a result that it has kept.
             is_open = ~np.isfinite(output.expected) | (self._overflows & ~np.isfinite(output.got))
-        if op.atol is not None or op.rtol is not None or self._is_exact(output):
+        if self._is_declared or self._is_exact(output):
             relative, absolute = own_error(output.expected, dtype, self._precision)
             if op.rtol is not None:
                 relative = op.rtol * np.abs(np.nan_to_num(output.expected.astype(np.float64), posinf=0, neginf=0))
