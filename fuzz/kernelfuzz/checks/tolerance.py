@@ -24,8 +24,9 @@ _OWN = 5.0
 #: Per sort of probe: the runs in a round, and the multiple of their root mean square that is allowed. A probe errs by
 #: a whole unit where a rounding errs by 0.4 on average, so these lie 8 and 5 deviations out.
 _RANDOM, _ALIKE, _STEPS = (16, 3.5), (8, 3.5), (12, 2.0)
-#: A result within this multiple of its allowance gets more rounds, lest an unlucky estimate fail it.
-_DOUBTFUL, _ROUNDS = 4.0, 3
+#: A result between these multiples of its allowance gets more rounds, lest an unlucky estimate fail it or make it look
+#: close. Two steps' errors of one size cancel throughout a round for one element in 64.
+CLOSE, _DOUBTFUL, _ROUNDS = 0.7, 4.0, 4
 #: Probes this many times as large look for a threshold nearby. What moves by more than `_JUMP` allowances crossed one.
 _REACH, _REACH_RUNS, _JUMP = 4.0, 6, 6.0
 #: A nudge this much smaller moves a smooth function by next to nothing, and still breaks a tie.
@@ -80,7 +81,7 @@ class Tolerance:
 
         for number, probes in enumerate(self._rounds):
             worst = excess(so_far())
-            if worst <= enough or (number and not 1 < worst <= _DOUBTFUL):
+            if worst <= enough or (number and not CLOSE < worst <= _DOUBTFUL):
                 break
             for _ in probes:
                 if excess(so_far()) <= enough:

@@ -11,7 +11,7 @@ from kernelfuzz.checks.dtypes import check_dtype
 from kernelfuzz.checks.evidence import Output
 from kernelfuzz.checks.jitter import largest_in
 from kernelfuzz.checks.precision import Precision, precision_of
-from kernelfuzz.checks.tolerance import Tolerance, own_error
+from kernelfuzz.checks.tolerance import CLOSE, Tolerance, own_error
 from kernelfuzz.checks.values import excesses
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.inputs.poison import Poison
@@ -43,7 +43,7 @@ class Yardstick:
     def __init__(
         self, op: Op, case: Case, first: Call, expected: Expected, slack: Callable[[], Mapping[str, Array]] = dict
     ) -> None:
-        """`slack` gives further allowances by label. It runs the op, so it is asked only about a failure."""
+        """`slack` gives further allowances by label. It runs the op, so it is asked only in doubt."""
         self._slack = cache(slack)
         self.op, self.case, self.expected = op, case, expected if first.returned else expected.in_place()
         self._first = first
@@ -65,7 +65,7 @@ class Yardstick:
             return excesses(output, None, Poison().fresh_byte(dtype)), None
         allowed = self._allowed(output, enough)
         excess = excesses(output, allowed)
-        if not self._is_declared and excess.max(initial=0) > 1 and output.label in self._slack():
+        if not self._is_declared and excess.max(initial=0) > max(enough, CLOSE) and output.label in self._slack():
             allowed = allowed + self._slack()[output.label]
             excess = excesses(output, allowed)
         return excess, allowed
