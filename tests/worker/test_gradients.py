@@ -5,6 +5,7 @@ import torch
 
 import kernelfuzz as kf
 from kernelfuzz.declaration.cases import cases
+from kernelfuzz.inputs.upstream import upstream_from
 from kernelfuzz.model.case import Case
 from kernelfuzz.store.format import dumps, loads
 from support import draws, finding, outcome, tensor, verdict
@@ -55,15 +56,20 @@ def test_upstream_gradients_may_be_declared_as_written_to():
     assert {outcome(op, case) for case in draws(cases(op), 40)} == {"passed"}
 
 
+def test_upstream_gradients_come_in_odd_layouts_and_stride_0_often():
+    layouts = [upstream_from(case.recipe, 0, (3, 5), "float32").layout for case in draws(cases(squaring(right)), 1000)]
+    assert sum(not any(layout.strides) for layout in layouts) >= len(layouts) / 10
+    assert sum(layout.offset > 0 for layout in layouts) >= len(layouts) / 20
+
+
 @pytest.mark.parametrize("reference", [{}, {"torch_reference": None}], ids=["with a reference", "without"])
-def test_upstream_gradients_come_in_odd_layouts_and_stride_0_often(reference):
+def test_backward_gets_them_as_they_are_drawn(reference):
     op = squaring(right, **reference)
     drawn = draws(cases(op), 80)
     verdicts = [verdict(op, case) for case in drawn]
     assert {(v.status, v.has_gradients) for v in verdicts} == {("passed", True)}
-    layouts = [v.upstream["result[0]"].layout for v in verdicts if v.upstream["result[0]"].layout.size > 1]
-    assert sum(not any(layout.strides) for layout in layouts) >= len(layouts) / 10
-    assert any(layout.offset for layout in layouts)
+    for case, judged in zip(drawn, verdicts, strict=True):
+        assert judged.upstream["result[0]"] == upstream_from(case.recipe, 0, case.inputs["x"].shape, "float32")
     careless = squaring(lambda x, first, second: right(x, first if first.is_contiguous() else 0, second), **reference)
     assert "wrong-gradient" in {outcome(careless, case) for case in drawn}
 
