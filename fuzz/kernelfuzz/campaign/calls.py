@@ -79,14 +79,14 @@ def run(make_plan: Callable[[], Plan], *, verbose: bool = False) -> Result:
             "a worker imports this file for its ops, and the file starts a run. "
             'Put that call in a function, or under if __name__ == "__main__":'
         )
-    summary = Summary()
     try:
         plan = make_plan()
-        with Terminal(summary, plan.replay_options) if verbose else contextlib.nullcontext() as terminal:
+        summary = Summary(plan.replay_options)
+        with Terminal(summary) if verbose else contextlib.nullcontext() as terminal:
             plan.run(summary, Flag(), terminal or (lambda event: None))
     except KernelfuzzError as error:
         raise RunError(str(error), error.exit_status) from None
-    result = result_of(summary, plan.replay_options)
+    result = result_of(summary)
     if result.exit_status not in (CLEAN, FINDINGS):
         reasons = [f"{op.op.id.name}: {reason}" for op in summary.ops.values() for _, reason in list(op.reasons)[:3]]
         messages = [error.message for error in summary.errors] or [*summary.gaps(), *reasons]

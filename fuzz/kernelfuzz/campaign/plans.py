@@ -11,13 +11,18 @@ from kernelfuzz.campaign.specs import builtin_sources, check_fault_applies, reso
 from kernelfuzz.engine import runs
 from kernelfuzz.model.errors import UsageError
 from kernelfuzz.model.events import Emit, Event, Noted
+from kernelfuzz.model.finding import Finding
 from kernelfuzz.model.options import Options
+from kernelfuzz.ops.catalog import BUILTINS
+from kernelfuzz.report.html import html_report
 from kernelfuzz.report.json_report import json_report
+from kernelfuzz.report.junit import junit_report
+from kernelfuzz.report.markdown import markdown_report
 from kernelfuzz.report.summary import Summary
 from kernelfuzz.store import corpus as store
 
 _DEFAULT_SECONDS = 60.0
-_REPORTS = {".json": json_report}
+_REPORTS = {".json": json_report, ".xml": junit_report, ".html": html_report, ".md": markdown_report}
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,6 @@ class Plan:
 
     @property
     def replay_options(self) -> list[str]:
-        """What a finding's replay command needs in order to reach the same verdict."""
         options = self.options
         words = [word for kind in sorted(options.skip) for word in ("--skip", kind.value)]
         words += ["--timeout", f"{options.timeout:g}"] if options.timeout else []
@@ -91,6 +95,16 @@ def plan_replay(settings: Settings, paths: Sequence[Path], *, ops_select: bool) 
         runs.replay(options, paths or [store.SHIPPED if shipped else folder], builtins, emit, interrupt)
 
     return Plan(options, _reports(settings), start)
+
+
+def plan_brief(settings: Settings, path: Path, finding: Finding) -> Plan:
+    """A built-in op gets the fault that the file was found with, unless another is named."""
+    if finding.op.builtin and finding.op.name in BUILTINS:
+        found_with = finding.fault if finding.fault in BUILTINS[finding.op.name].faults else None
+        settings = replace(settings, ops=(finding.op.name,), fault=settings.fault or found_with)
+    options = replace(_options(settings), workers=1)
+    check_fault_applies(settings.fault, options.sources)
+    return Plan(options, (), lambda emit, interrupt: runs.brief(options, path, finding, emit, interrupt))
 
 
 def plan_describe(settings: Settings) -> Plan:

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.events import FindingSettled
-from kernelfuzz.report.finding import finding_lines, replay_command
+from kernelfuzz.report.finding import finding_lines
 from kernelfuzz.report.json_report import json_report
 from kernelfuzz.report.status import closing_lines, op_line
 from kernelfuzz.report.summary import Summary
@@ -20,6 +20,8 @@ class Finding:
     op: str
     kind: str
     title: str
+    #: What the failure needs of its input. Empty if no experiments ran.
+    trigger: str
     #: `file.py:12`, where the kind has a place.
     site: str | None
     #: The corpus file.
@@ -39,6 +41,8 @@ class Result:
     """`str()` gives the findings and the summary."""
 
     findings: list[Finding]
+    #: Those that are marked as known, and so are not among `findings`.
+    known: list[Finding]
     cases: int
     #: As the command's.
     exit_status: int
@@ -60,21 +64,23 @@ class RunError(KernelfuzzError):
         self.exit_status, self.result = exit_status, result
 
 
-def result_of(summary: Summary, replay_options: list[str]) -> Result:
+def result_of(summary: Summary) -> Result:
     ops = summary.ops.values()
-    findings = [_finding(settled, op.op.source.spec, replay_options) for op in ops for settled in op.findings]
+    findings = [_finding(settled, summary) for op in ops for settled in op.failing]
+    known = [_finding(settled, summary) for op in ops for settled in op.findings if settled.finding.known]
     closing = "\n".join(line.plain for line in [*map(op_line, ops), *closing_lines(summary)])
     report = json.loads(json_report(summary))
-    return Result(findings, summary.cases, summary.exit_status(), summary.warnings(), report, closing)
+    return Result(findings, known, summary.cases, summary.exit_status(), summary.warnings(), report, closing)
 
 
-def _finding(settled: FindingSettled, spec: str, replay_options: list[str]) -> Finding:
+def _finding(settled: FindingSettled, summary: Summary) -> Finding:
     finding, failure, path = settled.finding, settled.finding.failure, settled.path
-    lines = finding_lines(finding, replay_command(path, finding, spec, replay_options) if path.exists() else None)
+    lines = finding_lines(finding, summary.replay_command(path, finding))
     return Finding(
         op=finding.op.name,
         kind=failure.kind.value,
         title=failure.title,
+        trigger=finding.trigger,
         site=failure.site,
         path=path,
         excess=failure.excess,

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from kernelfuzz.checks.evidence import index_text
+from kernelfuzz.checks.evidence import index_text, storage_map
 from kernelfuzz.model.access import Pointer, Race, Stray, Touch
+from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.maps import StorageMap
 from kernelfuzz.model.verdict import Failure, Kind
 
 
@@ -14,7 +16,8 @@ def stray_failure(stray: Stray) -> Failure:
     if (meant := stray.meant) is not None:
         title = f"an offset into {pointer.name} wraps around in 32 bits"
         more = (f"it should be {_offset(pointer, meant)}; cast the index to tl.int64 before it is multiplied", *more)
-    return Failure(stray.kind, title, (*_source(touch), where, *more), touch.site, f"{touch.site}")
+    storage = _storage(pointer, stray.address)
+    return Failure(stray.kind, title, (*_source(touch), where, *more), touch.site, f"{touch.site}", storage=storage)
 
 
 def race_failure(race: Race) -> Failure:
@@ -26,7 +29,15 @@ def race_failure(race: Race) -> Failure:
         *(f"  {text}" for text in _source(other) if other.site != write.site),
         "no atomic or lock orders the two",
     )
-    return Failure(Kind.RACE, f"programs race for {race.pointer.name}", details, write.site, f"{write.site}")
+    title, storage = f"programs race for {race.pointer.name}", _storage(race.pointer, race.address)
+    return Failure(Kind.RACE, title, details, write.site, f"{write.site}", storage=storage)
+
+
+def _storage(pointer: Pointer, address: int) -> StorageMap:
+    region = pointer.region
+    itemsize = region.itemsize if region.layout else pointer.itemsize
+    layout = region.layout or Layout.contiguous((region.run // itemsize,))
+    return storage_map(region.label or pointer.name, layout, [(address - region.low) // itemsize])
 
 
 def _source(touch: Touch) -> tuple[str, ...]:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from kernelfuzz.checks.evidence import SHOWN, Memory
+from kernelfuzz.checks.evidence import SHOWN, Memory, storage_map
 from kernelfuzz.model.verdict import Failure, Kind
+
+_MARKED = 32
 
 
 def check_bounds(memory: Memory) -> Failure | None:
@@ -19,7 +21,9 @@ def check_bounds(memory: Memory) -> Failure | None:
         *(f"{after[index]!s} stored {_place(memory, memory.position(index))}" for index in indices[:SHOWN]),
     ]
     group = memory.label or memory.site or ""
-    return Failure(Kind.OUT_OF_BOUNDS_WRITE, f"store outside {victim}", tuple(details), memory.site, group)
+    storage = storage_map(memory.label or "the allocation", layout, map(memory.position, indices[:_MARKED]))
+    title = f"store outside {victim}"
+    return Failure(Kind.OUT_OF_BOUNDS_WRITE, title, tuple(details), memory.site, group, storage=storage)
 
 
 def _place(memory: Memory, index: int) -> str:

@@ -1,5 +1,6 @@
 """What the checks look at: plain arrays, already off the device."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from kernelfuzz.model.dtypes import DTYPES, Array
 from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.maps import MAX_COLUMNS, MAX_ROWS, PARTLY, RIGHT, WRONG, StorageMap, WrongMap
 
 #: Elements that a failure spells out.
 SHOWN = 4
@@ -56,6 +58,20 @@ class Output:
     #: Whose word `expected` is.
     oracle: str = "the reference"
     is_gradient: bool = False
+
+
+def wrong_map(label: str, wrong: Array) -> WrongMap:
+    grid = wrong.reshape(-1, (1, *wrong.shape)[-1])
+    counts, totals = grid.astype(np.int64), np.ones(grid.shape, np.int64)
+    for axis, most in enumerate((MAX_ROWS, MAX_COLUMNS)):
+        starts = np.arange(0, grid.shape[axis], -(-grid.shape[axis] // most))
+        counts, totals = (np.add.reduceat(array, starts, axis) for array in (counts, totals))
+    cells = np.where(counts == 0, RIGHT, np.where(counts == totals, WRONG, PARTLY))
+    return WrongMap(label, wrong.shape, tuple(map("".join, cells)))
+
+
+def storage_map(name: str, layout: Layout, marks: Iterable[int]) -> StorageMap:
+    return StorageMap(name, layout.shape, layout.strides, layout.offset, tuple(marks))
 
 
 def index_text(index: Array) -> str:

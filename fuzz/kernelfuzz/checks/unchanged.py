@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelfuzz.checks.evidence import SHOWN, Memory, index_text, value_text
+from kernelfuzz.checks.evidence import SHOWN, Memory, index_text, value_text, wrong_map
 from kernelfuzz.model.case import argument_of
 from kernelfuzz.model.layout import Layout
 from kernelfuzz.model.verdict import Failure, Kind
@@ -24,4 +24,6 @@ def check_unchanged(memory: Memory, layout_after: Layout) -> Failure | None:
     else:
         return None
     details.append(f"if the op is meant to write to it, list {argument_of(str(memory.label))!r} under mutates=")
-    return Failure(Kind.INPUT_MODIFIED, f"input {memory.label} was modified", tuple(details), group=str(memory.label))
+    label = str(memory.label)
+    wrong = wrong_map(label, np.asarray(memory.changed[memory.owned])) if len(changed) else None
+    return Failure(Kind.INPUT_MODIFIED, f"input {label} was modified", tuple(details), group=label, wrong=wrong)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kernelfuzz.checks.evidence import SHOWN, Output, index_text, value_text
+from kernelfuzz.checks.evidence import SHOWN, Output, index_text, value_text, wrong_map
 from kernelfuzz.model.dtypes import Array, float_info, sort_of
 from kernelfuzz.model.verdict import Failure, Kind
 
@@ -53,7 +53,8 @@ def check_values(output: Output, excess: Array, allowed: Array | None) -> Failur
         )
     kind = Kind.WRONG_GRADIENT if output.is_gradient else Kind.WRONG_VALUE
     title = f"{output.label} differs from {output.oracle}"
-    return Failure(kind, title, tuple(details), excess=worst if math.isfinite(worst) else None)
+    wrong = wrong_map(output.label, np.asarray(excess > 1))
+    return Failure(kind, title, tuple(details), excess=worst if math.isfinite(worst) else None, wrong=wrong)
 
 
 def _times(excess: float) -> str:
@@ -68,4 +69,5 @@ def check_variation(runs: Output, differing: Array) -> Failure | None:
         f"{value_text(runs.got, index)} in another"
         for index in indices[:SHOWN]
     ]
-    return Failure(Kind.RACE, f"{runs.label} differs from run to run", tuple(details)) if details else None
+    title = f"{runs.label} differs from run to run"
+    return Failure(Kind.RACE, title, tuple(details), wrong=wrong_map(runs.label, differing)) if details else None

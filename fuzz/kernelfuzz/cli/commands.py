@@ -1,6 +1,7 @@
 """What each command does. Each returns its exit status."""
 
 import signal
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +11,18 @@ from typing import Any
 from rich.console import Console
 
 from kernelfuzz.campaign.config import configured
-from kernelfuzz.campaign.plans import Plan, plan_describe, plan_fuzz, plan_replay
+from kernelfuzz.campaign.plans import Plan, plan_brief, plan_describe, plan_fuzz, plan_replay
 from kernelfuzz.campaign.settings import Settings, parse
 from kernelfuzz.cli import doctor as examination
 from kernelfuzz.model.errors import UsageError
+from kernelfuzz.model.events import Briefed
+from kernelfuzz.model.verdict import Status
 from kernelfuzz.ops.catalog import BUILTINS
-from kernelfuzz.report.finding import finding_lines, replay_command, text
+from kernelfuzz.report.finding import finding_lines, replay_command
+from kernelfuzz.report.script import script
 from kernelfuzz.report.summary import CLEAN, INTERRUPTED, Summary
 from kernelfuzz.report.terminal import Terminal
+from kernelfuzz.report.text import text
 from kernelfuzz.store import corpus as store
 
 
@@ -63,8 +68,41 @@ def show(*, file: Path) -> int:
     environment = finding.environment
     versions = ", ".join(f"{name} {version}" for name, version in environment.versions.items())
     console = Console(soft_wrap=True)
-    console.print(*finding_lines(finding, replay_command(file, finding, None, [])), sep="\n")
+    console.print(*finding_lines(finding, replay_command(file, finding, None, []), with_maps=True), sep="\n")
     console.print(text((f"  found on {environment.device} ({environment.device_name}); {versions}", "dim")))
+    return CLEAN
+
+
+def repro(*, file: Path, **options: Any) -> int:
+    """Only the script goes to standard output."""
+    finding, briefings = store.read(file), list[Briefed]()
+    plan = plan_brief(_settings(options), file, finding)
+    summary = Summary(plan.replay_options)
+    plan.run(summary, _interrupt_flag(), lambda event: briefings.append(event) if isinstance(event, Briefed) else None)
+    errors = Console(soft_wrap=True, stderr=True)
+    for error in summary.errors:
+        errors.print(text(("error: ", "bold red"), error.message))
+    if not briefings:
+        return summary.exit_status()
+    (briefed,), op = briefings, summary.ops[finding.op].op
+    if (verdict := briefed.verdict).failure is None:
+        today = "it no longer fails" if verdict.status is Status.PASSED else f"it was not checked: {verdict.reason}"
+        errors.print(text(("note: ", "yellow"), f"{file}: {today}"))
+    elif verdict.failure.kind is not finding.failure.kind:
+        finding = replace(finding, failure=verdict.failure, triggers=())
+    command = summary.replay_command(file, replace(finding, fault=op.source.fault)) or ""
+    sys.stdout.write(script(finding, briefed.entry, briefed.answers, command, has_reference=op.has_reference))
+    return CLEAN
+
+
+def known(*, files: Sequence[Path], reason: str | None, clear: bool) -> int:
+    if clear == (reason is not None) or (reason is not None and not reason.strip()):
+        raise UsageError('say why the finding is known, with --reason "TEXT", or lift the mark, with --clear.')
+    for file in files:  # All of them are read before any is changed.
+        store.read(file)
+    for file in files:
+        store.mark(file, (reason or "").strip())
+        Console(soft_wrap=True).print(text(f"{file}: {'no longer known' if clear else 'known'}"))
     return CLEAN
 
 
@@ -77,7 +115,7 @@ def _interrupt_flag() -> Flag:
 
 
 def _run(plan: Plan) -> int:
-    summary = Summary()
-    with Terminal(summary, plan.replay_options) as terminal:
+    summary = Summary(plan.replay_options)
+    with Terminal(summary) as terminal:
         plan.run(summary, _interrupt_flag(), terminal)
     return summary.exit_status()

@@ -6,8 +6,8 @@ from contextlib import closing
 from rich.console import Console
 
 from kernelfuzz.model.options import Machine
-from kernelfuzz.report.finding import text
 from kernelfuzz.report.summary import CLEAN, COULD_NOT_CHECK
+from kernelfuzz.report.text import text
 from kernelfuzz.worker.forkserver import ForkServer
 from kernelfuzz.worker.protocol import Checked
 from kernelfuzz.worker.spawner import Child, Spawner

@@ -30,6 +30,9 @@ _target_option = click.option(
     "--target", type=click.Choice(list(TARGETS)), metavar="GPU",
     help=f"Run on the CPU, and compile for this GPU: {', '.join(TARGETS)}. Default: {DEFAULT_TARGET}.",
 )  # fmt: skip
+_timeout_option = click.option(
+    "--timeout", type=float, metavar="S", help="Seconds without progress that make a hang. Default: 5, or 10 on a GPU."
+)
 _RUN_OPTIONS = (
     _op_option,
     _device_option,
@@ -40,9 +43,9 @@ _RUN_OPTIONS = (
     click.option("--fault", metavar="NAME", help="Swap in a deliberately faulty built-in kernel. See `fuzz list`."),
     click.option("--skip", type=click.Choice([kind.value for kind in Kind]), metavar="KIND", multiple=True,
                  help="Leave out a kind of finding. Repeatable."),
-    click.option("--timeout", type=float, metavar="S",
-                 help="Seconds without progress that make a hang. Default: 5, or 10 on a GPU."),
-    click.option("--report", type=_FILE, metavar="FILE", multiple=True, help="Write a .json report. Repeatable."),
+    _timeout_option,
+    click.option("--report", type=_FILE, metavar="FILE", multiple=True,
+                 help="Write a report: .json, .xml (JUnit), .html or .md. Repeatable."),
 )  # fmt: skip
 
 
@@ -109,8 +112,29 @@ def list_ops(**options: Any) -> None:
 @cli.command()
 @click.argument("file", type=_FILE)
 def show(file: Path) -> None:
-    """Print a saved finding."""
+    """Print a saved finding, with maps of where it goes wrong."""
     _finish("show", file=file)
+
+
+@cli.command()
+@click.argument("file", type=_FILE)
+@_op_option
+@_device_option
+@_target_option
+@_timeout_option
+@click.option("--fault", metavar="NAME", help="For a built-in op. Default: the fault that the file was found with.")
+def repro(**options: Any) -> None:
+    """Print a script that shows a saved finding without kernelfuzz."""
+    _finish("repro", **options)
+
+
+@cli.command()
+@click.argument("files", nargs=-1, required=True, type=_FILE)
+@click.option("--reason", metavar="TEXT", help="Why it is not to fail a run, such as a link to its ticket.")
+@click.option("--clear", is_flag=True, help="Lift the mark.")
+def known(**options: Any) -> None:
+    """Mark saved findings as known, so that they no longer fail a run."""
+    _finish("known", **options)
 
 
 @cli.command()

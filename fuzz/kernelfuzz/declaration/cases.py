@@ -10,7 +10,9 @@ import torch
 from hypothesis import strategies as st
 
 from kernelfuzz.declaration.op import Op, Strategies, check_mutated
+from kernelfuzz.hooks.choices import choices_so_far
 from kernelfuzz.inputs.dice import ROLLS, pick, sometimes
+from kernelfuzz.inputs.drawn import DrawnCase, Named, Origin
 from kernelfuzz.inputs.memory import layout_of, to_numpy
 from kernelfuzz.inputs.scope import SCOPE
 from kernelfuzz.inputs.upstream import draw_recipe
@@ -27,9 +29,19 @@ _PLAIN_SHARE = 0.12
 
 
 @st.composite
-def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset(), longest: Sequence[int] = ()) -> Case:
-    """With `longest`, one of those numbers limits each case's sizes, as far as the op's ranges allow."""
+def cases(
+    draw: st.DrawFn,
+    op: Op,
+    skip: frozenset[Kind] = frozenset(),
+    longest: Sequence[int] = (),
+    wanted: Named | None = None,
+) -> DrawnCase:
+    """With `longest`, one of those numbers limits each case's sizes, as far as the op's ranges allow.
+
+    `wanted` fixes named sizes, which the caller keeps within those ranges.
+    """
     scope = draw(SCOPE)
+    scope.wanted = wanted or {}
     scope.longest = pick(draw(ROLLS), longest) if longest else None
     scope.sizes, scope.skip = op.sizes, op.skip | skip
     scope.constants = op.constants
@@ -43,13 +55,13 @@ def cases(draw: st.DrawFn, op: Op, skip: frozenset[Kind] = frozenset(), longest:
         if argument_of(label) in op.mutates and tensor.layout.overlaps():
             apart = Layout(tensor.shape, row_major(tensor.shape), tensor.layout.offset)
             case = case.with_tensor(label, replace(tensor, layout=apart))
-    if not case.wants_gradients:
-        return case
-    if op.reference is not None:
+    if case.wants_gradients and op.reference is not None:
         raise DeclarationError(
             "grad=True needs a reference that torch can differentiate. Give torch_reference= in place of reference=."
         )
-    return replace(case, recipe=draw_recipe(draw, scope, op.upstream_layouts))
+    recipe = draw_recipe(draw, scope, op.upstream_layouts) if case.wants_gradients else case.recipe
+    origin = Origin(choices_so_far(), tuple(longest), {**scope.bound, **scope.groups})
+    return DrawnCase(case.inputs, case.tuning, recipe=recipe, origin=origin)
 
 
 def _draw(draw: st.DrawFn, role: str, strategies: Strategies, op: Op) -> Arguments:

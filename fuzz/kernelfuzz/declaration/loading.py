@@ -33,10 +33,10 @@ def load_op(ref: OpRef) -> Op:
 
 def ops_beside(ref: OpRef) -> list[Op]:
     """All that its file or module declares."""
-    return [value for value in vars(_module_of(ref.source)).values() if isinstance(value, Op)]
+    return [value for value in vars(module_of(ref.source)).values() if isinstance(value, Op)]
 
 
-def _module_of(source: Source) -> ModuleType:
+def module_of(source: Source) -> ModuleType:
     location = source.parts[0]
     for folder in reversed(source.search_path):
         _search_first(Path(folder))
@@ -49,7 +49,7 @@ def _module_of(source: Source) -> ModuleType:
 @cache
 def _load(source: Source) -> dict[str, Op]:
     location, attribute = source.parts
-    ops = _select(_module_of(source), location, attribute)
+    ops = _select(module_of(source), location, attribute)
     if source.faulty_kernel:
         home, _, function = source.faulty_kernel.partition(":")
         ops = [replace(op, function=getattr(importlib.import_module(home), function)) for op in ops]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from threading import Event as Flag
 
 from kernelfuzz.engine.backlog import Backlog
+from kernelfuzz.engine.grouping import are_related, is_as_marked
 from kernelfuzz.engine.jobs import (
     Compile,
     Compiled,
@@ -26,7 +27,18 @@ from kernelfuzz.engine.ledger import Ledger
 from kernelfuzz.engine.pool import Pool, Worker, receive
 from kernelfuzz.engine.schedule import Schedule
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError
-from kernelfuzz.model.events import CaseJudged, Emit, ErrorMet, FileReplayed, Noted, TimePassed, TimeSpent
+from kernelfuzz.model.events import (
+    Briefed,
+    CaseAvoided,
+    CaseJudged,
+    Emit,
+    ErrorMet,
+    FileReplayed,
+    Noted,
+    Reached,
+    TimePassed,
+    TimeSpent,
+)
 from kernelfuzz.model.finding import Finding, OpId, OpRef, Source
 from kernelfuzz.model.options import Machine, Options
 from kernelfuzz.worker.spawner import Child, Spawner
@@ -112,7 +124,12 @@ class Coordinator:
     def search(self, ops: list[OpRef]) -> None:
         schedule = Schedule(ops, self._options.seed, self._options.cases, self._clock.left(), self.workers)
         self._schedule = schedule
-        self._work(lambda: self._backlog.next_recheck() or schedule.next_round(held=self._ledger.crashing))
+
+        def next_round() -> Search | None:
+            job = self._backlog.next_recheck() or schedule.next_round(held=self._ledger.crashing)
+            return job and replace(job, claims=self._ledger.claims(job.op.id))
+
+        self._work(next_round)
 
     def close(self) -> None:
         for worker in self._pool.busy:
@@ -158,9 +175,11 @@ class Coordinator:
         match worker.job, message:
             case Describe(source), Described(ops):
                 self._described.setdefault(source, ops)
+            case Replay(), Briefed() as briefed:
+                self._emit(briefed)
             case Replay() as job, CaseJudged() as judged:
                 self._replayed(job, judged)
-            case Search(), CaseJudged() | Noted() as event:
+            case Search(), CaseJudged() | CaseAvoided() | Reached() | Noted() as event:
                 self._judged[worker] += isinstance(event, CaseJudged)
                 self._emit(event)
             case Search() as job, Launched() as launched:
@@ -183,12 +202,20 @@ class Coordinator:
 
     def _replayed(self, job: Replay, judged: CaseJudged) -> None:
         self._emit(judged)
-        self._emit(FileReplayed(job.path, job.op.id, judged.verdict))
+        saved = job.finding
+        self._emit(FileReplayed(job.path, job.op.id, judged.verdict, saved.known))
         if failure := judged.verdict.failure:
-            today = replace(
-                job.finding, failure=failure, environment=self.machine.environment, fault=job.op.source.fault
-            )
+            if saved.flaky and not failure.reproduces:
+                failure = replace(failure, reproduces=saved.failure.reproduces)
+            today = replace(saved, failure=failure, environment=self.machine.environment, fault=job.op.source.fault)
+            if not are_related(saved.failure.kind, failure.kind):
+                today = replace(today, triggers=(), symptoms=())
+            if saved.known and not is_as_marked(saved, failure):
+                self._emit(Noted(f"{job.path} is known as {saved.failure.kind}, but now fails with {failure.kind}"))
+                today = replace(today, known="", note=today.note or f"marked as known: {saved.known}")
             self._ledger.still_fails(job.path, today, may_shrink=self._may_shrink)
+        elif saved.flaky:
+            self._ledger.may_recur(job.path, saved)
 
     def _report(self, job: Job | None, error: KernelfuzzError) -> None:
         """An error ends its op's search, or its file's replay, and nothing else."""

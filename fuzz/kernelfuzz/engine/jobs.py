@@ -7,9 +7,11 @@ Times are on the monotonic clock.
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelfuzz.engine.grouping import Claim
 from kernelfuzz.model.build import Build
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.finding import Finding, OpRef, Source
+from kernelfuzz.model.trigger import Trigger
 from kernelfuzz.model.verdict import Failure, Verdict
 
 
@@ -30,6 +32,11 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class Brief(Replay):
+    """Answered with Briefed."""
+
+
+@dataclass(frozen=True)
 class Doubt:
     """A case that was judged before its kernels were compiled."""
 
@@ -39,7 +46,7 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Search:
-    """One seeded round. It ends after `cases` cases, at `until`, or after a signature that is new to it."""
+    """One seeded round. It ends after `cases` cases, at `until`, or after a failure that no claim covers."""
 
     op: OpRef
     seed: int
@@ -47,6 +54,9 @@ class Search:
     until: float
     #: If given, the round runs only this case of its own again, and shrinks it if it now fails.
     doubt: Doubt | None = None
+    claims: tuple[Claim, ...] = ()
+    #: Whether it is the one round of its op that finds out which lines a GPU's cases reach.
+    surveys: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ class Described:
 
 @dataclass(frozen=True)
 class Sighted:
-    """A signature that is new to this searcher. The coordinator answers True if it is to shrink it."""
+    """A failure that no claim covers. The coordinator answers True if the searcher is to look into it."""
 
     case: Case
     failure: Failure
@@ -92,6 +102,7 @@ class Shrunk:
     failure: Failure
     finished: bool = False
     flaky: bool = False
+    trigger: Trigger | None = None
 
 
 @dataclass(frozen=True)

@@ -1,41 +1,70 @@
-"""A run's findings: which signatures are known, who is shrinking which, and what is on disk."""
+"""A run's findings: which failures they account for, who is looking into which, and what is on disk."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kernelfuzz.engine import grouping
+from kernelfuzz.engine.grouping import Claim
 from kernelfuzz.engine.jobs import Shrunk
 from kernelfuzz.model.errors import CannotCheck
-from kernelfuzz.model.events import Emit, ErrorMet, FindingSeen, FindingSettled
+from kernelfuzz.model.events import Emit, ErrorMet, FindingMerged, FindingSeen, FindingSettled
+from kernelfuzz.model.features import features
 from kernelfuzz.model.finding import Finding, OpId
 from kernelfuzz.model.verdict import Kind, Signature
 from kernelfuzz.store import corpus
 
-_Key = tuple[OpId, Signature]
+#: A finding takes all failures of its signatures once it has absorbed so many: a few if they have the same line or
+#: come and go, and else enough for any trigger to have widened as far as it will.
+_FEW_MERGES, _MANY_MERGES = 3, 12
+#: It also does so for as long as looking into its own guises has taken more than this share of the run.
+_GUISE_SHARE = 0.25
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entry:
     path: Path
     finding: Finding
     first_seen: float
+    signatures: set[Signature] = field(default_factory=set)
+    #: False while it is likely to be another finding's bug. It is then neither saved nor counted.
+    is_announced: bool = True
+    #: Whether this run may write its file.
+    is_ours: bool = True
     #: What an earlier run left in the file. Only a case that is no larger replaces it.
     inherited: Finding | None = None
+    merges: int = 0
+    #: The time that went into failures which it has absorbed.
+    absorbed_seconds: float = 0.0
 
+    def __post_init__(self) -> None:
+        self.signatures = self.signatures or {self.finding.failure.signature}
 
-def _key(finding: Finding) -> _Key:
-    return finding.op, finding.failure.signature
+    def claim(self, elapsed: float) -> Claim:
+        """Behind a known finding, another bug would leave the run clean. So it takes only what it can account for."""
+        is_placed = all(map(grouping.names_its_place, self.signatures))
+        limit = _FEW_MERGES if is_placed or self.finding.flaky else _MANY_MERGES
+        is_costly = self.merges >= limit or self.absorbed_seconds > _GUISE_SHARE * elapsed
+        is_total = is_costly and (is_placed or self.finding.flaky or not self.finding.known)
+        return Claim(frozenset(self.signatures), self.finding.triggers, is_total)
+
+    def is_related(self, finding: Finding) -> bool:
+        return any(grouping.are_related(kind, finding.failure.kind) for kind, _ in self.signatures)
 
 
 class Ledger:
     def __init__(self, folder: Path, limit: int | None, elapsed: Callable[[], float], emit: Emit) -> None:
         self._folder, self._limit, self._elapsed, self._emit = folder, limit, elapsed, emit
-        self._count = 0
-        self._known: set[_Key] = set()
-        #: By the worker that shrinks it.
-        self._shrinking: dict[Hashable, _Entry] = {}
+        self._settled: defaultdict[OpId, list[_Entry]] = defaultdict(list)
+        #: By the worker that looks into it.
+        self._open: dict[Hashable, _Entry] = {}
         #: Files that still fail and that an earlier run had no time to shrink. This one may finish the job.
-        self._unshrunk: dict[_Key, _Entry] = {}
+        self._unshrunk: dict[tuple[OpId, Signature], _Entry] = {}
+        #: Flaky files that passed their replay, which says little.
+        self._dormant: list[_Entry] = []
+        #: The findings that fail the run.
+        self._count = 0
 
     @property
     def full(self) -> bool:
@@ -43,63 +72,175 @@ class Ledger:
 
     @property
     def shrinking(self) -> bool:
-        return bool(self._shrinking)
+        return any(entry.is_announced for entry in self._open.values())
 
     @property
     def crashing(self) -> set[OpId]:
         """Ops with a crash being shrunk. Each step needs a new CUDA context, and the driver makes one at a time."""
-        return {entry.finding.op for entry in self._shrinking.values() if entry.finding.failure.kind is Kind.CRASH}
+        return {entry.finding.op for entry in self._open.values() if entry.finding.failure.kind is Kind.CRASH}
+
+    def claims(self, op: OpId) -> tuple[Claim, ...]:
+        """One worker at a time looks into a signature."""
+        busy = (Claim(frozenset(e.signatures), (), is_total=True) for e in self._open.values() if e.finding.op == op)
+        return (*(entry.claim(self._elapsed()) for entry in self._settled[op]), *busy)
 
     def still_fails(self, path: Path, finding: Finding, *, may_shrink: bool) -> None:
         """A corpus file failed again; `finding` has today's failure."""
-        self._count += 1
-        key, entry = _key(finding), _Entry(path, finding, self._elapsed())
-        # A note means that a person cares about this very case.
-        if may_shrink and key not in self._known and not (finding.shrunk or finding.note):
+        self._count += not finding.known
+        # A note or a mark means that a person cares about this very file.
+        is_ours = may_shrink and not (finding.note or finding.known or finding.flaky or finding.triggers)
+        key, entry = (finding.op, finding.failure.signature), _Entry(path, finding, self._elapsed(), is_ours=is_ours)
+        if is_ours and not finding.shrunk and key not in self._unshrunk:
             self._unshrunk[key] = replace(entry, inherited=finding)
         else:
-            self._emit(FindingSettled(path, finding, entry.first_seen, entry.first_seen))
-        self._known.add(key)
+            self._announce(entry)
+
+    def may_recur(self, path: Path, finding: Finding) -> None:
+        self._dormant.append(_Entry(path, finding, 0, is_ours=False))
 
     def sight(self, worker: Hashable, finding: Finding) -> bool:
-        """Saves a new failure at once. True if `worker` is to shrink it."""
-        key = _key(finding)
-        if key in self._unshrunk:
-            self._shrinking[worker] = replace(self._unshrunk.pop(key), finding=finding)
-            return True
-        if key in self._known or self.full:
+        """Saves a new failure at once, unless it looks like an old one. True if `worker` is to look into it."""
+        signature, seen = finding.failure.signature, features(finding.case)
+        if any(claim.covers(signature, seen) for claim in self.claims(finding.op)):
             return False
-        self._known.add(key)
-        self._count += 1
-        entry = self._shrinking[worker] = _Entry(corpus.new_path(self._folder, finding), finding, self._elapsed())
-        self._save(entry)
-        self._emit(FindingSeen(entry.path, finding))
+        if unshrunk := self._unshrunk.pop((finding.op, signature), None):
+            self._open[worker] = replace(unshrunk, finding=finding)
+            return True
+        if self.full:
+            return False
+        entry = self._open[worker] = _Entry(corpus.new_path(self._folder, finding), finding, self._elapsed())
+        entry.is_announced = not self._suspects(finding) and not self._dormant_twin(finding)
+        if entry.is_announced:
+            self._count += 1
+            self._save(entry)
+            self._emit(FindingSeen(entry.path, finding))
         return True
 
     def improve(self, worker: Hashable, shrunk: Shrunk) -> None:
-        entry = self._shrinking[worker]
+        entry, triggers = self._open[worker], (shrunk.trigger,) if shrunk.trigger else ()
         entry.finding = replace(
-            entry.finding, case=shrunk.case, failure=shrunk.failure, shrunk=shrunk.finished, flaky=shrunk.flaky
+            entry.finding,
+            case=shrunk.case,
+            failure=shrunk.failure,
+            shrunk=shrunk.finished,
+            flaky=shrunk.flaky,
+            triggers=triggers,
         )
 
     def settle(self, worker: Hashable) -> None:
         """The worker's round is over, however it ended."""
-        if entry := self._shrinking.pop(worker, None):
-            if entry.inherited and entry.inherited.case.input_elements < entry.finding.case.input_elements:
-                entry.finding = entry.inherited
-            else:
-                self._save(entry)
-            self._emit(FindingSettled(entry.path, entry.finding, entry.first_seen, self._elapsed()))
+        if (entry := self._open.pop(worker, None)) is None:
+            return
+        finding = entry.finding
+        if entry.inherited and entry.inherited.case.input_elements < finding.case.input_elements:
+            holding = tuple(t for t in finding.triggers if t.matches(features(entry.inherited.case)))
+            entry.finding = replace(entry.inherited, triggers=holding)
+        elif host := self._host(entry):
+            self._merge(host, entry)
+            return
+        elif not entry.is_announced and not finding.triggers and (twin := self._dormant_twin(finding)):
+            self._dormant.remove(twin)
+            entry = replace(twin, signatures=entry.signatures, first_seen=entry.first_seen, is_announced=False)
+        self._count += not (entry.is_announced or entry.finding.known)
+        self._save(entry)
+        self._announce(entry)
 
     def close(self) -> None:
-        for worker in list(self._shrinking):
+        for worker in list(self._open):
             self.settle(worker)
         for entry in self._unshrunk.values():
-            self._emit(FindingSettled(entry.path, entry.finding, entry.first_seen, self._elapsed()))
+            self._announce(entry)
+
+    def _announce(self, entry: _Entry) -> None:
+        self._settled[entry.finding.op].append(entry)
+        self._emit(FindingSettled(entry.path, entry.finding, entry.first_seen, self._elapsed()))
+
+    def _dormant_twin(self, finding: Finding) -> _Entry | None:
+        def place(each: Finding) -> object:
+            return each.op, each.failure.kind, each.failure.site
+
+        return next((entry for entry in self._dormant if place(entry.finding) == place(finding)), None)
+
+    def _suspects(self, finding: Finding) -> list[_Entry]:
+        """The findings that it may be another guise of, to judge by its input alone."""
+        seen = features(finding.case)
+        return [
+            entry
+            for entry in self._settled[finding.op]
+            if finding.failure.signature in entry.signatures
+            or (
+                entry.is_related(finding)
+                and any(grouping.causes(t) and grouping.fits(t, seen, lenient=True) for t in entry.finding.triggers)
+            )
+        ]
+
+    def _host(self, entry: _Entry) -> _Entry | None:
+        """The finding whose bug this one is."""
+        finding, signature = entry.finding, entry.finding.failure.signature
+        others = [other for other in self._settled[finding.op] if other.is_related(finding)]
+        alike = [other for other in others if signature in other.signatures]
+        if finding.triggers:
+            same = (other for other in (*alike, *others) if _same_trigger(other, finding) is not None)
+            return next(same, alike[0] if alike and grouping.names_its_place(signature) else None)
+        if entry.is_announced:
+            return None
+        if finding.flaky:
+            return next((other for other in alike if other.finding.flaky or grouping.names_its_place(signature)), None)
+        # Time ran out. It is dropped only where the run fails anyway, or where it is close to a known trigger.
+        seen = features(finding.case)
+        return next(
+            (
+                other
+                for other in self._suspects(finding)
+                if not other.finding.known or any(grouping.fits(t, seen) for t in other.finding.triggers)
+            ),
+            None,
+        )
+
+    def _merge(self, host: _Entry, entry: _Entry) -> None:
+        old, new = host.finding, entry.finding
+        host.merges += 1
+        host.absorbed_seconds += self._elapsed() - entry.first_seen
+        self._count -= entry.is_announced
+        gone = entry.path if entry.is_announced else None
+        if new.triggers:
+            index, triggers = _same_trigger(host, new), list(old.triggers)
+            if index is None:
+                triggers += new.triggers if triggers else ()
+            elif triggers:
+                triggers[index] = grouping.widened(triggers[index], new.triggers[0], features(new.case))
+            else:
+                triggers = [replace(new.triggers[0], needs=tuple(replace(n, passes="") for n in new.triggers[0].needs))]
+            is_new = new.failure.signature not in host.signatures
+            host.signatures.add(new.failure.signature)
+            host.finding = replace(old, triggers=tuple(triggers)).with_symptom(new.failure if is_new else None)
+            if host.is_ours and old.triggers and grouping.says_more(new.failure.kind, old.failure.kind):
+                wide = grouping.widened(new.triggers[0], triggers[index or 0], features(old.case))
+                host.finding = replace(new, triggers=(wide,), symptoms=old.symptoms).with_symptom(old.failure)
+                gone, host.path = host.path, entry.path
+            self._save(host)
+        if gone:
+            corpus.remove(gone)
+        if gone or host.finding != old:
+            self._emit(FindingMerged(gone, host.path, host.finding))
 
     def _save(self, entry: _Entry) -> None:
         try:
-            corpus.save(entry.path, entry.finding)
+            if entry.is_ours:
+                corpus.save(entry.path, entry.finding)
         except OSError as error:
             message = f"cannot save {entry.path}: {error.strerror}. Choose another --corpus."
             self._emit(ErrorMet(message, CannotCheck.exit_status))
+
+
+def _same_trigger(entry: _Entry, finding: Finding) -> int | None:
+    """Which of the entry's triggers is the finding's. If it has none, 0 says that the finding's would do for it."""
+    new, look_alike = finding.triggers[0], finding.failure.signature in entry.signatures
+    old_case, new_case = features(entry.finding.case), features(finding.case)
+    if not entry.finding.triggers:
+        return 0 if look_alike and not entry.finding.flaky and grouping.fits(new, old_case) else None
+    for index, old in enumerate(entry.finding.triggers):
+        # Only the first trigger has a case of its own at hand.
+        if grouping.are_one(old, {} if index else old_case, new, new_case, look_alike=look_alike):
+            return index
+    return None

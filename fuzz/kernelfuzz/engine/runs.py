@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Event as Flag
 
 from kernelfuzz.engine.coordinator import TICK, Clock, Coordinator
-from kernelfuzz.engine.jobs import Replay
+from kernelfuzz.engine.jobs import Brief, Replay
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError
 from kernelfuzz.model.events import Emit, ErrorMet, Noted, RunEnded, RunStarted
 from kernelfuzz.model.finding import Finding, OpId, OpRef, Source
@@ -67,6 +67,19 @@ def replay(
         if len(unwanted) == len(files):
             raise CannotCheck(f"no corpus file to replay in {', '.join(map(str, paths))}")
         coordinator.replay(jobs, may_shrink=False)
+
+    _run(options, plan, emit, interrupt)
+
+
+def brief(options: Options, path: Path, finding: Finding, emit: Emit, interrupt: Flag) -> None:
+    """Finds out what a script for the finding needs, and tells it in Briefed."""
+
+    def plan(coordinator: Coordinator) -> None:
+        ops = tuple(op for op in coordinator.describe(options.sources) if op.id == finding.op)
+        if not (ops or interrupt.is_set()):
+            raise UsageError(f"{path}: {_no_such_op(finding.op)}")
+        emit(RunStarted(coordinator.machine.environment, ops, coordinator.workers, None, None))
+        coordinator.replay([Brief(op, path, finding) for op in ops], may_shrink=False)
 
     _run(options, plan, emit, interrupt)
 

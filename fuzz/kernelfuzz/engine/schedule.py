@@ -22,6 +22,7 @@ class _Share:
     rounds: int = 0
     running: int = 0
     seconds: float = 0.0
+    is_surveyed: bool = False
 
 
 class Schedule:
@@ -40,7 +41,8 @@ class Schedule:
         op, share = min(waiting, key=lambda item: (item[1].running, item[1].seconds))
         seed = hashlib.sha256(f"{self._seed} {op.id.name} {share.rounds}".encode()).digest()[:8]
         cases = int(min(self._round_cases, share.cases))
-        job = Search(op, int.from_bytes(seed), cases, time.monotonic() + self._turn)
+        job = Search(op, int.from_bytes(seed), cases, time.monotonic() + self._turn, surveys=not share.is_surveyed)
+        share.is_surveyed = True
         share.cases -= cases
         share.rounds += 1
         share.running += 1
@@ -50,6 +52,7 @@ class Schedule:
         if share := self._shares.get(job.op):
             share.cases += job.cases - cases
             share.running -= 1
+            share.is_surveyed &= not job.surveys
             share.seconds += seconds
 
     def drop(self, op: OpRef) -> bool:

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernelfuzz.engine.edits import editable, values_of
 from kernelfuzz.inputs.drawn import DrawnTensor
 from kernelfuzz.inputs.values import Domain
 from kernelfuzz.model.case import Case
-from kernelfuzz.model.dtypes import DTYPES, Array
+from kernelfuzz.model.dtypes import Array
 from kernelfuzz.model.layout import Layout
 
 #: A large tensor is cleared in up to this many pieces, and no finer.
@@ -19,20 +20,17 @@ _MAX_PIECES = 32
 
 
 def simplify(case: Case, still_fails: Callable[[Case], bool]) -> Case:
-    drawn = {label: tensor for label, tensor in case.tensors().items() if isinstance(tensor, DrawnTensor)}
-    for label, first in drawn.items():
-        # One draw that stands in two places means that the two are meant to be equal.
-        if sum(other.freedom is first.freedom for other in drawn.values()) == 1:
+    for label, first in editable(case).items():
 
-            def attempt(tensor: DrawnTensor, label: str = label) -> bool:
-                nonlocal case
-                candidate = case.with_tensor(label, tensor)
-                if not still_fails(candidate):
-                    return False
-                case = candidate
-                return True
+        def attempt(tensor: DrawnTensor, label: str = label) -> bool:
+            nonlocal case
+            candidate = case.with_tensor(label, tensor)
+            if not still_fails(candidate):
+                return False
+            case = candidate
+            return True
 
-            _simplify_values(_simplify_layout(first, attempt), attempt)
+        _simplify_values(_simplify_layout(first, attempt), attempt)
     return case
 
 
@@ -58,7 +56,7 @@ def _simplify_values(tensor: DrawnTensor, attempt: Callable[[DrawnTensor], bool]
         return
 
     def values() -> Array:
-        return np.frombuffer(tensor.data, DTYPES[tensor.dtype]).copy()
+        return values_of(tensor).ravel()
 
     def put(where: slice, new: Array) -> bool:
         nonlocal tensor

@@ -6,6 +6,7 @@ A benchmark would run all configs on the same outputs, where a good one hides wh
 import functools
 import math
 import random
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from kernelfuzz.model.case import Config, Configs
+from kernelfuzz.model.case import Config, Configs, config_text
 
 #: An autotuner passes over a config that raises one of these, so users never meet it.
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
@@ -30,10 +31,12 @@ class Pins:
     seed: int = 0
     wanted: Configs = field(default_factory=dict)
     used: Configs = field(default_factory=dict)
+    #: By kernel, the configs of the autotuners that have run.
+    declared: dict[str, frozenset[tuple[str, str]]] = field(default_factory=dict)
     _made_under: dict[object, tuple[str, Config]] = field(default_factory=dict)
 
     def reset(self, seed: int, wanted: Configs) -> None:
-        self.seed, self.wanted, self.used = seed, wanted, {}
+        self.seed, self.wanted, self.used, self.declared = seed, wanted, {}, {}
 
     def ranked(self, kernel: str, configs: list[Any]) -> list[Any]:
         """The wanted config first. If it is gone, as after a fix, the one most like it."""
@@ -74,12 +77,17 @@ def pin_autotuners(announce: Callable[[str, Config], None]) -> Pins:
 
 
 def _pinned(run: Callable[..., Any], pins: Pins) -> Callable[..., Any]:
+    described = weakref.WeakKeyDictionary[Any, frozenset[tuple[str, str]]]()
+
     @functools.wraps(run)
     def wrapper(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         declared, name = tuner.configs, tuner.base_fn.__name__
         if len(declared) <= 1:
             return run(tuner, *args, **kwargs)
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        pins.declared[name] = described.get(tuner) or described.setdefault(
+            tuner, frozenset((name, config_text(_plain(config))) for config in declared)
+        )
         candidates = pins.ranked(name, list(tuner.prune_configs(kwargs)))
         for config in candidates:
             pins.announce(name, _plain(config))

@@ -96,7 +96,7 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         lowered, self._build = front_end.lower(source, options)
         self.src, self.name, self.hash = source, lowered.name, self._build.key
         self.asm = _Listings(ttir=lowered.text)
-        self._gpu, self._program = gpu, lowered.program
+        self._gpu, self._program, self._reach = gpu, lowered.program, lowered.reach
         self._parameters = list(parameters(source.signature.values()))
         self._names = pointer_parameters(source.signature)
         self._positions = [number for path, number in positions(source.signature).items() if path in self._names]
@@ -145,6 +145,7 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         launch, start = self._program.launch, time.monotonic()
         launch.deadline, launch.patience, launch.widths = start + self._gpu.seconds, _patience(given), self._widths()
         launch.guard = self._guard(grid, given)
+        launch.marks.clear()
         try:
             self._program.run(grid, arguments)
         except Exception as error:
@@ -153,6 +154,8 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
             raise Unmodelled(f"kernelfuzz failed to interpret {self.name} ({error!r}); please report it") from error
         finally:
             self._gpu.seconds -= time.monotonic() - start
+        if self._gpu.patrol:
+            self._gpu.patrol.reaches.add(self._reach())
 
     def _guard(self, grid: list[int], given: tuple[Any, ...]) -> Guard | None:
         if (patrol := self._gpu.patrol) is None:

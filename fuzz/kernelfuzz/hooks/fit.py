@@ -20,6 +20,8 @@ _USED = {
     "triton.compiler:compile": "src target options",
     "triton.compiler:ASTSource": "fn signature constexprs",
     "triton.compiler:ASTSource.make_ir": "self target options codegen_fns module_map context",
+    "triton.compiler.code_generator:CodeGenerator.visit_compound_statement": "self stmts",
+    "triton.compiler.code_generator:CodeGenerator.visit_then_else_blocks": "self node",
     "triton.compiler:CompiledKernel.__getitem__": "self grid",
     "triton.compiler:CompiledKernel.launch_metadata": "self grid",
     "triton.compiler:CompiledKernel._init_handles": "self",

@@ -1,7 +1,7 @@
 """Runs Triton's real front end on a kernel, which needs no GPU and takes some 20 ms."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -11,11 +11,14 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import make_backend
 
+from kernelfuzz.hooks.frames import access_at, shown
 from kernelfuzz.hooks.interpreter.launch import Unmodelled
 from kernelfuzz.hooks.interpreter.program import Program
+from kernelfuzz.hooks.outline import Outline, outlining
 from kernelfuzz.hooks.territory import Path, parameters
 from kernelfuzz.model.build import Build
 from kernelfuzz.model.errors import describe
+from kernelfuzz.model.reach import Goal, Reach, Spot
 from kernelfuzz.model.target import Target
 
 #: With this capability the IR keeps its tensor descriptors, and so its parameters, whatever the target.
@@ -43,6 +46,27 @@ class Lowered:
     text: str
     name: str
     program: Program
+    outline: Outline
+    _reaches: dict[object, Reach] = field(default_factory=dict)
+
+    def reach(self) -> Reach:
+        """That of the latest launch."""
+        program, marks = self.program, frozenset(self.program.launch.marks)
+        if marks not in self._reaches:
+            seen = {mark for mark in marks if isinstance(mark, Spot)}
+            seen |= {Spot(*place, Goal.RUNS) for mark in marks if isinstance(mark, frozenset) for place in mark}
+            met = self.outline.met(program.lines, seen) | (seen & program.spots)
+            spots = self.outline.spots | program.spots
+            self._reaches[marks] = Reach(frozenset(map(_as_shown, spots)), frozenset(map(_as_shown, met)))
+        return self._reaches[marks]
+
+
+@cache
+def _as_shown(spot: Spot) -> Spot:
+    """At the line where its statement begins: Triton may name any line of a load."""
+    site = access_at(spot[:2])[0] if spot.goal is Goal.MASKS else shown(spot[:2])
+    file, _, line = site.rpartition(":")
+    return Spot(file, int(line), spot.goal)
 
 
 def positions(signature: dict[str, Any]) -> dict[Path, int]:
@@ -80,13 +104,14 @@ class FrontEnd:
         backend, context = backend_and_context(self._target)
         parsed = backend.parse_options(options)
         helpers = backend.get_codegen_implementation(parsed), backend.get_module_map()
-        module = source.make_ir(backend.target, parsed, *helpers, context)
+        with outlining() as outline:
+            module = source.make_ir(backend.target, parsed, *helpers, context)
         CUDABackend.make_ttir(module, {}, parsed, _KEEPS_DESCRIPTORS)
         text, name = module.str(), module.get_entry_func_name()
         # MLIR prints a module that does not verify in its generic form, and this attribute has no dialect.
         module.set_attr("generic", ir.builder(context).get_unit_attr())
         try:
-            return Lowered(text, name, Program(module.str(), fuses=parsed.enable_fp_fusion))
+            return Lowered(text, name, Program(module.str(), fuses=parsed.enable_fp_fusion), outline)
         except Exception as error:
             raise Unmodelled(f"kernelfuzz cannot read the IR of {name} ({describe(error)}); please report it") from None
 

@@ -32,12 +32,14 @@ class Launches:
     formats: frozenset[str] = frozenset()
     #: The Python floats that kernels were given and that float32 cannot hold, in order.
     rounded_scalars: dict[float, None] = field(default_factory=dict)
-    #: One of them, which kernels are to get rounded the other way.
+    #: Each kernel's name, with the hash of a variant.
+    variants: set[tuple[str, str]] = field(default_factory=set)
+    #: One of the floats, which kernels are to get rounded the other way.
     flipped: float | None = None
 
     def reset(self, flipped: float | None = None) -> None:
         self.count, self.latest, self.formats = 0, None, frozenset()
-        self.rounded_scalars, self.flipped = {}, flipped
+        self.rounded_scalars, self.variants, self.flipped = {}, set(), flipped
 
     def passed(self, parameter: Any, value: Any) -> Any:
         """What the kernel gets for an argument."""
@@ -79,6 +81,7 @@ def watch_launches(pins: Pins) -> Launches:
         if max(grid) > ALWAYS_FITS:
             check_grid([int(size) for size in grid[:3]], is_nvidia=is_nvidia)
         launches.formats |= _formats(compiled)
+        launches.variants.add((compiled.name, compiled.hash))
         return describe(compiled, grid, *rest)
 
     JITFunction.run, CompiledKernel.__getitem__, CompiledKernel.launch_metadata = counted_run, counted_index, checked

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kernelfuzz.hooks.frames import Place, access_at, is_users
 from kernelfuzz.hooks.territory import Territory
 from kernelfuzz.model.access import Race, Stray, Touch, Verb
+from kernelfuzz.model.reach import Reach
 from kernelfuzz.model.verdict import Check, Kind
 
 
@@ -28,6 +29,8 @@ class Patrol:
     checks: set[Check] = field(default_factory=set)
     #: Why a kernel ran without a check.
     caveat: str = ""
+    #: On the CPU, those of its launches.
+    reaches: set[Reach] = field(default_factory=set)
 
     def unchecked(self, kernel: str, reason: str) -> None:
         self.caveat = self.caveat or f"the accesses of {kernel} were not all checked: {reason}"

@@ -1,6 +1,8 @@
-"""A tensor that remembers which of its parts may still be simplified."""
+"""A tensor that remembers which of its parts may still be changed, and a case that remembers how it was drawn."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from kernelfuzz.inputs.values import Domain
 from kernelfuzz.model.case import Case
@@ -44,8 +46,28 @@ class DrawnTensor(Tensor):
         return super().numpy()
 
 
+#: The size of each name, and the axes of each `*name`.
+Named = Mapping[str, int | Shape]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What it takes to draw a case again."""
+
+    choices: tuple[Any, ...] = ()
+    longest: tuple[int, ...] = ()
+    sizes: Named = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class DrawnCase(Case):
+    """Lives in a searcher only."""
+
+    origin: Origin = field(default=Origin(), compare=False, repr=False)
+
+
 def plain_case(case: Case) -> Case:
     """The case as other processes and the corpus get it."""
-    return case.map(
+    return Case(case.inputs, case.tuning, case.configs, case.upstream, case.recipe).map(
         lambda _, leaf: Tensor(leaf.dtype, leaf.layout, leaf.data, leaf.grad) if isinstance(leaf, DrawnTensor) else leaf
     )

@@ -97,7 +97,7 @@ def _draw_total(draw: st.DrawFn, scope: Scope, total: ShapeSpec, count: int, sho
         most = count * (sizes.high if longest is None else longest)
         if (fitting := sizes.within(count * shortest, most)) is None:
             reject()
-        scope.bound[term.id] = scope.limited(fitting).choose(draw(ROLLS), draw(ROLLS))
+        scope.bound[term.id] = scope.wanted.get(term.id, scope.limited(fitting).choose(draw(ROLLS), draw(ROLLS)))
     return draw_shape(draw, scope, total)[0]
 
 

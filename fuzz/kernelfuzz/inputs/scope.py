@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -31,6 +32,8 @@ class Scope:
     unseen: set[str] = field(default_factory=set)
     #: No size passes this, unless its smallest does. Set while looking for a smaller case than one at hand.
     longest: int | None = None
+    #: Sizes and axes that replace the drawn ones, by name. Set for an experiment on a case at hand.
+    wanted: Mapping[str, Any] = field(default_factory=dict)
     #: The integers in the op's code.
     constants: tuple[int, ...] = ()
 

@@ -113,10 +113,10 @@ def draw_shape(draw: st.DrawFn, scope: Scope, spec: ShapeSpec) -> Shape:
         if name not in scope.bound:
             roll = draw(ROLLS)
             fine = draw(st.integers(0, sizes.widest_side - 1)) if sizes.widest_side > 1 else 0
-            scope.bound[name] = sizes.choose(roll, fine, lowest[name] * room())
+            scope.bound[name] = scope.wanted.get(name, sizes.choose(roll, fine, lowest[name] * room()))
     for term in spec.terms:
         if isinstance(term, str) and term not in scope.groups:
-            scope.groups[term] = _draw_group(draw, scope, term, room())
+            scope.groups[term] = scope.wanted.get(term, _draw_group(draw, scope, term, room()))
     shape = spec.evaluate(scope.bound, scope.groups)
     if min(shape, default=0) < 0:
         reject()  # "N-K" describes no tensor for these sizes.

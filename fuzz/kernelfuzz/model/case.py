@@ -54,6 +54,10 @@ def map_leaves(convert: Callable[[str, Any], Any], value: Any, label: str = "") 
     return tuple(items) if isinstance(value, tuple) else items
 
 
+def config_text(config: Config) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in config.items())
+
+
 def argument_of(label: str) -> str:
     """The argument that a leaf's label belongs to."""
     return label.partition("[")[0]

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelfuzz.model.briefing import Answers, Entry
 from kernelfuzz.model.finding import Environment, Finding, OpId, OpRef
+from kernelfuzz.model.reach import Reach, Trait
 from kernelfuzz.model.verdict import Verdict
 
 
@@ -26,6 +28,15 @@ class CaseJudged:
     structure: bytes
     #: The case's earlier verdict, which the compiler has overturned.
     instead_of: Verdict | None = None
+    traits: frozenset[Trait] = frozenset()
+
+
+@dataclass(frozen=True)
+class Reached:
+    op: OpId
+    reach: Reach
+    #: Whether it comes from a GPU's case that the CPU has interpreted for this purpose.
+    is_sample: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,11 +55,23 @@ class FileReplayed:
     path: Path
     op: OpId
     verdict: Verdict
+    #: The file's mark, if it has one.
+    known: str = ""
+
+
+@dataclass(frozen=True)
+class Briefed:
+    """All that a script for a corpus file needs, and the verdict that the file gets today."""
+
+    op: OpId
+    verdict: Verdict
+    entry: Entry
+    answers: Answers
 
 
 @dataclass(frozen=True)
 class FindingSeen:
-    """A new failure is on disk, unshrunk. A FindingSettled for the same path always follows."""
+    """A new failure is on disk, unshrunk. A FindingSettled or a FindingMerged for the same path always follows."""
 
     path: Path
     finding: Finding
@@ -63,6 +86,23 @@ class FindingSettled:
     #: Seconds into the run.
     first_seen: float
     settled: float
+
+
+@dataclass(frozen=True)
+class FindingMerged:
+    """A failure has turned out to be the bug of a settled finding, which now is `finding`, at `path`."""
+
+    #: The file that is no longer needed, if there was one. It is the settled finding's if the newcomer says more.
+    gone: Path | None
+    path: Path
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class CaseAvoided:
+    """A drawn case was not run, since it meets a finding's trigger."""
+
+    op: OpId
 
 
 @dataclass(frozen=True)
@@ -101,10 +141,14 @@ class RunEnded:
 Event = (
     RunStarted
     | CaseJudged
+    | Reached
     | Specialised
     | FileReplayed
+    | Briefed
     | FindingSeen
     | FindingSettled
+    | FindingMerged
+    | CaseAvoided
     | TimeSpent
     | TimePassed
     | ErrorMet

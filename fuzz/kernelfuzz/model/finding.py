@@ -1,8 +1,9 @@
 """A finding, and the names of the op and the device that it belongs to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelfuzz.model.case import Case
+from kernelfuzz.model.trigger import Trigger
 from kernelfuzz.model.verdict import Failure
 
 
@@ -63,6 +64,26 @@ class Finding:
     fault: str | None = None
     #: False until shrinking has run to its end.
     shrunk: bool = False
-    #: True if a new executor did not fail on the case again.
+    #: True if the case does not fail every time.
     flaky: bool = False
     note: str = ""
+    #: A user's reason why it is not to fail a run.
+    known: str = ""
+    #: The first is that of its case. One line can go wrong for several reasons.
+    triggers: tuple[Trigger, ...] = ()
+    #: How the same bug shows on other inputs.
+    symptoms: tuple[Failure, ...] = ()
+
+    @property
+    def trigger(self) -> str:
+        """Empty until the experiments have run."""
+        if len(self.triggers) > 1:
+            return "needs: " + "; or ".join(trigger.condition for trigger in self.triggers)
+        return f"needs: {self.triggers[0]}" if self.triggers else ""
+
+    def with_symptom(self, failure: Failure | None) -> "Finding":
+        if failure is None or any(
+            (s.kind, s.site) == (failure.kind, failure.site) for s in (self.failure, *self.symptoms)
+        ):
+            return self
+        return replace(self, symptoms=(*self.symptoms, Failure(failure.kind, failure.title, site=failure.site)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,6 +51,30 @@ class Layout:
     @property
     def is_far(self) -> bool:
         return self.storage_size > MAX_DENSE
+
+    def twists(self) -> frozenset[str]:
+        """The names of the layouts that it shows. A contiguous one has none."""
+        found = {"offset"} if self.offset else set()
+        if self.size == 0:
+            return frozenset(found)
+        axes = list(zip(self.strides, self.shape, strict=True))
+        moving, extent = [(stride, size) for stride, size in axes if size > 1 and stride], 1
+        for stride, size in sorted(moving):
+            if stride != extent:
+                found.add("overlapping" if stride < extent else "stepped" if extent == 1 else "padded")
+            extent = stride * size
+        facts = {
+            "permuted": any(outer < inner for (outer, _), (inner, _) in pairwise(moving)),
+            "broadcast": any(size > 1 and not stride for stride, size in axes),
+            "unit-strides": any(
+                size == 1 and stride not in (usual, inner * length)
+                for (stride, size), usual, (inner, length) in zip(
+                    axes, row_major(self.shape), [*axes[1:], (1, 1)], strict=False
+                )
+            ),
+            "far": self.is_far,
+        }
+        return frozenset(found | {name for name, is_true in facts.items() if is_true})
 
     def drawn_together(self) -> "Layout":
         """The same with short gaps for the long ones. Each stride keeps its remainder by 16, and so its kernel."""

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from kernelfuzz.model.build import Build
+from kernelfuzz.model.maps import StorageMap, WrongMap
 
 if TYPE_CHECKING:  # The command line needs Kind at once, and NumPy is slow to import.
     from kernelfuzz.model.case import Case, Configs
@@ -56,10 +57,12 @@ class Failure:
     site: str | None = None
     #: Tells failures of one kind apart. It holds no size or value, so it stays put while a case shrinks.
     group: str = ""
-    #: Where a GPU ran the case many times: how many runs were wrong, and how many there were.
+    #: Where the case ran many times: how many runs failed, and how many there were.
     reproduces: tuple[int, int] | None = None
     #: The worst error as a multiple of the allowed one. None where it has no such measure, as for a NaN.
     excess: float | None = None
+    wrong: WrongMap | None = None
+    storage: StorageMap | None = None
 
     @property
     def signature(self) -> Signature:

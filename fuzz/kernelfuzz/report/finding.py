@@ -1,52 +1,61 @@
 """A finding for people: what went wrong, on which inputs, and how to see it again."""
 
-import re
 import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from rich.text import Text
 
-from kernelfuzz.model.case import leaves, upstream_label
+from kernelfuzz.model.case import config_text, leaves, upstream_label
 from kernelfuzz.model.finding import Finding
 from kernelfuzz.model.tensor import Tensor
+from kernelfuzz.report.maps import map_lines
+from kernelfuzz.report.text import text
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def text(*parts: str | tuple[str, str]) -> Text:
-    """Strings, or strings with a style. Names and messages stay text: no markup, no escape sequences."""
-    styled = ((part, "") if isinstance(part, str) else part for part in parts)
-    return Text.assemble(*((_CONTROL.sub(lambda c: repr(c[0])[1:-1], string), style) for string, style in styled))
+_STYLES = {"needs": "bold yellow", "or": "bold yellow", "flaky": "yellow", "not fully shrunk": "yellow"}
+_PASSES_SHOWN = 3
 
 
-def replay_command(path: Path, finding: Finding, spec: str | None, options: list[str]) -> str:
+def replay_command(path: Path, finding: Finding, spec: str | None, options: Sequence[str]) -> str:
     """`spec` is None where only the file is known: it never names code."""
     words = ["fuzz", "replay", str(path)]
     words += [] if finding.op.builtin else ["--op", spec or "FILE.py"]
     words += ["--fault", finding.fault] if finding.fault else []
-    return shlex.join(words + options)
+    return shlex.join([*words, *options])
 
 
-def finding_lines(finding: Finding, command: str | None) -> list[Text]:
+def finding_lines(finding: Finding, command: str | None, *, with_maps: bool = False) -> list[Text]:
     """`command` is None for a finding that could not be saved."""
     failure = finding.failure
     lines = [text((failure.kind, "bold red"), " in ", (finding.op.name, "bold"), ": ", failure.title)]
     lines += [text("  at ", (failure.site, "cyan"))] if failure.site else []
     lines += [text("  ", detail) for detail in failure.details]
-    lines += [text("  wrong in {} of {} runs on a GPU".format(*failure.reproduces))] if failure.reproduces else []
-    if finding.flaky:
-        lines.append(text(("  flaky: a new process did not fail on this case again", "yellow")))
-    elif not finding.shrunk and not finding.note:
-        lines.append(text(("  not fully shrunk; the next run of this op goes on with it", "yellow")))
-    lines += [text(("  note: ", "dim"), finding.note)] if finding.note else []
-    rows = _argument_rows(finding)
+    lines += map_lines(failure) if with_maps else []
+    rows = argument_rows(finding)
     width = max((len(label) for label, _ in rows), default=0)
     lines += [text("    ", (label.ljust(width), "bold"), "  ", value) for label, value in rows]
+    lines += [text((f"  {label}: ", _STYLES.get(label, "dim")), words) for label, words in explanation(finding)]
     return [*lines, text(("  replay: ", "dim"), (command, "green"))] if command else lines
 
 
-def _argument_rows(finding: Finding) -> list[tuple[str, str]]:
+def explanation(finding: Finding) -> Iterator[tuple[str, str]]:
+    """What experiments and people have found out about it, as labels and words."""
+    for number, trigger in enumerate(finding.triggers):
+        yield ("or", trigger.condition) if number else ("needs", str(trigger))
+        yield from (("passes with", passes) for passes in trigger.passes[: 0 if number else _PASSES_SHOWN])
+    for symptom in finding.symptoms:
+        yield "also shows as", f"{symptom.kind}: {symptom.title}" + (f" at {symptom.site}" if symptom.site else "")
+    if rate := finding.failure.reproduces:
+        yield "flaky" if finding.flaky else "rate", "it failed in {} of {} runs".format(*rate)
+    elif finding.flaky:
+        yield "flaky", "a new process did not fail on this case again"
+    if not (finding.shrunk or finding.flaky or finding.note or finding.known or finding.triggers):
+        yield "not fully shrunk", "the next run of this op goes on with it"
+    yield from ((label, words) for label, words in (("known", finding.known), ("note", finding.note)) if words)
+
+
+def argument_rows(finding: Finding) -> list[tuple[str, str]]:
     rows = []
     upstream = {upstream_label(label): tensor for label, tensor in finding.case.upstream.items()}
     for name, value in (finding.case.arguments | upstream).items():
@@ -62,13 +71,15 @@ def _argument_rows(finding: Finding) -> list[tuple[str, str]]:
             else:
                 rows.append((label, repr(leaf)))
     for kernel, config in finding.case.configs.items():
-        rows.append(("autotune", f"{kernel}: {', '.join(f'{name}={value!r}' for name, value in config.items())}"))
+        rows.append(("autotune", f"{kernel}: {config_text(config)}"))
     return rows
 
 
 def _values(tensor: Tensor) -> str:
     layout = tensor.layout
     array = tensor.numpy()
+    if layout.size > 4 and tensor.data == tensor.data[: array.itemsize] * layout.size:
+        return f"all {array.flat[0]!s}"
     if layout.size > 64 and sum(size > 1 for size in layout.shape) > 2:
         array = array.ravel()  # Else the corners of every axis fill a screen.
     shown = np.array2string(array, separator=", ", threshold=64, edgeitems=3, max_line_width=70, formatter={"all": str})

@@ -2,9 +2,11 @@
 
 import json
 
-from kernelfuzz.model.events import FindingSettled
+from kernelfuzz.model.events import FileReplayed, FindingSettled
 from kernelfuzz.model.verdict import Check, Status
-from kernelfuzz.report.summary import OpSummary, Summary
+from kernelfuzz.report.coverage import Coverage
+from kernelfuzz.report.op_summary import OpSummary
+from kernelfuzz.report.summary import Summary
 
 FORMAT = 1
 
@@ -24,12 +26,19 @@ def json_report(summary: Summary) -> str:
         "notes": sorted(summary.notes),
         "warnings": summary.warnings(),
         "ops": [_op(op, environment.device) for op in summary.ops.values()] if environment else [],
-        "files": [
-            {"path": str(path), "op": file.op.name, "verdict": file.verdict.status, "reason": file.verdict.reason}
-            for path, file in sorted(summary.files.items())
-        ],
+        "files": [_file(file) for _, file in sorted(summary.files.items())],
     }
     return json.dumps(report, indent=2) + "\n"
+
+
+def _file(file: FileReplayed) -> dict[str, object]:
+    return {
+        "path": str(file.path),
+        "op": file.op.name,
+        "verdict": file.verdict.status,
+        "reason": file.verdict.reason,
+        "known": file.known or None,
+    }
 
 
 def _op(op: OpSummary, device: str) -> dict[str, object]:
@@ -41,6 +50,7 @@ def _op(op: OpSummary, device: str) -> dict[str, object]:
         "seconds": round(op.seconds, 2),
         "cases": op.cases,
         "distinct_cases": len(op.structures),
+        "avoided": op.avoided,
         **{status.value: op.verdicts[status] for status in Status},
         "specialisations": {"launched": op.specialisations, "compiled": op.compiled} if device == "cpu" else None,
         "has_reference": op.op.has_reference,
@@ -52,7 +62,18 @@ def _op(op: OpSummary, device: str) -> dict[str, object]:
             {"verdict": status, "reason": reason, "cases": count}
             for (status, reason), count in op.reasons.most_common()
         ],
+        "coverage": _coverage(op.coverage),
         "findings": [_finding(settled) for settled in op.findings],
+    }
+
+
+def _coverage(coverage: Coverage) -> dict[str, object]:
+    return {
+        "kernels": [vars(kernel) for kernel in coverage.kernels],
+        **{name: {"reached": reached, "total": total} for name, (reached, total) in coverage.tallies.items()},
+        "missed": [{"site": f"{spot.file}:{spot.line}", "never": spot.goal} for spot in coverage.missed],
+        "interpreted_cases": coverage.samples,
+        **coverage.spread,
     }
 
 
@@ -61,7 +82,10 @@ def _finding(settled: FindingSettled) -> dict[str, object]:
     return {
         "kind": failure.kind,
         "title": failure.title,
-        "trigger": "",
+        "trigger": finding.trigger,
+        "passes": finding.triggers[0].passes if finding.triggers else [],
+        "symptoms": [{"kind": each.kind, "title": each.title, "site": each.site} for each in finding.symptoms],
+        "known": finding.known or None,
         "site": failure.site,
         "path": str(settled.path),
         "first_seen_s": round(settled.first_seen, 2),

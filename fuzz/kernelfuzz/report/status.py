@@ -7,12 +7,16 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from kernelfuzz.model.events import FileReplayed, RunStarted
 from kernelfuzz.model.verdict import Check, Status
-from kernelfuzz.report.finding import text
-from kernelfuzz.report.summary import BAD_INPUT, CLEAN, COULD_NOT_CHECK, FINDINGS, INTERRUPTED, OpSummary, Summary
+from kernelfuzz.report.coverage import spot_words
+from kernelfuzz.report.op_summary import OpSummary
+from kernelfuzz.report.summary import BAD_INPUT, CLEAN, COULD_NOT_CHECK, FINDINGS, INTERRUPTED, Summary
+from kernelfuzz.report.text import text
 
 _REASONS_SHOWN = 3
-_OPS_NAMED = 8
+_OPS_NAMED, _OPS_DETAILED = 8, 3
+_GAPS_SHOWN = 6
 _CHECKS = {
     Check.BOUNDS: "element-exact bounds",
     Check.RACE_TRACKING: "race tracking",
@@ -22,6 +26,12 @@ _CHECKS = {
     Check.REPEATS: "repeats",
     Check.FAR: "far offsets",
 }
+_FILE_VERDICTS = {
+    Status.PASSED: ("fixed", "green"),
+    Status.FAILED: ("still failing", "bold red"),
+    Status.REFUSED: ("refused", "yellow"),
+    Status.NOT_CHECKED: ("not checked here", "yellow"),
+}
 _OUTCOMES = {
     CLEAN: ("clean", "bold green"),
     FINDINGS: ("failed", "bold red"),
@@ -29,6 +39,15 @@ _OUTCOMES = {
     COULD_NOT_CHECK: ("could not check", "bold yellow"),
     INTERRUPTED: ("interrupted", "bold yellow"),
 }
+
+
+def setting(started: RunStarted) -> str:
+    environment = started.environment
+    versions = ", ".join(f"{name} {environment.versions.get(name)}" for name in ("torch", "triton"))
+    search = "" if started.seed is None else f"; {started.workers} worker(s), seed {started.seed}"
+    faults = sorted({op.source.fault for op in started.ops if op.source.fault})
+    fault = f"; fault {faults[0]}" if faults else ""
+    return f"{environment.device} ({environment.device_name}); {versions}{search}{fault}"
 
 
 def _clock(seconds: float) -> str:
@@ -57,7 +76,18 @@ def progress_line(summary: Summary) -> Text:
 
 def op_line(op: OpSummary) -> Text:
     verdicts = ", ".join(f"{op.verdicts[status]:,} {_words(status)}" for status in Status)
-    return text(f"{op.op.id.name}: {op.cases:,} cases ({len(op.structures):,} distinct): {verdicts}")
+    avoided = f"; steered past {op.avoided:,} more that meet a trigger" if op.avoided else ""
+    return text(f"{op.op.id.name}: {op.cases:,} cases ({len(op.structures):,} distinct): {verdicts}{avoided}")
+
+
+def file_line(file: FileReplayed) -> Text:
+    (word, style), reason = _FILE_VERDICTS[file.verdict.status], file.verdict.reason
+    return text((word, "yellow" if file.known else style), f": {file.path}", f" ({reason})" if reason else "")
+
+
+def file_lines(summary: Summary) -> list[str]:
+    """For the files that are no findings."""
+    return [file_line(file).plain for _, file in sorted(summary.files.items()) if not file.verdict.failure]
 
 
 def ops_table(summary: Summary) -> Table:
@@ -67,7 +97,7 @@ def ops_table(summary: Summary) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     styles = ("", "", "green", "red", "yellow", "yellow", "bold red")
     for op in summary.ops.values():
-        findings = len(op.findings) + sum(seen.finding.op == op.op.id for seen in summary.shrinking.values())
+        findings = len(op.failing) + sum(seen.finding.op == op.op.id for seen in summary.shrinking.values())
         counts = (op.cases, len(op.structures), *(op.verdicts[status] for status in Status), findings)
         cells = (Text(f"{count:,}", style if count else "dim") for count, style in zip(counts, styles, strict=True))
         table.add_row(text(op.op.id.name), *cells)
@@ -103,18 +133,35 @@ def _check_lines(summary: Summary) -> list[Text]:
     return lines
 
 
+def _coverage_lines(summary: Summary) -> list[Text]:
+    """For the ops that came out clean. A few ops get the details too."""
+    ops = [op for op in summary.ops.values() if op.coverage.cases and not op.failing]
+    lines = []
+    for coverage, name in ((op.coverage, op.op.id.name) for op in ops):
+        lines.append(text(f"coverage of {name}: {coverage}"))
+        if len(ops) <= _OPS_DETAILED:
+            gaps = [*map(spot_words, coverage.missed), *coverage.idle_configs]
+            lines += [text("  ", (gap, "yellow")) for gap in gaps[:_GAPS_SHOWN]]
+            more = len(gaps) - _GAPS_SHOWN
+            lines += [text((f"  and {more} more; a --report has them all", "dim"))] if more > 0 else []
+            lines += [text((f"  {name}: {words}", "dim")) for name, words in coverage.spread_words.items()]
+    return lines
+
+
 def closing_lines(summary: Summary) -> list[Text]:
-    """What was left unchecked and why, then the outcome."""
+    """What was covered, what was left unchecked and why, then the outcome."""
     if not summary.ops and summary.errors:
         return []
+    return [*_coverage_lines(summary), *remark_lines(summary), outcome_line(summary)]
+
+
+def remark_lines(summary: Summary) -> list[Text]:
     lines = []
     for op in summary.ops.values():
         name = op.op.id.name
         for (status, reason), count in [] if summary.is_replay else op.reasons.most_common(_REASONS_SHOWN):
             but = ", but" if status is Status.PASSED else ":"
             lines.append(text((f"{name}: {count:,} {_words(status)}{but} ", "yellow"), reason))
-        if op.compared and not op.launches and not op.findings:
-            lines.append(text((f"{name}: ", "yellow"), "no Triton kernel was launched in the cases that passed"))
         if not op.op.has_reference:
             lines.append(text((f"{name}: ", "yellow"), "no reference, so a value that is wrong in every layout passes"))
     lines += [text(("warning: ", "yellow"), warning) for warning in summary.warnings()]
@@ -123,11 +170,18 @@ def closing_lines(summary: Summary) -> list[Text]:
     if launched:
         rest = "; the rest passed only the compiler's front end" if compiled < launched else ""
         lines.append(text((f"compiled {compiled:,} of {launched:,} kernel specialisations to a binary{rest}", "dim")))
-    lines += [] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()]
+    return lines + ([] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()])
+
+
+def outcome(summary: Summary) -> str:
+    return _OUTCOMES[summary.exit_status()][0]
+
+
+def outcome_line(summary: Summary) -> Text:
     device = f" on {summary.started.environment.device}" if summary.started else ""
     totals = f": {summary.findings} finding(s) in {summary.cases:,} cases{device}, {summary.elapsed:.1f} s"
     open_cases = [(summary.count(status), _words(status)) for status in (Status.REFUSED, Status.NOT_CHECKED)]
     doubted = (n for op in summary.ops.values() for (status, _), n in op.reasons.items() if status is Status.PASSED)
-    open_cases.append((sum(doubted), "passed with a caveat"))
+    open_cases += [(sum(doubted), "passed with a caveat"), (summary.known, "known finding(s)")]
     caveats = "".join(f"; {count:,} {words}" for count, words in open_cases if count)
-    return [*lines, text(_OUTCOMES[summary.exit_status()], totals, (caveats, "yellow"))]
+    return text(_OUTCOMES[summary.exit_status()], totals, (caveats, "yellow"))

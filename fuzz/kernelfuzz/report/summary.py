@@ -1,82 +1,25 @@
 """A run's events folded into totals, and the exit status that follows from them."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelfuzz.model import events
-from kernelfuzz.model.finding import OpId, OpRef
-from kernelfuzz.model.verdict import Check, Status
+from kernelfuzz.model.finding import Finding, OpId
+from kernelfuzz.model.verdict import Status
+from kernelfuzz.report.finding import replay_command
+from kernelfuzz.report.op_summary import OpSummary
 
 CLEAN, FINDINGS, BAD_INPUT, COULD_NOT_CHECK, INTERRUPTED = 0, 1, 2, 3, 130
 _PRECEDENCE = (INTERRUPTED, BAD_INPUT, FINDINGS, COULD_NOT_CHECK, CLEAN)
-#: Reasons may quote sizes, so there is no end to them. Later ones are counted together.
-_MAX_REASONS = 50
-#: A result is said to be all but unchecked if zeros would have passed for it in this share of so many cases or more.
-_BLANK_SHARE, _BLANK_CASES = 0.9, 20
-
-
-@dataclass
-class OpSummary:
-    op: OpRef
-    seconds: float = 0.0
-    verdicts: Counter[Status] = field(default_factory=Counter)
-    structures: set[bytes] = field(default_factory=set)
-    #: Why cases were refused or not checked, or why their passes are in doubt.
-    reasons: Counter[tuple[Status, str]] = field(default_factory=Counter)
-    #: How many of the cases that passed or failed got each check.
-    checks: Counter[Check] = field(default_factory=Counter)
-    compared: int = 0
-    #: Among the cases that passed: the worst error as a multiple of the allowed one, and by result, in how many all
-    #: zeros would have failed and in how many they would have passed.
-    worst: float | None = None
-    telling: Counter[str] = field(default_factory=Counter)
-    blank: Counter[str] = field(default_factory=Counter)
-    #: Of those that asked for gradients, how many had them compared and how many did not.
-    gradients: Counter[bool] = field(default_factory=Counter)
-    launches: int = 0
-    specialisations: int = 0
-    compiled: int = 0
-    findings: list[events.FindingSettled] = field(default_factory=list)
-
-    @property
-    def cases(self) -> int:
-        return self.verdicts.total()
-
-    @property
-    def zeros_would_pass(self) -> dict[str, tuple[int, int]]:
-        """The results whose check says little: in how many cases of how many all zeros would have passed."""
-        counts = {label: (blank, blank + self.telling[label]) for label, blank in sorted(self.blank.items())}
-        return {
-            label: (blank, total)
-            for label, (blank, total) in counts.items()
-            if blank == total or (total >= _BLANK_CASES and blank >= _BLANK_SHARE * total)
-        }
-
-    def add(self, event: events.CaseJudged) -> None:
-        verdict = event.verdict
-        if earlier := event.instead_of:
-            self.verdicts[earlier.status] -= 1
-            self.reasons -= Counter([(earlier.status, earlier.reason)])
-            self.checks -= Counter(earlier.checks)
-        self.verdicts[verdict.status] += 1
-        self.checks.update(verdict.checks)
-        self.structures.add(event.structure)
-        self.compared += verdict.compared
-        self.launches += verdict.launches
-        if verdict.accuracy.worst is not None:
-            self.worst = max(self.worst or 0, verdict.accuracy.worst)
-        self.telling.update(verdict.accuracy.telling)
-        self.blank.update(verdict.accuracy.blank)
-        if verdict.has_gradients is not None:
-            self.gradients[verdict.has_gradients] += 1
-        if verdict.reason:
-            key = verdict.status, verdict.reason
-            self.reasons[key if key in self.reasons or len(self.reasons) < _MAX_REASONS else (key[0], "other")] += 1
+_MAX_SAMPLES = 120
 
 
 @dataclass
 class Summary:
+    #: What a finding's replay command needs in order to reach the same verdict.
+    replay_options: Sequence[str] = ()
     started: events.RunStarted | None = None
     ops: dict[OpId, OpSummary] = field(default_factory=dict)
     files: dict[Path, events.FileReplayed] = field(default_factory=dict)
@@ -85,6 +28,9 @@ class Summary:
     notes: set[str] = field(default_factory=set)
     elapsed: float = 0.0
     interrupted: bool = False
+    #: Seconds into the run, and the cases by then.
+    progress: list[tuple[float, int]] = field(default_factory=lambda: [(0.0, 0)])
+    _sample_seconds: float = 0.5
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -93,6 +39,8 @@ class Summary:
                 self.ops = {op.id: OpSummary(op) for op in event.ops}
             case events.CaseJudged():
                 self.ops[event.op].add(event)
+            case events.Reached():
+                self.ops[event.op].coverage.add(event.reach, is_sample=event.is_sample)
             case events.Specialised():
                 self.ops[event.op].specialisations += event.launched
                 self.ops[event.op].compiled += event.compiled
@@ -103,16 +51,40 @@ class Summary:
             case events.FindingSettled():
                 self.shrinking.pop(event.path, None)
                 self.ops[event.finding.op].findings.append(event)
+            case events.FindingMerged():
+                self._merge(event)
+            case events.CaseAvoided():
+                self.ops[event.op].avoided += 1
             case events.TimeSpent():
                 self.ops[event.op].seconds += event.seconds
             case events.TimePassed():
                 self.elapsed = event.elapsed
+                self._sample()
             case events.ErrorMet():
                 self.errors.append(event)
             case events.Noted():
                 self.notes.add(event.message)
             case events.RunEnded():
                 self.elapsed, self.interrupted = event.elapsed, event.interrupted
+
+    def _sample(self) -> None:
+        if self.elapsed >= self.progress[-1][0] + self._sample_seconds:
+            self.progress.append((self.elapsed, self.cases))
+        if len(self.progress) > _MAX_SAMPLES:
+            self.progress, self._sample_seconds = self.progress[::2], 2 * self._sample_seconds
+
+    def _merge(self, event: events.FindingMerged) -> None:
+        paths, findings = (event.gone, event.path), self.ops[event.finding.op].findings
+        self.shrinking = {path: seen for path, seen in self.shrinking.items() if path not in paths}
+        findings[:] = [
+            replace(settled, path=event.path, finding=event.finding) if settled.path in paths else settled
+            for settled in findings
+        ]
+
+    def replay_command(self, path: Path, finding: Finding) -> str | None:
+        """None for a finding that could not be saved."""
+        spec = self.ops[finding.op].op.source.spec
+        return replay_command(path, finding, spec, self.replay_options) if path.exists() else None
 
     @property
     def is_replay(self) -> bool:
@@ -127,7 +99,12 @@ class Summary:
 
     @property
     def findings(self) -> int:
-        return sum(len(op.findings) for op in self.ops.values())
+        """Those that fail the run."""
+        return sum(len(op.failing) for op in self.ops.values())
+
+    @property
+    def known(self) -> int:
+        return sum(len(op.findings) for op in self.ops.values()) - self.findings
 
     @property
     def specialisations(self) -> tuple[int, int]:
@@ -135,31 +112,21 @@ class Summary:
         return sum(op.compiled for op in self.ops.values()), sum(op.specialisations for op in self.ops.values())
 
     def warnings(self) -> list[str]:
-        """Why a pass may say less than it seems to. A shrunk file's zeros are no reason."""
-        return [
-            f"{op.op.id.name}: all zeros would have passed for {label} in {blank:,} of {total:,} cases. "
-            "Check the reference, the range of the inputs, and any atol"
-            for op in ([] if self.is_replay else self.ops.values())
-            if not op.findings
-            for label, (blank, total) in op.zeros_would_pass.items()
+        """Why a pass may say less than it seems to, and the marks that may be out of date."""
+        ops = [op for op in self.ops.values() if not op.failing]
+        return [f"{op.op.id.name}: {warning}" for op in ops for warning in op.warnings(is_replay=self.is_replay)] + [
+            f"{path} is marked as known, and no longer fails. Once it is fixed: {command}"
+            for path, file in sorted(self.files.items())
+            if file.known and file.verdict.status is Status.PASSED
+            if not any(settled.path == path for settled in self.ops[file.op].findings)
+            for command in [shlex.join(["fuzz", "known", str(path), "--clear"])]
         ]
 
     def gaps(self) -> list[str]:
         """What keeps a run without findings or errors from being clean."""
         if not self.ops:
             return [] if self.errors else ["the run ended before any op was loaded; give it more time"]
-        gaps = []
-        for name, op in ((op.op.id.name, op) for op in self.ops.values() if not op.verdicts[Status.FAILED]):
-            if not op.verdicts[Status.PASSED]:
-                gaps.append(f"{name}: no case passed or failed")
-            elif not op.compared and not self.is_replay:
-                gaps.append(
-                    f"{name}: no value was compared: each case was empty or invalid, or the reference gave none"
-                )
-            elif op.gradients[False] and not op.gradients[True] and not self.is_replay:
-                gaps.append(
-                    f"{name}: an input has grad=True, but no float result requires grad, so no gradient was compared"
-                )
+        gaps = [f"{op.op.id.name}: {gap}" for op in self.ops.values() if (gap := op.gap(is_replay=self.is_replay))]
         unchecked = sum(file.verdict.status is Status.NOT_CHECKED for file in self.files.values())
         if unchecked and self.is_replay:
             gaps.append(f"{unchecked} file(s) could not be checked here")

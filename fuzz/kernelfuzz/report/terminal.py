@@ -1,5 +1,6 @@
 """A run as it happens: a live view in a terminal, and plain lines when piped."""
 
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
@@ -8,28 +9,23 @@ from rich.live import Live
 from rich.text import Text
 
 from kernelfuzz.model import events
-from kernelfuzz.model.verdict import Status
-from kernelfuzz.report.finding import finding_lines, replay_command, text
-from kernelfuzz.report.status import closing_lines, live_view, op_line, ops_table, progress_line
+from kernelfuzz.model.finding import Finding
+from kernelfuzz.report.finding import finding_lines
+from kernelfuzz.report.status import closing_lines, file_line, live_view, op_line, ops_table, progress_line, setting
 from kernelfuzz.report.summary import Summary
+from kernelfuzz.report.text import text
 
 _REFRESH_SECONDS = 0.25
 #: Often enough for a CI log to show life, seldom enough to stay readable overnight.
 _PLAIN_SECONDS = 30.0
 
-_FILE_VERDICTS = {
-    Status.PASSED: ("fixed", "green"),
-    Status.FAILED: ("still failing", "bold red"),
-    Status.REFUSED: ("refused", "yellow"),
-    Status.NOT_CHECKED: ("not checked here", "yellow"),
-}
-
 
 class Terminal:
     """Reads each event after `summary` has."""
 
-    def __init__(self, summary: Summary, replay_options: list[str]) -> None:
-        self._summary, self._replay_options = summary, replay_options
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self._printed: set[Path] = set()
         self._out, self._err = Console(soft_wrap=True), Console(soft_wrap=True, stderr=True)
         self._live = Live(console=self._out, auto_refresh=False, transient=True) if self._out.is_interactive else None
         self._shown_at = 0.0
@@ -47,18 +43,22 @@ class Terminal:
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.RunStarted():
-                self._print(_header(event))
-            case events.FileReplayed(path, _, verdict) if self._summary.is_replay or verdict.failure:
-                word, style = _FILE_VERDICTS[verdict.status]
-                self._print(text((word, style), f": {path}", f" ({verdict.reason})" if verdict.reason else ""))
+                self._print(text(("replaying" if event.seed is None else "fuzzing", "bold"), f" on {setting(event)}"))
+            case events.FileReplayed(_, _, verdict) if self._summary.is_replay or verdict.failure:
+                self._print(file_line(event))
             case events.FindingSeen(path, finding):
                 kind = finding.failure.kind
                 saved = f"saved {path}" if path.exists() else "not saved"
                 self._print(text(("found ", "red"), f"{kind} in {finding.op.name}; {saved}, shrinking"))
             case events.FindingSettled(path, finding):
-                spec = self._summary.ops[finding.op].op.source.spec
-                command = replay_command(path, finding, spec, self._replay_options)
-                self._print(Text(), *finding_lines(finding, command if path.exists() else None), Text())
+                self._finding(path, finding)
+            case events.FindingMerged(gone, path, finding) if gone:
+                is_printed = gone in self._printed
+                self._print(text((f"{gone} is the same bug as {path}, and was removed", "dim")))
+                if is_printed:
+                    self._finding(path, finding)
+            case events.FindingMerged(_, path, finding):
+                self._print(text((f"{path} shows on more inputs; it {finding.trigger}", "dim")))
             case events.ErrorMet(message):
                 # The live view is redrawn around what goes through its own console only.
                 console = self._out if self._live and self._err.is_terminal else self._err
@@ -70,6 +70,14 @@ class Terminal:
                 self._refresh(elapsed)
             case events.RunEnded():
                 self._close()
+
+    def _finding(self, path: Path, finding: Finding) -> None:
+        self._printed.add(path)
+        if finding.known:
+            self._print(text(("known: ", "yellow"), f"{finding.failure.kind} in {finding.op.name}: {finding.known}"))
+        else:
+            command = self._summary.replay_command(path, finding)
+            self._print(Text(), *finding_lines(finding, command), Text())
 
     def _print(self, *lines: RenderableType) -> None:
         self._out.print(Group(*lines))
@@ -93,16 +101,3 @@ class Terminal:
             self._print(*map(op_line, ops))
         if lines := closing_lines(self._summary):
             self._print(*lines)
-
-
-def _header(event: events.RunStarted) -> Text:
-    environment = event.environment
-    versions = ", ".join(f"{name} {environment.versions[name]}" for name in ("torch", "triton"))
-    faults = sorted({op.source.fault for op in event.ops if op.source.fault})
-    return text(
-        "replaying on " if event.seed is None else "fuzzing on ",
-        (f"{environment.device} ({environment.device_name})", "bold"),
-        f"; {versions}",
-        "" if event.seed is None else f"; {event.workers} worker(s), seed {event.seed}",
-        (f"; fault {faults[0]}" if faults else "", "yellow"),
-    )

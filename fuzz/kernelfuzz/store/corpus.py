@@ -1,5 +1,6 @@
 """The corpus folder: `<op>/<kind>-<hash>.json`. Only the coordinator writes to it."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from kernelfuzz.model.errors import UsageError
 from kernelfuzz.model.finding import Finding, OpId
-from kernelfuzz.store.format import dumps, loads
+from kernelfuzz.store.format import dumps, loads, with_mark
 
 SHIPPED = Path(__file__).parents[1] / "corpus"
 
@@ -44,6 +45,20 @@ def read(path: Path) -> Finding:
 
 def save(path: Path, finding: Finding) -> None:
     write_atomically(path, dumps(finding))
+
+
+def mark(path: Path, reason: str) -> None:
+    """As known, or as not known if there is no reason."""
+    try:
+        write_atomically(path.resolve(), with_mark(path.read_bytes(), reason))
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def remove(path: Path) -> None:
+    """A file that stays is only a duplicate."""
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -1,18 +1,24 @@
 """A finding as the text of a corpus file. docs/corpus.md is the specification."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from kernelfuzz.model.case import Case, Configs
 from kernelfuzz.model.codec import decode, encode
 from kernelfuzz.model.finding import Environment, Finding, OpId
+from kernelfuzz.model.maps import MAX_COLUMNS, MAX_ROWS, StorageMap, WrongMap
 from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Failure, Kind
+from kernelfuzz.store.triggers import SavedTrigger, loaded_trigger, saved_trigger
 
 FORMAT = 1
 _LINE_WIDTH = 110
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_Shape = Annotated[tuple[_Count, ...], msgspec.Meta(max_length=64)]
+_Row = Annotated[str, msgspec.Meta(pattern=r"^[.xX]+\Z", max_length=MAX_COLUMNS)]
 
 
 class _Op(msgspec.Struct):
@@ -25,13 +31,36 @@ class _Rate(msgspec.Struct):
     runs: int
 
 
-class _Failure(msgspec.Struct):
+class _WrongMap(msgspec.Struct):
+    label: str
+    shape: _Shape
+    rows: Annotated[tuple[_Row, ...], msgspec.Meta(min_length=1, max_length=MAX_ROWS)]
+
+
+class _StorageMap(msgspec.Struct):
+    name: str
+    shape: _Shape
+    strides: _Shape
+    offset: _Count
+    marks: Annotated[tuple[int, ...], msgspec.Meta(max_length=64)] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.shape) != len(self.strides):
+            raise ValueError("shape and strides differ in length")
+
+
+class _Symptom(msgspec.Struct):
     kind: Kind
     title: str
     site: str | None = None
+
+
+class _Failure(_Symptom):
     details: list[str] = []
     reproduces: _Rate | msgspec.UnsetType = msgspec.UNSET
     excess: float | msgspec.UnsetType = msgspec.UNSET
+    wrong: _WrongMap | msgspec.UnsetType = msgspec.UNSET
+    storage: _StorageMap | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Found(msgspec.Struct):
@@ -58,7 +87,10 @@ class _File(msgspec.Struct, kw_only=True):
     shrunk: bool = False
     flaky: bool = False
     note: str = ""
+    known: str = ""
     case: _Case
+    symptoms: list[_Symptom] | msgspec.UnsetType = msgspec.UNSET
+    triggers: list[SavedTrigger] | msgspec.UnsetType = msgspec.UNSET
 
 
 def dumps(finding: Finding) -> str:
@@ -71,21 +103,31 @@ def dumps(finding: Finding) -> str:
         format=FORMAT,
         op=_Op(finding.op.name, finding.op.builtin),
         failure=_Failure(
-            failure.kind, failure.title, failure.site, list(failure.details), rate, failure.excess or msgspec.UNSET
+            *(failure.kind, failure.title, failure.site, list(failure.details), rate, failure.excess or msgspec.UNSET),
+            wrong=_WrongMap(**vars(failure.wrong)) if failure.wrong else msgspec.UNSET,
+            storage=_StorageMap(**vars(failure.storage)) if failure.storage else msgspec.UNSET,
         ),
         found=_Found(environment.device, environment.device_name, environment.versions, finding.fault),
         shrunk=finding.shrunk,
         flaky=finding.flaky,
         note=finding.note,
+        known=finding.known,
+        symptoms=[_Symptom(each.kind, each.title, each.site) for each in finding.symptoms] or msgspec.UNSET,
+        triggers=[*map(saved_trigger, finding.triggers)] or msgspec.UNSET,
         case=_Case(inputs, tuning, case.configs or msgspec.UNSET, upstream or msgspec.UNSET),
     )
     return _indented(msgspec.to_builtins(file), "") + "\n"
 
 
+def with_mark(text: bytes, reason: str) -> str:
+    """All else stays, the keys that this release does not know included."""
+    return _indented(json.loads(text) | {"known": reason}, "") + "\n"
+
+
 def _indented(value: Any, indent: str) -> str:
     """JSON with a line for each item, except where it fits on one or is a list of numbers."""
     text = json.dumps(value, allow_nan=False)
-    if not isinstance(value, dict | list) or len(text) + len(indent) < _LINE_WIDTH:
+    if not isinstance(value, dict | list | tuple) or len(text) + len(indent) < _LINE_WIDTH:
         return text
     inner = indent + "  "
     if isinstance(value, dict):
@@ -127,12 +169,17 @@ def loads(text: str | bytes) -> Finding:
             failure.site,
             reproduces=rate,
             excess=failure.excess or None,
+            wrong=WrongMap(*msgspec.structs.astuple(failure.wrong)) if failure.wrong else None,
+            storage=StorageMap(*msgspec.structs.astuple(failure.storage)) if failure.storage else None,
         ),
         environment=Environment(found.device, found.device_name, found.versions),
         fault=found.fault,
         shrunk=file.shrunk,
         flaky=file.flaky,
         note=file.note,
+        known=file.known.strip(),
+        triggers=tuple(map(loaded_trigger, file.triggers or ())),
+        symptoms=tuple(Failure(each.kind, each.title, site=each.site) for each in file.symptoms or ()),
     )
 
 

@@ -1,6 +1,7 @@
 """Calls an op once, on guarded memory, and brings back what it left. Lives in an executor."""
 
 import functools
+import operator
 import sys
 import traceback
 from collections.abc import Callable
@@ -26,10 +27,11 @@ from kernelfuzz.hooks.territory import watch_addresses
 from kernelfuzz.inputs.memory import Allocation, InputBuffer, layout_of, place_input, rehouse, verify_placement
 from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.access import Race, Stray
-from kernelfuzz.model.case import Case
+from kernelfuzz.model.case import Case, config_text
 from kernelfuzz.model.dtypes import DTYPES, Array
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.reach import Reach
 from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Check, Failure, Kind
 from kernelfuzz.worker.passes import Passes
@@ -103,6 +105,8 @@ class Bench:
         #: Since the owner last cleared them: the checks that calls got, and why a kernel went without one.
         self.checks: set[Check] = set()
         self.caveat = ""
+        #: And what they reached.
+        self.reach = Reach()
         #: We cut a kernel short, and the op has kept something that it writes to, such as a counter or a lock.
         self.is_soiled = False
         self._signal = signal
@@ -131,6 +135,8 @@ class Bench:
         self.checks |= {Check.UNMAPPED_PAGE if fenced else Check.GUARD_BANDS, *patrol.checks}
         self.checks |= {Check.FAR} if any(b.drawn.layout.is_far for b in passes.inputs.values()) else set()
         self.caveat = self.caveat or patrol.caveat
+        if setup is Setup.CHECKED:
+            self.reach = functools.reduce(operator.or_, patrol.reaches, self.reach | self._launched())
         launches, strays = self._launches, list(patrol.strays.values())
         call = Call(setup, launches.count, launches.latest, strays, patrol.races, Check.BOUNDS in patrol.checks)
         call = replace(call, upstream=passes.upstream)
@@ -161,6 +167,13 @@ class Bench:
     def feed(self, upstream: dict[str, Tensor]) -> None:
         """Tells the searcher which upstream gradients the case now has."""
         self._signal(Fed(upstream))
+
+    def _launched(self) -> Reach:
+        return Reach(
+            variants=frozenset(self._launches.variants),
+            configs=frozenset().union(*self.pins.declared.values()),
+            configs_run=frozenset((kernel, config_text(config)) for kernel, config in self.pins.used.items()),
+        )
 
     def _place(self, poison: Poison, fenced: bool, label: str, tensor: Tensor) -> InputBuffer:
         with self._allocations.unwatched():

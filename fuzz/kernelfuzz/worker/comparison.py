@@ -111,7 +111,8 @@ def _as_unwritten(failure: Failure, call: Call, label: str, changes: Callable[[P
     sites = list(dict.fromkeys(memory.site for memory in call.memories if memory.site and memory.was_fresh))
     site = next((site for site in sites if len(sites) == 1 or changes(Poison(spared=site))), None)
     details = (*filter(None, [text_at(site)]), *failure.details)
-    return Failure(Kind.UNWRITTEN_OUTPUT, f"{label} holds memory that nothing wrote", details, site, f"{site}")
+    title = f"{label} holds memory that nothing wrote"
+    return Failure(Kind.UNWRITTEN_OUTPUT, title, details, site, f"{site}", wrong=failure.wrong)
 
 
 def _output_of(call: Call, like: Output) -> Array | None:

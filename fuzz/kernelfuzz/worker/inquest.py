@@ -6,6 +6,7 @@ from dataclasses import replace
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.finding import OpRef, Source
+from kernelfuzz.model.reach import Reach
 from kernelfuzz.model.target import DEFAULT_TARGET
 from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import WRONG_NUMBERS, Check, Failure, Kind, Status, Verdict, unless_skipped
@@ -19,7 +20,7 @@ _OF_AN_OVERFLOW = (
     *(Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE),
 )
 #: What the CPU may spend on interpreting a case that a GPU has judged.
-_OPINION_SECONDS = 3.0
+_OPINION_SECONDS, _SURVEY_SECONDS = 3.0, 0.5
 
 
 class Inquest:
@@ -47,6 +48,19 @@ class Inquest:
             if near.status is Status.PASSED and self.runner.run(op, case, terms, deadline, timeout).failure:
                 return _refiled(verdict, _as_overflow(failure), terms)
         return verdict
+
+    def survey(self, op: OpRef, case: Case, terms: Terms, deadline: float) -> Reach | None:
+        """A GPU does not say which lines it ran, so the CPU interprets a case that passed there. None if it cannot."""
+        cpu = self._interpreter
+        if cpu is None or op in self._uninterpretable or not cpu.is_ready(op.source):
+            return None
+        try:
+            verdict = cpu.run(op, case, Terms(terms.skip, terms.seed, seconds=_SURVEY_SECONDS), deadline)
+        except KernelfuzzError:
+            self._uninterpretable.add(op)
+            return None
+        reach = cpu.reached.pop(op, Reach())
+        return Reach(reach.spots, reach.met) if reach or verdict.status is Status.PASSED else None
 
     def look_for_race(self, op: OpRef, case: Case, terms: Terms, deadline: float, verdict: Verdict) -> Verdict:
         """A GPU shows a race only by its results, which may well be wrong in the same way each time.
@@ -81,7 +95,8 @@ def _drawn_together(label: str, leaf: object) -> object:
 def _as_overflow(symptom: Failure) -> Failure:
     details = (f"with rows that are near, it passes; as it is: {symptom.title}", *symptom.details)
     title = "it fails only where an element's offset needs more than 31 bits"
-    return Failure(Kind.OFFSET_OVERFLOW, title, details, symptom.site, f"{symptom.site}")
+    overflow = Failure(Kind.OFFSET_OVERFLOW, title, details, symptom.site, f"{symptom.site}")
+    return replace(overflow, wrong=symptom.wrong, storage=symptom.storage)
 
 
 def _refiled(verdict: Verdict, failure: Failure, terms: Terms) -> Verdict:

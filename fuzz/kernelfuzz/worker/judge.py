@@ -18,6 +18,7 @@ from kernelfuzz.hooks.raised import failure_from
 from kernelfuzz.inputs.poison import Poison
 from kernelfuzz.model.case import Case, argument_of
 from kernelfuzz.model.errors import Invalid, Unspecified, describe
+from kernelfuzz.model.reach import Reach
 from kernelfuzz.model.verdict import (
     WRONG_NUMBERS,
     Check,
@@ -51,7 +52,7 @@ _THOROUGH_EVERY = 4
 
 def judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
     bench.pins.used.clear()
-    bench.checks, bench.caveat = set(), ""
+    bench.checks, bench.caveat, bench.reach = set(), "", Reach()
     try:
         with np.errstate(all="ignore"):
             verdict = (_judge_by_reference if op.has_reference else _judge_by_itself)(bench, op, case, terms)
@@ -59,8 +60,9 @@ def judge(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:
         verdict = not_checked("memory ran out")
     if verdict.status is Status.PASSED:
         verdict = replace(verdict, reason=bench.caveat)
-    checks = frozenset(bench.checks if verdict.status in (Status.PASSED, Status.FAILED) else ())
-    return bench.backend.annotate(replace(verdict, checks=checks, configs=dict(bench.pins.used)))
+    if verdict.status not in (Status.PASSED, Status.FAILED):
+        bench.checks, bench.reach = set(), Reach()
+    return bench.backend.annotate(replace(verdict, checks=frozenset(bench.checks), configs=dict(bench.pins.used)))
 
 
 def _judge_by_reference(bench: Bench, op: Op, case: Case, terms: Terms) -> Verdict:

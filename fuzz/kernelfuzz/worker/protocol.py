@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from kernelfuzz.model.case import Case, Config
 from kernelfuzz.model.finding import OpRef, Source
+from kernelfuzz.model.reach import Reach
 from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.model.verdict import Kind, Verdict
 
@@ -45,6 +46,13 @@ class Run:
     terms: Terms
 
 
+@dataclass(frozen=True)
+class Ask(Run):
+    """Like a Run, but it ends in Answers."""
+
+    may_call: bool
+
+
 class Signal(Enum):
     READY = auto()
     #: From here until OP_RETURNED, silence is a hang. From here on, death is a crash.
@@ -74,6 +82,8 @@ class Judged:
     verdict: Verdict
     #: The executor can run no further case.
     spent: bool
+    #: What the executor has not yet told of this op.
+    reach: Reach
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ import time
 from dataclasses import dataclass, field, replace
 
 from kernelfuzz.hooks.frames import is_tooling, last_dump, user_site
+from kernelfuzz.model.briefing import Answers
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.finding import OpRef, Source
+from kernelfuzz.model.reach import Reach
 from kernelfuzz.model.verdict import Failure, Kind, Verdict, not_checked, unless_skipped
-from kernelfuzz.worker.protocol import DUMP_STACK, Fed, Judged, Load, Pinned, Run, Signal, Terms
+from kernelfuzz.worker.protocol import DUMP_STACK, Ask, Fed, Judged, Load, Pinned, Run, Signal, Terms
 from kernelfuzz.worker.spawner import Child, Spawner, ending
 
 #: A case that makes progress may take this many timeouts before it is given up as not checked.
@@ -54,6 +56,8 @@ class Runner:
         self.timeout = timeout
         #: Per op, the longest silence that ended in a verdict.
         self.longest_silence: dict[OpRef, float] = {}
+        #: Per op, what cases have reached since the owner last took it out.
+        self.reached: dict[OpRef, Reach] = {}
         self._spawner, self._device = spawner, device
         self._executor: _Executor | None = None
         self._successor: _Executor | None = None
@@ -69,6 +73,11 @@ class Runner:
         self._executor.start_loading(source)
         return self._executor
 
+    def is_ready(self, source: Source) -> bool:
+        """Whether a case would start at once. If not, it will some time later."""
+        executor = self.prepare(source)
+        return not executor.loading or (executor.loading == source and executor.child.connection.poll())
+
     def prepare_successor(self, source: Source) -> None:
         """The same for the executor after this one."""
         self._successor = self._successor or self._new_executor()
@@ -82,6 +91,26 @@ class Runner:
         told = Case({}, upstream=dict(case.upstream))
         verdict = self._run(op, case, terms, deadline, timeout or self.timeout, told)
         return replace(verdict, configs=verdict.configs or told.configs, upstream=told.upstream)
+
+    def ask(self, question: Ask, deadline: float) -> Answers | None:
+        """None if the executor dies or takes too long. It is a new one, and runs nothing else."""
+        self.discard()
+        connection, until = (
+            self._ready(question.op, deadline).connection,
+            time.monotonic() + _SLOW_FACTOR * self.timeout,
+        )
+        try:
+            connection.send(question)
+            while connection.poll(max(until - time.monotonic(), 0)):
+                if isinstance(message := connection.recv(), KernelfuzzError):
+                    raise message
+                if isinstance(message, Answers):
+                    return message
+        except _BROKEN:
+            pass
+        finally:
+            self.discard()
+        return None
 
     def _run(self, op: OpRef, case: Case, terms: Terms, deadline: float, timeout: float, told: Case) -> Verdict:
         """Fills in `told` with what the executor settles on its way."""
@@ -105,6 +134,7 @@ class Runner:
                     raise message
                 if isinstance(message, Judged):
                     self.longest_silence[op] = max(longest, self.longest_silence.get(op, 0))
+                    self.reached[op] = self.reached.get(op, Reach()) | message.reach
                     if message.spent:
                         self.discard()
                     return message.verdict

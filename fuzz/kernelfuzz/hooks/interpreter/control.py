@@ -9,20 +9,30 @@ import numpy as np
 
 from kernelfuzz.hooks.interpreter.ir import Operation
 from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Trap, Unmodelled, at
+from kernelfuzz.hooks.interpreter.marks import outcomes
+from kernelfuzz.model.reach import Goal, Spot
 
 
 def _if(operation: Operation, launch: Launch, then: Evaluate, otherwise: Evaluate) -> Evaluate:
-    return lambda condition: then() if condition else otherwise()
+    marks, spots = launch.marks, outcomes(operation)
+
+    def branch(condition: Any) -> Any:
+        marks.add(spots[bool(condition)])
+        return then() if condition else otherwise()
+
+    return branch
 
 
 def _for(operation: Operation, launch: Launch, body: Evaluate) -> Evaluate:
-    variable = operation.operand_types[0].dtype.type
+    variable, repeats = operation.operand_types[0].dtype.type, Spot(*operation.place, Goal.REPEATS)
 
     def loop(start: Any, stop: Any, step: Any, *carried: Any) -> Sequence[Any]:
         if start >= stop:
             return carried
         if step <= 0:
             raise Unmodelled("a loop with a run-time step of 0 or less is undefined", operation)
+        if int(start) + int(step) < stop:
+            launch.marks.add(repeats)
         for index in range(start, stop, step):
             launch.check_time()
             carried = body(variable(index), *carried)
@@ -47,11 +57,13 @@ def _while(operation: Operation, launch: Launch, test: Evaluate, body: Evaluate)
 
     def spin(turns: Iterable[int], carried: Sequence[Any]) -> tuple[bool, Sequence[Any]]:
         """Whether the loop ended, and with which values."""
-        for _ in turns:
+        for turn in turns:
             launch.check_time()
             goes_on, *carried = test(*carried)
             if not goes_on:
                 return True, carried
+            if turn == 1:
+                launch.marks.add(Spot(*operation.place, Goal.REPEATS))
             carried = body(*carried)
         return False, carried
 

@@ -10,6 +10,7 @@ from kernelfuzz.hooks.frames import Place, user_site
 from kernelfuzz.hooks.interpreter.descent import Descent
 from kernelfuzz.hooks.interpreter.guard import Guard
 from kernelfuzz.hooks.interpreter.ir import Operation
+from kernelfuzz.model.reach import Spot
 
 #: From an operation's operands to its result, or to a sequence of them if it has regions or several.
 Evaluate = Callable[..., Any]
@@ -44,6 +45,8 @@ class Launch:
     may_poll: bool
     #: The origins of the pointers that it writes through.
     written: set[int | None] = field(default_factory=set)
+    #: What it has been seen to do since its owner last cleared this: a Spot, or the lines of a block that it entered.
+    marks: set[Spot | frozenset[Place]] = field(default_factory=set)
     grid: Sequence[Any] = ()
     program: tuple[Any, ...] = ()
     #: None outside a checked call of the op.

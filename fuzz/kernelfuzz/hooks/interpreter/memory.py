@@ -15,6 +15,7 @@ from kernelfuzz.hooks.interpreter.ir import Operation
 from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Trap, at
 from kernelfuzz.model.access import Verb
 from kernelfuzz.model.dtypes import bits
+from kernelfuzz.model.reach import Goal, Spot
 
 #: Far more than a process can map. Addresses wrap at it, and a negative one lands where nothing is.
 _ADDRESSES = 1 << 62
@@ -51,6 +52,7 @@ class Access:
     def __init__(self, operation: Operation, launch: Launch) -> None:
         self.operation, self._launch = operation, launch
         self._key = operation.stack[0], operation.name == "tt.load"
+        self._masks = Spot(*operation.place, Goal.MASKS)
         self.dtype = operation.operand_types[0].target
         self.width = self.dtype.itemsize
         self.origin = launch.descent.origin(operation.operands[0])
@@ -73,6 +75,8 @@ class Access:
         """Those of the lanes that are on, in a row; their indices in memory; and the guard, if it records them."""
         launch = self._launch
         active = pointers.ravel() if mask is None else pointers[mask]
+        if len(active) < pointers.size:
+            launch.marks.add(self._masks)
         if guard := launch.guard:
             active = guard.admit(self, active)
         if launch.widths and (width := launch.widths.get(self._key)):

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from kernelfuzz.hooks.frames import Place
 from kernelfuzz.hooks.interpreter import arithmetic, blocks, casts, control, descriptors, maths, memory, reductions
 from kernelfuzz.hooks.interpreter.descent import Descent
 from kernelfuzz.hooks.interpreter.hints import has_hint
 from kernelfuzz.hooks.interpreter.ir import Block, Operation, parse
 from kernelfuzz.hooks.interpreter.launch import Evaluate, Launch, Unmodelled
+from kernelfuzz.hooks.interpreter.marks import lines_of, outcomes, spots_of
 
 _PURE = arithmetic.RULES | casts.RULES | maths.RULES | blocks.RULES
 _OTHERS = control.RULES | reductions.RULES | memory.RULES | descriptors.RULES
@@ -36,6 +38,7 @@ class Program:
         operations = [operation for operation in module.walk() if operation.name != "tt.func"]
         self.has_hints = any(map(has_hint, operations))
         self.makes_descriptors = any(operation.name == "tt.make_tensor_descriptor" for operation in operations)
+        self.lines, self.spots = lines_of(operations), spots_of(operations)
         self._functions = {function.text("sym_name"): function.regions[0] for function in functions}
         self._uses = Counter(operand for operation in operations for operand in operation.operands)
         self._products = {op.results[0]: op.operands for op in operations if fuses and op.name == "arith.mulf"}
@@ -75,13 +78,14 @@ class Program:
         """A function from the first block's arguments to what the region yields or returns."""
         if not region:
             return lambda: ()
-        values = self._values
+        values, marks = self._values, self.launch.marks
         translated = {block.label: self._block(block) for block in region}
         entry = translated[region[0].label]
 
         def run(*arguments: Any) -> Sequence[Any]:
-            parameters, steps, ending = entry
+            parameters, steps, ending, lines = entry
             while True:
+                marks.add(lines)
                 for number, argument in zip(parameters, arguments, strict=False):
                     values[number] = argument
                 for step in steps:
@@ -89,12 +93,14 @@ class Program:
                 arguments = tuple([values[number] for number in ending.operands])
                 if not ending.name.startswith("cf."):
                     return arguments
+                if ending.name == "cf.cond_br":
+                    marks.add(outcomes(ending)[bool(arguments[0])])
                 label, arguments = _branch(ending, arguments)
-                parameters, steps, ending = translated[label]
+                parameters, steps, ending, lines = translated[label]
 
         return run
 
-    def _block(self, block: Block) -> tuple[list[int], list[Step], Operation]:
+    def _block(self, block: Block) -> tuple[list[int], list[Step], Operation, frozenset[Place]]:
         *operations, ending = block.operations
         steps = []
         for operation in operations:
@@ -103,13 +109,15 @@ class Program:
                 evaluate, operands = self._fused(operation) or (self._evaluator(operation), operands)
             except Unmodelled as reason:  # It counts only if a program gets there.
                 evaluate, is_pure = _raising(str(reason)), False
+            if operation.name == "arith.select" and not operation.operand_types[0].shape:
+                evaluate = _marking(evaluate, self.launch, operation)  # It may be all that is left of an `if`.
             step = _step(self._values, evaluate, operands, operation)
             if is_pure and self._invariant.issuperset(operands):
                 self._invariant.update(operation.results)
                 self._prologue.append(step)
             else:
                 steps.append(step)
-        return block.arguments, steps, ending
+        return block.arguments, steps, ending, lines_of(block.operations)
 
     def _evaluator(self, operation: Operation) -> Evaluate:
         if operation.name in _PURE:
@@ -137,6 +145,16 @@ def _branch(ending: Operation, operands: tuple[Any, ...]) -> tuple[str, tuple[An
         raise Unmodelled(f"the CPU does not model {ending.name}", ending)
     split = 1 + ending.numbers("operandSegmentSizes")[1]
     return (ending.successors[0], operands[1:split]) if operands[0] else (ending.successors[1], operands[split:])
+
+
+def _marking(select: Evaluate, launch: Launch, operation: Operation) -> Evaluate:
+    spots = outcomes(operation)
+
+    def marked(condition: Any, *values: Any) -> Any:
+        launch.marks.add(spots[bool(condition)])
+        return select(condition, *values)
+
+    return marked
 
 
 def _raising(reason: str) -> Evaluate:

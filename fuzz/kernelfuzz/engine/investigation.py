@@ -1,0 +1,146 @@
+"""Takes a new failure to its smallest case, confirms it, and names its trigger. Lives in a searcher."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+from kernelfuzz.declaration.loading import load_op
+from kernelfuzz.engine.experiments import Enough, name_trigger
+from kernelfuzz.engine.grouping import are_related
+from kernelfuzz.engine.inference import Outcome
+from kernelfuzz.engine.jobs import Search, Shrunk
+from kernelfuzz.engine.rounds import look_for_smaller
+from kernelfuzz.engine.shrinking import Shrinker
+from kernelfuzz.engine.simplifying import simplify
+from kernelfuzz.inputs.drawn import DrawnCase, plain_case
+from kernelfuzz.inputs.upstream import with_free_upstream
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.errors import DeclarationError
+from kernelfuzz.model.features import features
+from kernelfuzz.model.verdict import Failure, Kind, Status, Verdict, not_checked
+from kernelfuzz.worker.inquest import Inquest
+from kernelfuzz.worker.protocol import Terms
+from kernelfuzz.worker.runner import OutOfTime
+
+#: One finding may not starve the other ops of a long run.
+_SHRINK_SECONDS, _EXPERIMENT_SECONDS = 180.0, 20.0
+#: While a hang shrinks, this much silence will do, or more if the op's passing cases need it.
+_QUICK_TIMEOUT = 0.4
+#: An experiment means nothing unless the case fails every time. If one of the controls passes, its rate is measured.
+_CONTROLS, _RATE_RUNS = 8, 20
+
+
+class Investigation:
+    def __init__(
+        self,
+        inquest: Inquest,
+        job: Search,
+        case: Case,
+        verdict: Verdict,
+        terms: Terms,
+        deadline: float,
+        send: Callable[[Shrunk], None],
+    ) -> None:
+        """`verdict` is the case's failure. Its autotune configs hold while it shrinks."""
+        assert verdict.failure is not None
+        self._inquest, self._job, self._deadline, self._send = inquest, job, deadline, send
+        self._failure, self._configs, self._terms = verdict.failure, verdict.configs, terms
+        self._waits = verdict.needs_back_end
+        runner = inquest.runner
+        runner.prepare_successor(job.op.source)  # For the run that confirms the smallest case.
+        self._hangs = verdict.failure.kind is Kind.HANG
+        quick = min(runner.timeout, max(_QUICK_TIMEOUT, 4 * runner.longest_silence.get(job.op, 0)))
+        self._timeout = quick if self._hangs else None
+        # What the quick timeout takes for a hang counts for nothing until the full one confirms it.
+        self._until = min(time.monotonic() + _SHRINK_SECONDS, deadline - (runner.timeout + 1.5 if self._hangs else 0))
+        self.shrinker = Shrinker(verdict.pin(case), verdict.failure, self._shrink_step, self._improved)
+
+    def with_drawn(self, case: Case) -> Self:
+        """For a failure that was seen on a plain copy of this case, after its round had gone on."""
+        ran = self.shrinker.first[0]
+        drawn = replace(case, configs=ran.configs, upstream=ran.upstream)
+        self.shrinker = Shrinker(drawn, self._failure, self._shrink_step, self._improved)
+        return self
+
+    def shrink_further(self, skip: frozenset[Kind]) -> None:
+        """After Hypothesis."""
+        op = load_op(self._job.op)
+        look_for_smaller(op, skip, self._job.seed, self.shrinker)
+        simplify(with_free_upstream(self.shrinker.best, op.upstream_layouts), self.shrinker.still_fails)
+
+    def conclude(self, skip: frozenset[Kind], *, finished: bool) -> None:
+        """The smallest case must fail in a new executor, as in a replay. Failing that, the first; else it is flaky."""
+        first = self.shrinker.first[0]
+        for case in (self.shrinker.best, first):
+            self._inquest.runner.discard()
+            verdict = self._inquest.run(self._job.op, plain_case(case), self._terms, self._deadline)
+            if self._is_same(verdict) and verdict.failure:
+                is_smallest, case = finished and case is self.shrinker.best, verdict.pin(case)
+                shrunk = Shrunk(plain_case(case), verdict.failure, is_smallest)
+                self._send(shrunk)
+                break
+        else:
+            case, shrunk = first, Shrunk(plain_case(first), self._failure, flaky=True)
+            self._send(shrunk)
+        self._until = time.monotonic() + _EXPERIMENT_SECONDS
+        shrunk = self._controlled(shrunk)
+        if not shrunk.flaky and isinstance(case, DrawnCase):
+            shrunk = replace(shrunk, trigger=name_trigger(load_op(self._job.op), skip, case, self._trial))
+        self._send(shrunk)
+
+    def _is_same(self, verdict: Verdict) -> bool:
+        return verdict.failure is not None and verdict.failure.signature == self._failure.signature
+
+    def _is_claimed(self, case: Case) -> bool:
+        """Where an earlier finding has the same symptom, a failure says nothing about this one."""
+        claims = [claim for claim in self._job.claims if self._failure.signature in claim.signatures]
+        return bool(claims) and any(claim.covers(self._failure.signature, features(case)) for claim in claims)
+
+    def _run(self, case: Case, deadline: float, seed: int = 0) -> Verdict:
+        terms = replace(self._terms, seed=seed, waits=self._terms.waits and self._waits)
+        try:
+            return self._inquest.run(self._job.op, plain_case(case), terms, deadline, self._timeout)
+        except DeclarationError:
+            return not_checked("")  # The search reports it, should it draw such a case.
+
+    def _shrink_step(self, candidate: Case) -> tuple[Case, Failure | None]:
+        candidate = replace(candidate, configs=self._configs)
+        if self._is_claimed(candidate):
+            return candidate, None
+        verdict = self._run(candidate, self._until)
+        ran = replace(candidate, upstream=verdict.upstream)
+        return ran, None if ran.upstream and self._is_claimed(ran) else verdict.failure
+
+    def _improved(self, smaller: Case, failure: Failure) -> None:
+        if not self._hangs:
+            self._send(Shrunk(plain_case(smaller), failure))
+
+    def _controlled(self, shrunk: Shrunk) -> Shrunk:
+        """A case that ends its executor costs a new one each time, so the controls get a fifth of the time at most."""
+        outcomes, until = [True, *([False] if shrunk.flaky else [])], time.monotonic() + _EXPERIMENT_SECONDS / 5
+        with contextlib.suppress(OutOfTime):
+            while time.monotonic() < (until if all(outcomes) else self._until):
+                if len(outcomes) >= (_CONTROLS if all(outcomes) else _RATE_RUNS):
+                    break
+                verdict = self._run(shrunk.case, self._deadline)
+                outcomes.append(verdict.status is not Status.PASSED)
+        if all(outcomes):
+            return shrunk
+        return replace(shrunk, flaky=True, failure=replace(shrunk.failure, reproduces=(sum(outcomes), len(outcomes))))
+
+    def _trial(self, case: Case, seed: int) -> tuple[Case, Outcome]:
+        if time.monotonic() > self._until:
+            raise Enough
+        if self._is_claimed(case):
+            return case, Outcome.SAYS_NOTHING
+        verdict = self._run(case, self._deadline, seed)
+        kind, ran = self._failure.kind, verdict.pin(case)
+        if self._is_same(verdict):
+            return ran, Outcome.SAYS_NOTHING if self._is_claimed(ran) else Outcome.FAILS
+        if verdict.failure:
+            return ran, Outcome.FAILS_OTHERWISE if are_related(verdict.failure.kind, kind) else Outcome.SAYS_NOTHING
+        # An input that is empty, or rightly rejected, passes without having met the bug.
+        is_telling = verdict.compared or kind is Kind.ACCEPTED_INVALID
+        return ran, Outcome.PASSES if verdict.status is Status.PASSED and is_telling else Outcome.SAYS_NOTHING

@@ -1,0 +1,28 @@
+"""Where a failure is: among a result's elements, or in a tensor's storage."""
+
+from dataclasses import dataclass
+
+MAX_ROWS, MAX_COLUMNS = 32, 64
+#: A cell's elements are all right, wrong in part, or all wrong.
+RIGHT, PARTLY, WRONG = ".", "x", "X"
+
+
+@dataclass(frozen=True)
+class WrongMap:
+    """The last axis runs across and all others down. In a large result, a cell stands for a block of elements."""
+
+    label: str
+    shape: tuple[int, ...]
+    rows: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StorageMap:
+    """A view in its storage, and the accesses that went wrong. All numbers count elements."""
+
+    name: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    #: From the start of the storage.
+    marks: tuple[int, ...] = ()

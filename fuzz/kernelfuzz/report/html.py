@@ -1,0 +1,121 @@
+"""The HTML report: one page with no script, which loads nothing."""
+
+import ast
+import linecache
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from kernelfuzz.model.maps import PARTLY, RIGHT, WRONG
+from kernelfuzz.model.reach import Goal, Spot
+from kernelfuzz.model.verdict import Status
+from kernelfuzz.report import finding, maps, status
+from kernelfuzz.report.coverage import NEVER, Coverage
+from kernelfuzz.report.summary import Summary
+from kernelfuzz.report.text import printable
+
+#: Of a long function, the lines that are shown before and after the one that is lit.
+_BEFORE, _AFTER = 16, 6
+_CHART_WIDTH, _CHART_HEIGHT = 900, 140
+
+
+@dataclass(frozen=True)
+class _Line:
+    number: int
+    text: str
+    #: A class of the style sheet, and the words beside the line.
+    style: str = ""
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class _Chart:
+    points: str
+    #: At the top edge, in cases a second, and at the right edge, in seconds.
+    rate: float
+    seconds: float
+    findings: list[float]
+
+
+def html_report(summary: Summary) -> str:
+    import jinja2  # Only a run with this report pays for it.
+
+    def shown(value: Any) -> Any:
+        return printable(value) if type(value) is str else value
+
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("kernelfuzz.report", "page"),
+        autoescape=True,
+        finalize=shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["number"] = "{:,}".format
+    findings = [settled for op in summary.ops.values() for settled in op.findings]
+    return pages.get_template("report.html").render(
+        summary=summary,
+        findings=sorted(findings, key=lambda settled: bool(settled.finding.known)),
+        chart=_chart(summary),
+        statuses=list(Status),
+        cell_styles={RIGHT: "right", PARTLY: "partly", WRONG: "marked"},
+        words=finding,
+        maps=maps,
+        status=status,
+        excerpt=_excerpt,
+        listings=_listings,
+    )
+
+
+def _function_around(file: str, line: int) -> range:
+    """Empty unless the file is Python, so that the page quotes nothing else."""
+    try:
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+    except (SyntaxError, ValueError):
+        return range(0)
+    spans = [range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if isinstance(n, ast.FunctionDef)]
+    return min((span for span in spans if line in span), key=len, default=range(line, line + 1))
+
+
+def _source(file: str, number: int) -> str:
+    return linecache.getline(file, number).rstrip().expandtabs(4)
+
+
+def _excerpt(site: str | None) -> list[_Line]:
+    """`site` is from this run. One from a corpus file might name any file on the machine."""
+    file, _, number = (site or "").rpartition(":")
+    if not number.isdecimal() or not linecache.getline(file, line := int(number)):
+        return []
+    numbers = (n for n in _function_around(file, line) if line - _BEFORE <= n <= line + _AFTER)
+    return [_Line(n, _source(file, n), "lit" if n == line else "") for n in numbers]
+
+
+def _listings(coverage: Coverage) -> dict[str, list[_Line]]:
+    """By file, the functions that were compiled."""
+    missed, listings = defaultdict(list), defaultdict[str, dict[int, _Line]](dict)
+    for spot in coverage.missed:
+        missed[spot[:2]].append(spot.goal)
+    for file, line, _ in sorted(coverage.reach.spots):
+        for number in () if line in listings[file] else _function_around(file, line):
+            goals, has_run = missed[file, number], Spot(file, number, Goal.RUNS) in coverage.reach.met
+            style = "idle" if Goal.RUNS in goals else "partial" if goals else "ran" if has_run else ""
+            listings[file][number] = _Line(
+                number, _source(file, number), style, ", ".join(map(NEVER.__getitem__, goals))
+            )
+    return {file: [*lines.values()] for file, lines in listings.items() if any(line.text for line in lines.values())}
+
+
+def _chart(summary: Summary) -> _Chart | None:
+    steps = [
+        (start, end, (after - before) / (end - start)) for (start, before), (end, after) in pairwise(summary.progress)
+    ]
+    if summary.is_replay or len(steps) < 2 or not (highest := max(rate for *_, rate in steps)):
+        return None
+    unit, seconds = 10.0 ** math.floor(math.log10(highest)), summary.elapsed
+    top = math.ceil(highest / unit) * unit
+    corners = [(0.0, 0.0), *((time, rate) for start, end, rate in steps for time in (start, end)), (steps[-1][1], 0.0)]
+    points = (f"{time / seconds * _CHART_WIDTH:.1f},{(1 - rate / top) * _CHART_HEIGHT:.1f}" for time, rate in corners)
+    seen = [settled.first_seen / seconds * _CHART_WIDTH for op in summary.ops.values() for settled in op.findings]
+    return _Chart(" ".join(points), top, seconds, seen)

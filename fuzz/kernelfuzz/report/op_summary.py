@@ -1,0 +1,116 @@
+"""One op's events folded into totals, and what they leave in doubt."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from kernelfuzz.model import events
+from kernelfuzz.model.finding import OpRef
+from kernelfuzz.model.verdict import Check, Status
+from kernelfuzz.report.coverage import Coverage
+
+#: Reasons may quote sizes, so there is no end to them. Later ones are counted together.
+_MAX_REASONS = 50
+#: A result is said to be all but unchecked if zeros would have passed for it in this share of so many cases or more.
+_BLANK_SHARE, _BLANK_CASES = 0.9, 20
+
+
+@dataclass
+class OpSummary:
+    op: OpRef
+    seconds: float = 0.0
+    verdicts: Counter[Status] = field(default_factory=Counter)
+    structures: set[bytes] = field(default_factory=set)
+    #: Why cases were refused or not checked, or why their passes are in doubt.
+    reasons: Counter[tuple[Status, str]] = field(default_factory=Counter)
+    #: How many of the cases that passed or failed got each check.
+    checks: Counter[Check] = field(default_factory=Counter)
+    compared: int = 0
+    #: Among the cases that passed: the worst error as a multiple of the allowed one, and by result, in how many all
+    #: zeros would have failed and in how many they would have passed.
+    worst: float | None = None
+    telling: Counter[str] = field(default_factory=Counter)
+    blank: Counter[str] = field(default_factory=Counter)
+    #: Of those that asked for gradients, how many had them compared and how many did not.
+    gradients: Counter[bool] = field(default_factory=Counter)
+    launches: int = 0
+    #: Drawn cases that were not run, since they meet a trigger.
+    avoided: int = 0
+    specialisations: int = 0
+    compiled: int = 0
+    coverage: Coverage = field(default_factory=Coverage)
+    findings: list[events.FindingSettled] = field(default_factory=list)
+
+    @property
+    def failing(self) -> list[events.FindingSettled]:
+        """The findings that are not known."""
+        return [settled for settled in self.findings if not settled.finding.known]
+
+    @property
+    def cases(self) -> int:
+        return self.verdicts.total()
+
+    @property
+    def zeros_would_pass(self) -> dict[str, tuple[int, int]]:
+        """The results whose check says little: in how many cases of how many all zeros would have passed."""
+        counts = {label: (blank, blank + self.telling[label]) for label, blank in sorted(self.blank.items())}
+        return {
+            label: (blank, total)
+            for label, (blank, total) in counts.items()
+            if blank == total or (total >= _BLANK_CASES and blank >= _BLANK_SHARE * total)
+        }
+
+    def warnings(self, *, is_replay: bool) -> Iterator[str]:
+        """A corpus has few cases, and shrunk ones hold zeros, so most of these are no news in a replay."""
+        if self.compared and not self.launches:
+            yield "no Triton kernel was launched in the cases that passed"
+        if is_replay:
+            return
+        refused, unchecked = self.verdicts[Status.REFUSED], self.verdicts[Status.NOT_CHECKED]
+        if self.cases / 2 < refused + unchecked < self.cases:
+            verdicts = "refused" if not unchecked else "not checked" if not refused else "refused or not checked"
+            yield f"most cases were {verdicts}: {refused + unchecked:,} of {self.cases:,}"
+        if self.cases / 2 < (failed := self.verdicts[Status.FAILED]) and self.findings:
+            yield f"most cases ended in a known finding: {failed:,} of {self.cases:,}"
+        for label, (blank, total) in self.zeros_would_pass.items():
+            yield (
+                f"all zeros would have passed for {label} in {blank:,} of {total:,} cases. "
+                "Check the reference, the range of the inputs, and any atol"
+            )
+
+    def gap(self, *, is_replay: bool) -> str | None:
+        """Why it is not clean, though nothing fails the run."""
+        if self.failing or (self.verdicts[Status.FAILED] and is_replay):
+            return None
+        if self.verdicts[Status.FAILED] and not self.findings:
+            return "a case failed, and the run ended before it became a finding"
+        if not self.verdicts[Status.PASSED]:
+            return "no case passed, and only known findings failed" if self.findings else "no case passed or failed"
+        if not self.compared and not is_replay:
+            return "no value was compared: each case was empty or invalid, or the reference gave none"
+        if self.gradients[False] and not self.gradients[True] and not is_replay:
+            return "an input has grad=True, but no float result requires grad, so no gradient was compared"
+        return None
+
+    def add(self, event: events.CaseJudged) -> None:
+        verdict = event.verdict
+        if earlier := event.instead_of:
+            self.verdicts[earlier.status] -= 1
+            self.reasons -= Counter([(earlier.status, earlier.reason)])
+            self.checks -= Counter(earlier.checks)
+        self.verdicts[verdict.status] += 1
+        self.checks.update(verdict.checks)
+        self.structures.add(event.structure)
+        if event.traits and verdict.status in (Status.PASSED, Status.FAILED):
+            self.coverage.count(event.traits)
+        self.compared += verdict.compared
+        self.launches += verdict.launches
+        if verdict.accuracy.worst is not None:
+            self.worst = max(self.worst or 0, verdict.accuracy.worst)
+        self.telling.update(verdict.accuracy.telling)
+        self.blank.update(verdict.accuracy.blank)
+        if verdict.has_gradients is not None:
+            self.gradients[verdict.has_gradients] += 1
+        if verdict.reason:
+            key = verdict.status, verdict.reason
+            self.reasons[key if key in self.reasons or len(self.reasons) < _MAX_REASONS else (key[0], "other")] += 1
