@@ -1,7 +1,7 @@
 """How soon each built-in fault is found from an empty corpus, and how small it gets.
 
-Usage: python benchmarks/faults.py [--device cpu] [--seeds 5] [--seconds 30] [--jobs 1] [--keep DIR] [FAULT ...]
-Exits 1 if any run misses its fault.
+Usage: python benchmarks/faults.py [--device cpu] [--seeds 5] [--seconds 30] [--jobs 1] [--keep DIR] [--whole] [FAULT ...]
+Exits 1 if any run misses its fault. With --whole, a run goes on after its first finding, and may end with two at most.
 """
 
 import argparse
@@ -18,10 +18,11 @@ from kernelfuzz.ops.catalog import BUILTINS
 
 
 def hunt(op: str, fault: str, seed: int, folder: Path, options: argparse.Namespace) -> dict[str, Any] | None:
-    """The first finding, with the whole run's seconds added."""
+    """The first finding, with the whole run's seconds and its count of findings added."""
     place = folder / f"{op}-{fault}-{seed}"
     command = [sys.executable, "-m", "kernelfuzz", "--op", op, "--fault", fault, "--seed", str(seed)]
-    command += ["--seconds", str(options.seconds), "--device", options.device, "--max-findings", "1"]
+    command += ["--seconds", str(options.seconds), "--device", options.device]
+    command += [] if options.whole else ["--max-findings", "1"]
     command += ["--workers", str(options.workers)] if options.workers else []
     command += ["--corpus", str(place), "--report", f"{place}.json"]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -29,7 +30,8 @@ def hunt(op: str, fault: str, seed: int, folder: Path, options: argparse.Namespa
         print(run.stdout, run.stderr, file=sys.stderr)
         return None
     report = json.loads(Path(f"{place}.json").read_text())
-    return dict(report["ops"][0]["findings"][0], seconds=report["seconds"])
+    findings = report["ops"][0]["findings"]
+    return dict(findings[0], seconds=report["seconds"], findings=len(findings))
 
 
 def row(op: str, fault: str, results: list[dict[str, Any] | None]) -> str:
@@ -41,7 +43,7 @@ def row(op: str, fault: str, results: list[dict[str, Any] | None]) -> str:
 
     kinds = ", ".join(sorted({result["kind"] for result in found}))
     counts = f"{len(found)} of {len(results)} | {sum(result['shrunk'] for result in found)}"
-    spreads = " | ".join(map(spread, ("first_seen_s", "seconds", "input_elements")))
+    spreads = " | ".join(map(spread, ("first_seen_s", "seconds", "input_elements", "findings")))
     return f"| {op} | {fault} | {counts} | {spreads} | {kinds} |"
 
 
@@ -54,9 +56,10 @@ def main() -> int:
     parser.add_argument("--workers", type=int, help="of each run")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--keep", type=Path, help="where to leave the corpora and reports")
+    parser.add_argument("--whole", action="store_true", help="spend all the seconds")
     options = parser.parse_args()
     pairs = [(op, fault) for op, builtin in BUILTINS.items() for fault in builtin.faults]
-    print("| op | fault | found | shrunk | seen, s | done, s | elements | kinds |\n" + "|---" * 8 + "|")
+    print("| op | fault | found | shrunk | seen, s | done, s | elements | findings | kinds |\n" + "|---" * 9 + "|")
     missed = False
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
         folder = options.keep or Path(scratch)
@@ -67,7 +70,7 @@ def main() -> int:
         }
         for (op, fault), futures in runs.items():
             results = [future.result() for future in futures]
-            missed |= None in results
+            missed |= any(result is None or result["findings"] > 2 for result in results)
             print(row(op, fault, results), flush=True)
     return int(missed)
 

@@ -83,7 +83,7 @@ class Run:
 
 def command(*args, device=DEVICE):
     words = [str(arg) for arg in args]
-    if words[0] not in ("list", "show", "doctor", "--help"):
+    if words[0] not in ("list", "show", "doctor", "known", "repro", "--help"):
         defaults = {"--device": device, "--workers": "1", "--report": "report.json"}
         defaults |= {} if words[0] == "replay" else {"--seed": "1"}
         words += [word for pair in defaults.items() if pair[0] not in words for word in pair]
@@ -107,3 +107,30 @@ def fuzz(folder, *args, device=DEVICE, **variables):
     )
     assert "Traceback" not in done.stdout + done.stderr, done.stderr
     return Run(done.returncode, done.stdout, done.stderr, folder)
+
+
+_SCRIPT_RUNNER = """
+import json, os, runpy, sys, tempfile, traceback, numpy, torch
+sys.modules.update(dict.fromkeys(sys.argv[1].split()))
+outcomes = []
+for script in sys.argv[2:]:
+    with tempfile.TemporaryFile("w+") as log:
+        if not (child := os.fork()):
+            os.dup2(log.fileno(), 1), os.dup2(log.fileno(), 2)
+            runpy.run_path(script, run_name="__main__")
+            sys.stdout.flush()
+            os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        log.seek(0)
+        outcomes.append((status, log.read()))
+print(json.dumps(outcomes))
+"""
+
+
+def run_scripts(folder, scripts, without="kernelfuzz hypothesis"):
+    """Each one's exit status and output, where those packages cannot be imported. They share one import of torch."""
+    variables = (
+        environment() | {"PYTHONDONTWRITEBYTECODE": "1"} | ({"CUDA_VISIBLE_DEVICES": ""} if DEVICE == "cpu" else {})
+    )
+    words = [sys.executable, "-c", _SCRIPT_RUNNER, without, *scripts]
+    return [tuple(each) for each in json.loads(subprocess.check_output(words, cwd=folder, env=variables, timeout=280))]

@@ -32,7 +32,7 @@ def test_a_fault_with_its_line(tmp_path, sample, name, kind, elements):
     assert finding["input_elements"] <= (16 if ON_GPU else 1) * elements, run.out
     if kind == "race" and ON_GPU:
         assert run.saved().failure.reproduces == (finding["reproduces"]["failed"], 16)
-        assert "of 16 runs on a GPU" in run.out
+        assert "of 16 runs" in run.out
     assert fuzz(tmp_path, "replay", "--op", spec).findings[0]["kind"] == kind
     file = tmp_path / finding["path"]
     file.write_text(json.dumps(json.loads(file.read_text()) | {"op": {"name": name, "builtin": False}}))

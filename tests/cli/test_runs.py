@@ -9,7 +9,7 @@ import pytest
 
 from kernelfuzz.model.case import Case
 from kernelfuzz.store import corpus
-from support import DEVICE, PLANTED, ROOT, environment, finding, fuzz, tensor
+from support import DEVICE, PLANTED, ROOT, environment, finding, fuzz, run_scripts, tensor
 
 REPORT_KEYS = {"op", "device", "seconds", "cases", "distinct_cases", "passed", "failed", "refused", "not_checked"}
 FINDING_KEYS = {"kind", "title", "trigger", "site", "path", "first_seen_s", "input_elements"}
@@ -29,6 +29,8 @@ def test_a_clean_run_says_what_it_checked_and_where(tmp_path):
     )
     assert 10 < op["distinct_cases"] <= 41
     assert f"fuzzing on {DEVICE}" in run.out
+    assert "coverage of compare_strided: 1 kernel(s)" in run.out
+    assert sum(op["coverage"]["dtypes"].values()) >= 41 and op["coverage"]["kernels"][0]["variants"] > 5
     assert "\x1b" not in run.out
     assert not (tmp_path / "corpus").exists()
 
@@ -45,20 +47,48 @@ def test_find_show_replay_and_fix(tmp_path):
     for shown in (run.out, fuzz(tmp_path, "show", found["path"]).out):
         assert "got 3.0, expected 2.0" in shown
         assert "float32, shape (5,), strides (1,)" in shown
+        assert "needs: x is not all zeros and N >= 5; any strides, storage offset\n" in shown
+        assert "passes with: x of shape (4,)" in shown
 
     replay = shlex.split(run.out.partition("replay: ")[2].splitlines()[0])[1:]
     again = fuzz(tmp_path, *replay)
     assert (again.status, again.report["ops"][0]["failed"]) == (1, 1)
     assert f"still failing: {found['path']}" in again.out
 
-    second = fuzz(tmp_path, "--op", spec, "--cases", 30, "--seed", 2)
-    assert [each["path"] for each in second.findings] == [found["path"]]
+    (tmp_path / "repro.py").write_text(fuzz(tmp_path, "repro", found["path"], "--op", spec, "--device", DEVICE).out)
+    assert "AssertionError: result: 1 wrong" in run_scripts(tmp_path, ["repro.py"])[0][1]
+
+    assert fuzz(tmp_path, "known", found["path"], "--reason", "ticket 12").status == 0
+    known = fuzz(tmp_path, "--op", spec, "--cases", 60, "--seed", 2)
+    assert (known.status, [(each["path"], each["known"]) for each in known.findings]) == (
+        0,
+        [(found["path"], "ticket 12")],
+    )
     assert len(corpus.files_in(tmp_path / "corpus")) == 1
 
     source.write_text(source.read_text().replace("factor=3", "factor=2 + 0"))
     fixed = fuzz(tmp_path, *replay)
     assert (fixed.status, fixed.report["ops"][0]["passed"]) == (0, 1)
     assert f"fixed: {found['path']}" in fixed.out
+    assert "is marked as known, and no longer fails" in fixed.out
+    assert run_scripts(tmp_path, ["repro.py"]) == [(0, "passed\n")]
+    fuzz(tmp_path, "known", found["path"], "--clear")
+    assert run.saved().known == ""
+
+
+def test_three_bugs_are_three_findings_and_a_second_run_adds_none(tmp_path):
+    options = "--op", "samples.several:three_bugs", "--cases", 400
+    run = fuzz(tmp_path, *options, "--workers", 2, "--report", "report.json", "--report", "report.xml")
+    assert sorted((found["kind"], found["trigger"].partition(";")[0]) for found in run.findings) == [
+        ("out-of-bounds-read", "needs: N >= 41"),
+        ("wrong-value", "needs: x has a negative value and mode == 'abs' and dtype == float16"),
+        ("wrong-value", "needs: x.stride(0) == 0 and N >= 2"),
+    ], run.out
+    assert 'failures="3"' in (tmp_path / "report.xml").read_text()
+    files = {path: path.read_text() for path in corpus.files_in(tmp_path / "corpus")}
+    second = fuzz(tmp_path, *options, "--seed", 2, device="cpu")
+    assert (len(files), len(second.findings), second.report["ops"][0]["avoided"] > 0) == (3, 3, True)
+    assert {path: path.read_text() for path in corpus.files_in(tmp_path / "corpus")} == files
 
 
 def test_a_run_goes_on_after_a_finding_and_past_a_broken_op(tmp_path):
@@ -167,6 +197,8 @@ def test_cuda_without_a_gpu_is_an_error(tmp_path):
         ("replay --op pad", "no corpus folder"),
         ("replay nowhere.json", "does not exist"),
         ("show nowhere.json", "cannot read nowhere.json"),
+        ("repro nowhere.json", "cannot read nowhere.json"),
+        ("known nowhere.json", "--reason"),
     ],
 )
 def test_wrong_usage_names_the_cause(tmp_path, args, message):

@@ -33,6 +33,7 @@ def test_one_bad_config_among_three_good_ones_is_saved_with_its_case(tmp_path):
     assert (found["kind"], found["input_elements"]) == ("unwritten-output", 17)
     assert run.saved().case.configs["blocks_kernel"]["BLOCK"] == 16
     assert "blocks_kernel: BLOCK=16" in run.out
+    assert "blocks_kernel's BLOCK" in found["trigger"]
     assert fuzz(tmp_path, "replay", "--op", OPS, device="cpu").status == 1
     (tmp_path / "fixed.py").write_text(OPS.read_text().replace("128, 16, 256", "128, 256"))
     fixed = fuzz(tmp_path, "replay", "--op", "fixed.py", device="cpu")

@@ -1,11 +1,14 @@
-"""Each built-in fault is found from an empty corpus, and shrinks to its smallest trigger.
+"""Each built-in fault is found from an empty corpus, shrinks to its smallest case, and has its true cause named.
 
 These run on the CPU. On a GPU, how far a case shrinks depends on how many variants compile in a given time.
 """
 
+import re
+
 import numpy as np
 import pytest
 
+from kernelfuzz.model.features import features
 from kernelfuzz.model.layout import row_major
 from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.ops.catalog import BUILTINS
@@ -43,10 +46,23 @@ MINIMA = {
     ("dense_to_jagged", "dense_strides"): (5, _one_level),
     ("dense_to_jagged", "inferred_limit"): (4, _one_level),
 }
+#: What the trigger must begin with, and what it must say is of no account.
+CAUSES = {
+    "local_index": (r"[ab]\.stride\(\) is not row-major|[ab] is not contiguous|[ab]\.stride\(-1\) != 1", "dtype"),
+    "tensor_pads": (r"pads has a tensor or NumPy scalar;", "dtype"),
+    "circular_crop": (r"(?=.*mode == 'circular')(?=.*min\(pads\) <= -1)(?=.*max\(pads\) >= 1)", "strides"),
+    "float32_fill": (r"value is not exact in float32", "strides"),
+    "aligned_load": (r"src1\.stride\(0\) (% \d+ != 0|== 1).* M >= 2", "op"),
+    "lane_mask": (r"src1\.stride\(0\) == 1 .*dtype not in \(float32, int32\) and N >= 2", "M"),
+    "offset_assert": (r"offset >= 1;", "dtype"),
+    "offset_dropped": (r"offset >= 2 and n >= 1;", "base"),
+    "dense_strides": (r"dense(\.stride\(-[12]?\) (!=|is not)| is not contiguous)", "block_size"),
+    "inferred_limit": (r"dense\.stride\(-?\d\) != dense\.size|L1 == 0", "block_size"),
+}
 
 
 @pytest.mark.parametrize(("op", "fault"), [(op, fault) for op in BUILTINS for fault in BUILTINS[op].faults])
-def test_found_and_shrunk(tmp_path, op, fault):
+def test_found_shrunk_and_explained(tmp_path, op, fault):
     """Shrinking can end one step short, or in a larger symptom, and any edit of the source shifts the draws."""
     (elements, is_smallest), outputs = MINIMA[op, fault], []
     for seed in range(1, 5):
@@ -56,6 +72,10 @@ def test_found_and_shrunk(tmp_path, op, fault):
         assert (run.status, saved.shrunk, saved.fault) == (1, True, fault)
         assert saved.case.input_elements <= 2 * elements + 2, run.out
         if saved.case.input_elements <= elements and is_smallest(**saved.case.inputs):
+            cause, indifferent = CAUSES[fault]
+            assert re.match(f"needs: (?:{cause})", run.findings[0]["trigger"]), run.out
+            assert indifferent in saved.triggers[0].indifferent, run.out
+            assert saved.triggers[0].matches(features(saved.case)) and saved.triggers[0].passes, run.out
             return
         outputs.append(run.out)
     pytest.fail("\n".join(["no seed reached the smallest case", *outputs]))

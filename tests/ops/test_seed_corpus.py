@@ -26,6 +26,6 @@ def test_the_right_kernels_pass(tmp_path):
 
 @pytest.mark.parametrize("fault", sorted({fault for _, fault in PAIRS}))
 def test_a_fault_fails_its_files(tmp_path, fault):
-    run = fuzz(tmp_path, "replay", ROOT / "corpus", "--fault", fault)
-    assert run.status == 1
-    assert {verdicts(run)[str(path)] for path, seed in SEEDS.items() if seed.fault == fault} == {"failed"}
+    paths = [str(path) for path, seed in SEEDS.items() if seed.fault == fault]
+    run = fuzz(tmp_path, "replay", *paths, "--fault", fault)
+    assert (run.status, verdicts(run)) == (1, dict.fromkeys(paths, "failed"))

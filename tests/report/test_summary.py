@@ -102,3 +102,25 @@ def test_the_summary_has_the_worst_pass_and_warns_if_zeros_would_have_done(blank
 def test_a_run_that_was_asked_for_gradients_and_compared_none_is_not_clean():
     assert summary_of(passing(has_gradients=False)).exit_status() == 3
     assert summary_of(passing(has_gradients=False), passing(has_gradients=True)).exit_status() == 0
+
+
+def test_a_known_finding_fails_no_run_but_a_run_of_nothing_else_is_not_clean():
+    known = events.FindingSettled(Path("file"), finding(known="why"), 0, 0)
+    failed = events.CaseJudged(OP, Verdict(Status.FAILED), b"")
+    assert summary_of(failed, known, PASSED).exit_status() == summary_of(failed, known, seed=None).exit_status() == 0
+    assert summary_of(failed, known).exit_status() == 3
+    assert summary_of(failed, known, FOUND).exit_status() == 1
+
+
+@pytest.mark.parametrize(
+    ("happenings", "warning"),
+    [
+        ([PASSED], "no Triton kernel was launched"),
+        ([passing(launches=1), REFUSED, REFUSED], "most cases were refused: 2 of 3"),
+        ([passing(launches=1), events.FileReplayed(Path("file"), OP, PASSED.verdict, "why")], "no longer fails"),
+    ],
+)
+def test_warnings(happenings, warning):
+    (said,) = summary_of(*happenings).warnings()
+    assert warning in said
+    assert summary_of(passing(launches=1), REFUSED).warnings() == []

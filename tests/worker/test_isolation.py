@@ -77,7 +77,8 @@ def test_an_executor_that_cannot_start_is_not_blamed_on_a_case(tmp_path):
 def test_a_failure_that_does_not_come_back_is_kept_as_flaky(tmp_path):
     write_op(tmp_path, "first = not os.path.exists('ran'); open('ran', 'w').close(); return x + first")
     run = fuzz(tmp_path, "--op", "ops.py", "--cases", 3, device="cpu")
-    assert (run.status, run.saved().flaky) == (1, True)
+    assert (run.status, run.saved().flaky, run.saved().failure.reproduces) == (1, True, (1, 20))
+    assert "flaky: it failed in 1 of 20 runs" in run.out
 
 
 def test_one_stall_is_no_hang(tmp_path):

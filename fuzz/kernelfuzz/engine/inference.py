@@ -18,8 +18,8 @@ _MAX_FORMS = 5
 #: tensor's strides or values that rests on a single pass, or on what they are not.
 _MAX_NEEDS, _MAX_TENSOR_NEEDS = 4, 2
 _MAX_LISTED = 4
-#: A list of the numbers that failed fits any experiments, so a rule that accounts for fewer passes may beat it.
-_LIST_WORTH = 0.45
+#: A narrow condition fits any experiments, so a rule that accounts for fewer passes may beat it.
+_NARROW_WORTH = 0.45
 
 
 class Outcome(Enum):
@@ -136,9 +136,8 @@ def _cover(
     def merit(key: tuple[Aspect, Condition]) -> tuple[float, int, bool]:
         aspect, condition = key
         gain = sum(1 if _is_single(each) and _main(each) == aspect else 0.3 for each in explains[key] & left)
-        is_list = condition.relation == "in" and len(condition.operands) > 1 and type(condition.operands[0]) is not str
         return (
-            round(gain * (_LIST_WORTH if is_list else 1), 3),
+            round(gain * (_NARROW_WORTH if _is_narrow(aspect, condition) else 1), 3),
             sum(each.meets(*key) for each in others),
             aspect == SIZE and condition.alias.isidentifier(),
         )
@@ -151,13 +150,20 @@ def _cover(
     while options := [*filter(has_room, explains)]:
         aspect, best = max(options, key=merit)
         explained = explains[aspect, best] & left
-        # Kernels go wrong in many ways once a tensor is not contiguous.
+        # Kernels go wrong in many ways once a tensor is not contiguous, and at any place of a list.
         wide = [Condition(feature(aspect.name), "is", (False,)) for feature in (contiguity, row_majority)]
+        wide += [c for a, c in options if a == aspect and c.feature in (f"min({aspect.name})", f"max({aspect.name})")]
         alike = [c for a, c in options if a == aspect and c != best and (c in wide or explained <= explains[a, c])]
         alike.sort(key=lambda condition: condition not in wide)
         yield Need(aspect, (best, *alike)[:_MAX_FORMS])
         left -= explained
         counts[aspect] += 1
+
+
+def _is_narrow(aspect: Aspect, condition: Condition) -> bool:
+    """It lists the numbers that failed, or is about one place in a list."""
+    is_list = condition.relation == "in" and len(condition.operands) > 1 and type(condition.operands[0]) is not str
+    return is_list or (aspect.sort == "argument" and re.search(r"\[\d+\]$", condition.feature) is not None)
 
 
 def _conditions(
@@ -252,6 +258,7 @@ def _indifferent(seen: Sequence[Observation], passing: Sequence[Observation], ne
     cured |= {each.topic for each in seen if _is_single(each) and _main(each) in needed}
     cured |= {each.topic for each in passing if len(each.aspects) > 1 and each.topic == "dtype" and DTYPE in needed}
     cured |= {aspect.name for aspect in needed if aspect.sort in ("argument", "type")}
+    cured |= {"shape" for need in needs if need.aspect == SIZE}
     topics = [*dict.fromkeys(each.topic for each in seen if each.outcome is Outcome.FAILS and each.topic)]
     words = sorted((topic for topic in topics if topic not in cured), key=lambda topic: topic != "dtype")
     for sort in ("strides", "offset", "values"):

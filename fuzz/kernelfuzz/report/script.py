@@ -115,7 +115,8 @@ class _Body:
         layout = Layout.contiguous(tensor.shape) if is_plain else tensor.layout
         values = f"{numbers(tensor.numpy(), is_cast=True)}, "
         if layout == Layout.contiguous(tensor.shape) and self._kind not in _INSIDE_KERNELS:
-            shaped = "" if len(tensor.shape) == 1 else f".view({tensor.shape})"
+            shaped = "" if len(tensor.shape) < 2 else f".view({tensor.shape})"
+            values = values if tensor.shape else values[1:].replace("]", "")
             source = f"torch.tensor({values}dtype={torch_dtype(tensor.dtype)}, device=device){shaped}"
         else:
             offset = f", offset={layout.offset}" if layout.offset else ""

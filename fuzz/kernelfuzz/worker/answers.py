@@ -26,6 +26,7 @@ from kernelfuzz.worker.yardstick import Yardstick
 _STRAYS = frozenset([Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE, Kind.OFFSET_OVERFLOW])
 
 
+@np.errstate(all="ignore")
 def answers(bench: Bench, op: Op, case: Case, terms: Terms, *, may_call: bool) -> Answers:
     """Not `may_call` for a case that crashes or hangs."""
     known, terms = Answers(is_exact=op.exact, mutates=op.mutates), replace(terms, skip=terms.skip | _STRAYS)

@@ -6,8 +6,6 @@ import warnings
 from collections import defaultdict
 from multiprocessing.connection import Connection
 
-import numpy as np
-
 from kernelfuzz.backends.base import Backend
 from kernelfuzz.backends.cpu import CpuBackend
 from kernelfuzz.backends.cuda import CudaBackend
@@ -47,8 +45,7 @@ def main(connection: Connection, device: str) -> None:
                     describe_ops(source)
                     send(Signal.READY)
                 case Ask(op, case, terms, may_call):
-                    with np.errstate(all="ignore"):
-                        send(answers(bench, load_op(op), case, terms, may_call=may_call))
+                    send(answers(bench, load_op(op), case, terms, may_call=may_call))
                 case Run(op, case, terms):
                     verdict = judge(bench, load_op(op), case, terms)
                     news = bench.reach - told[op]

@@ -1,0 +1,110 @@
+"""Experiments, grouping and steering, with predicates in place of an executor."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import kernelfuzz as kf
+from kernelfuzz.engine.experiments import name_trigger
+from kernelfuzz.engine.inference import Outcome
+from kernelfuzz.engine.jobs import Search, Shrunk
+from kernelfuzz.engine.ledger import Ledger
+from kernelfuzz.engine.rounds import run_round
+from kernelfuzz.engine.shrinking import Shrinker
+from kernelfuzz.engine.simplifying import simplify
+from kernelfuzz.engine.steering import Steering
+from kernelfuzz.inputs.drawn import plain_case
+from kernelfuzz.model.trigger import Trigger
+from kernelfuzz.model.verdict import Failure, Kind
+from kernelfuzz.store import corpus
+from support import finding
+
+WRONG = Failure(Kind.WRONG_VALUE, "")
+MATRIX = {"x": kf.tensors("M N", allow_nan=True), "mode": st.sampled_from(["sum", "max", "min"])}
+
+
+def investigate(fails, inputs=MATRIX, seed=0, tried=None, **declared):
+    op, shrinkers = kf.op(inputs=inputs, **{"dtypes": ["float32", "float16"], **declared})(lambda: 0), []
+
+    def run(case):
+        return case, WRONG if fails(**plain_case(case).inputs) else None
+
+    def examine(case):
+        shrinkers.extend([Shrinker(case, WRONG, run, lambda *improvement: None)] if run(case)[1] else [])
+        return shrinkers[0] if shrinkers else None
+
+    def trial(case, seed):
+        (tried if tried is not None else []).append(plain_case(case).inputs)
+        return case, Outcome.FAILS if run(case)[1] else Outcome.PASSES
+
+    run_round(op, frozenset(), Search(None, seed, 2000, math.inf), examine)
+    simplify(shrinkers[0].best, shrinkers[0].still_fails)
+    case = shrinkers[0].best
+    return Shrunk(plain_case(case), WRONG, True, trigger=name_trigger(op, frozenset(), case, trial))
+
+
+@pytest.mark.parametrize(
+    ("fails", "needs"),
+    [
+        (lambda x, mode: x.strides[1] != 1 and x.shape[1] > 1, "x.stride(1) != 1 and N >= 2"),
+        (lambda x, mode: x.offset > 0 and x.dtype == "float16", "x.storage_offset() >= 1 and dtype == float16"),
+        (lambda x, mode: np.isnan(x.numpy()).any() and mode == "max", "x has a NaN and mode == 'max'"),
+        (lambda x, mode: x.shape[1] > 32, "N >= 33"),
+        (lambda x, mode: x.shape[1] % 16 != 0, "N % 16 != 0"),
+        (lambda x, mode: True, "nothing special"),
+    ],
+)
+def test_a_trigger_names_the_cause_and_what_does_not_matter(fails, needs):
+    trigger = investigate(fails).trigger
+    assert trigger.condition == needs
+    assert "M" in trigger.indifferent and ("dtype" in trigger.indifferent) != ("dtype" in needs)
+    assert all(need.passes for need in trigger.needs)
+
+
+def test_experiments_keep_to_what_the_strategies_allow():
+    @st.composite
+    def inputs(draw):
+        x = draw(kf.tensors("N", layouts=["contiguous", "offset"], min_value=1, max_value=9))
+        return {"x": x, "k": draw(st.integers(0, x.shape[0] - 1)), "top": float(x.numpy().max())}
+
+    tried = []
+    trigger = investigate(lambda k, **_: k >= 5, inputs(), tried=tried, sizes={"N": (3, 40)}).trigger
+    assert trigger.condition.startswith("k >= 5") and len(tried) > 20
+    for x, k, top in (each.values() for each in tried):
+        assert (3 <= x.shape[0] <= 40, x.strides, k < x.shape[0], top) == (True, (1,), True, x.numpy().max())
+        assert 1 <= x.numpy().min() <= top <= 9
+
+
+def files_after(folder, *investigated):
+    ledger = Ledger(folder, None, lambda: 1.0, lambda event: None)
+    for shrunk in investigated:
+        if ledger.sight(0, finding(shrunk.case)):
+            ledger.improve(0, shrunk)
+            ledger.settle(0)
+    return [corpus.read(path) for path in corpus.files_in(folder)]
+
+
+def test_one_bug_at_two_places_of_a_list_is_one_finding_and_another_bug_is_another(tmp_path):
+    inputs = {"x": kf.tensors("N"), "pads": st.tuples(*[st.integers(-3, 3)] * 4)}
+    first, second = (investigate(lambda x, pads, n=n: pads[n] < 0 < pads[n + 1], inputs) for n in (0, 2))
+    other = investigate(lambda x, pads: x.offset > 0, inputs)
+    assert len(files_after(tmp_path / "one", first, second)) == 1
+    assert len(files_after(tmp_path / "two", first, other, second, other)) == 2
+
+
+def test_a_bug_that_shows_in_two_layouts_is_one_finding_with_the_wider_trigger(tmp_path):
+    stepped = investigate(lambda x, mode: x.strides[1] > 1 and x.shape[1] > 1)
+    padded = investigate(lambda x, mode: x.strides[0] > x.shape[1] * x.strides[1] and x.shape[0] > 1)
+    (merged,) = files_after(tmp_path, stepped, padded)
+    assert merged.triggers[0].condition.startswith("x is not contiguous")
+
+
+@pytest.mark.parametrize(("fails", "low", "high"), [(True, 850, 950), (False, 0, 30)])
+def test_a_trigger_is_avoided_as_often_as_it_comes_true_and_never_always(fails, low, high):
+    steering, met = Steering(), [Trigger(())]
+    for _ in range(100):
+        steering.learn(met, failed=fails)
+    assert low <= sum(steering.avoids(met, seed) for seed in range(1000)) <= high
+    assert not any(steering.avoids([], seed) for seed in range(100))
