@@ -1,6 +1,6 @@
 """How soon each built-in fault is found from an empty corpus, and how small it gets.
 
-Usage: python benchmarks/faults.py [--device cpu] [--seeds 5] [--seconds 30] [--jobs 1] [--keep DIR] [--whole] [FAULT ...]
+Usage: python benchmarks/faults.py [--device cpu] [--seeds 5] [--seconds 30] [--jobs 1] [--whole] [FAULT ...]
 Exits 1 if any run misses its fault. With --whole, a run goes on after its first finding, and may end with two at most.
 """
 

@@ -74,7 +74,8 @@ def _imports(entry: Entry) -> Iterator[str]:
     if entry.stubs:
         function = "mock.Mock(wraps=function, declared=declared)" if entry.constants else "function"
         yield "# The op's file declares it for the fuzzer, which need not be installed."
-        yield f"stub = mock.MagicMock(op=lambda **declared: lambda function: {function}, __spec__=mock.Mock(origin=None))"
+        yield f"stub = mock.MagicMock(op=lambda **declared: lambda function: {function})"
+        yield "stub.__spec__ = mock.Mock(origin=None)"
         yield f"sys.modules.update(dict.fromkeys({literal(list(entry.stubs), str)}, stub))"
     yield from entry.imports
 
