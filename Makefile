@@ -3,6 +3,7 @@ PYTHON ?= python3
 ARGS ?= --op compare_strided --minutes 1
 BIN := .venv/bin
 READY := .venv/.ready
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 # The oldest Triton that we support, kept beside the one in .venv.
 OLDEST_TRITON := .venv/triton-3.6
 
@@ -12,10 +13,10 @@ run: $(READY)
 	$(BIN)/fuzz $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(PYTEST)
 
 test-oldest-triton: $(READY) $(OLDEST_TRITON)
-	PYTHONPATH=$(CURDIR)/$(OLDEST_TRITON) $(BIN)/pytest -n auto --maxprocesses 4 tests/hooks tests/kernels tests/conformance tests/checks/test_accesses.py
+	PYTHONPATH=$(CURDIR)/$(OLDEST_TRITON) $(PYTEST) tests/hooks tests/kernels tests/conformance tests/checks/test_accesses.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from kernelfuzz.hooks.searching import repair_hypothesis
+
 os.environ.setdefault("KERNELFUZZ_TEST_DEVICE", "cuda" if torch.cuda.is_available() else "cpu")
 DEVICE = os.environ["KERNELFUZZ_TEST_DEVICE"]
 os.environ.pop("TRITON_INTERPRET", None)
@@ -14,6 +16,7 @@ if DEVICE == "cpu":
 
     simulate_gpu("sm_90")
 torch.set_num_threads(1)
+repair_hypothesis()
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

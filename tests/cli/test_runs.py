@@ -47,7 +47,7 @@ def test_find_show_replay_and_fix(tmp_path):
     for shown in (run.out, fuzz(tmp_path, "show", found["path"]).out):
         assert "got 3.0, expected 2.0" in shown
         assert "float32, shape (5,), strides (1,)" in shown
-        assert "needs: x is not all zeros and N >= 5; any strides, storage offset\n" in shown
+        assert "needs: N >= 5; any strides, storage offset, values\n" in shown
         assert "passes with: x of shape (4,)" in shown
 
     replay = shlex.split(run.out.partition("replay: ")[2].splitlines()[0])[1:]
@@ -218,5 +218,7 @@ def test_an_ascii_terminal_gets_escapes(tmp_path):
 
 
 def test_the_coordinator_imports_no_torch():
-    code = "import sys, kernelfuzz.cli.commands; print({'torch', 'triton', 'hypothesis'} & set(sys.modules))"
+    code = (
+        "import sys, kernelfuzz.cli.commands; print({'torch', 'triton', 'hypothesis', 'ml_dtypes'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], env=environment(), cwd=ROOT, text=True) == "set()\n"

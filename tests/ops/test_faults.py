@@ -63,7 +63,7 @@ CAUSES = {
 
 @pytest.mark.parametrize(("op", "fault"), [(op, fault) for op in BUILTINS for fault in BUILTINS[op].faults])
 def test_found_shrunk_and_explained(tmp_path, op, fault):
-    """Shrinking can end one step short, or in a larger symptom, and any edit of the source shifts the draws."""
+    """Shrinking can end one step short, or in a larger symptom, and a new Hypothesis shifts the draws."""
     (elements, is_smallest), outputs = MINIMA[op, fault], []
     for seed in range(1, 5):
         options = "--cases", 1000, "--max-findings", 1, "--seed", seed, "--corpus", seed

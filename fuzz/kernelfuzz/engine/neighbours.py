@@ -66,6 +66,11 @@ class Neighbours:
             *sorted(shapes, key=lambda shape: abs(math.prod(shape) - math.prod(size)) + abs(len(shape) - len(size)))
         ]
 
+    def smaller_sizes(self, name: str) -> list[int | Shape]:
+        """The smallest first."""
+        limit = _elements(self.sizes[name])
+        return sorted((size for size in self.other_sizes(name) if _elements(size) < limit), key=_elements)
+
     def roomy(self) -> Named:
         """Sizes at which every layout has an effect."""
         sizes: dict[str, int | Shape] = {}

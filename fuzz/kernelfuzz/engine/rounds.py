@@ -1,4 +1,4 @@
-"""Rounds of Hypothesis, through its public API only. Lives in a searcher.
+"""Rounds of Hypothesis. Lives in a searcher.
 
 Short seeded rounds keep memory flat and let a run go on after a finding: a round raises for one new
 signature only, so that is all that Hypothesis shrinks.
@@ -19,7 +19,9 @@ from kernelfuzz.declaration.cases import cases
 from kernelfuzz.declaration.mistakes import mistake
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.engine.jobs import Search
+from kernelfuzz.engine.neighbours import Neighbours
 from kernelfuzz.engine.shrinking import Shrinker
+from kernelfuzz.inputs.drawn import DrawnCase
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.verdict import Kind
@@ -30,6 +32,8 @@ from kernelfuzz.model.verdict import Kind
 _BATCHES = (*[9] * 8, 30)
 #: A second look ends after this many cases, or once they have run for long, as on a GPU that compiles each.
 _LOOK_CASES = 150
+#: Or after this many draws, since a filter may reject nearly every small case.
+_LOOK_DRAWS = 600
 #: The more there is to gain, the longer: this much for each bit of the element count past the first, up to five.
 _LOOK_SECONDS = 3.0
 
@@ -85,8 +89,19 @@ def look_for_smaller(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinke
     # The finding at hand stands, whatever a strategy makes of small sizes.
     with contextlib.suppress(KernelfuzzError):
         for attempt in itertools.count(1):
+            while _lower_a_size(op, skip, shrinker):
+                pass
             if not _look(op, skip, seed + attempt, shrinker):
                 return
+
+
+def _lower_a_size(op: Op, skip: frozenset[Kind], shrinker: Shrinker) -> bool:
+    """Tries each named size at its usual values, the smallest first, with all else as it is."""
+    if not isinstance(shrinker.best, DrawnCase):
+        return False
+    neighbours = Neighbours(op, skip, shrinker.best)
+    drawn = (neighbours.resized({name: size}) for name in neighbours.sizes for size in neighbours.smaller_sizes(name))
+    return any(map(shrinker.fails_and_is_smaller, filter(None, drawn)))
 
 
 def _look(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> bool:
@@ -106,8 +121,14 @@ def _look(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> bool:
             raise Over
         return None
 
+    @st.composite
+    def counted(draw: st.DrawFn) -> Case:
+        if next(draws) >= _LOOK_DRAWS and not state.shrinker:
+            raise Over
+        return draw(cases(op, skip, longest))
+
     longest = sorted(min(limit, axis) for limit in (2, 2, 4, 8, axis // 2 + 1, *[max(axis - 1, 1)] * 2, axis))
-    state = _Round(op, cases(op, skip, longest), examine)
+    state, draws = _Round(op, counted(), examine), itertools.count()
     state.run(seed)
     return state.shrinker is not None
 

@@ -14,7 +14,7 @@ from kernelfuzz.model.options import Options
 from kernelfuzz.store import corpus
 from kernelfuzz.worker.forkserver import ForkServer
 
-_PRELOAD = ["kernelfuzz.engine.searcher", "kernelfuzz.engine.compiler", "kernelfuzz.worker.executor"]
+_PRELOAD = ["ml_dtypes", "kernelfuzz.engine.searcher", "kernelfuzz.engine.compiler", "kernelfuzz.worker.executor"]
 
 
 def fuzz(options: Options, emit: Emit, interrupt: Flag) -> None:

@@ -17,6 +17,7 @@ from kernelfuzz.engine.rehearsal import check_size_names
 from kernelfuzz.engine.rounds import Over, run_round
 from kernelfuzz.engine.shrinking import Shrinker
 from kernelfuzz.engine.steering import Steering, triggers_met
+from kernelfuzz.hooks.searching import repair_hypothesis
 from kernelfuzz.inputs.drawn import plain_case
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
@@ -41,6 +42,7 @@ _BACK_END_KINDS = {Kind.COMPILE_ERROR, Kind.LAUNCH_LIMIT}
 
 def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], deadline: float) -> None:
     searcher = Searcher(connection, Inquest(fork_spawner(connection), device, timeout), skip, deadline)
+    repair_hypothesis()
     while True:
         try:
             searcher.do(connection.recv())

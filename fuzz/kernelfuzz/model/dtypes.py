@@ -1,8 +1,9 @@
 """The element types. A dtype travels as its name, which torch and NumPy (with ml_dtypes) spell alike."""
 
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -14,10 +15,27 @@ Sort = Literal["bool", "integer", "float"]
 _INTEGERS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 _EXTENDED = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    **{name: np.dtype(name) for name in ("bool", *_INTEGERS, "float16", "float32", "float64")},
-    **{name: np.dtype(getattr(ml_dtypes, name)) for name in _EXTENDED},
-}
+
+class _Dtypes(Mapping[str, np.dtype[Any]]):
+    """ml_dtypes 0.7 takes over a second to import, and a coordinator seldom needs it."""
+
+    def __init__(self) -> None:
+        self._native = {name: np.dtype(name) for name in ("bool", *_INTEGERS, "float16", "float32", "float64")}
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        return np.dtype(getattr(import_module("ml_dtypes"), name)) if name in _EXTENDED else self._native[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._native or name in _EXTENDED
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*self._native, *_EXTENDED))
+
+    def __len__(self) -> int:
+        return len(self._native) + len(_EXTENDED)
+
+
+DTYPES = _Dtypes()
 
 
 def dtype_name(dtype: object) -> str:
@@ -36,7 +54,7 @@ def sort_of(dtype: str) -> Sort:
 
 def float_info(dtype: str) -> Any:
     """`np.finfo`, for bfloat16 and the 8-bit floats too."""
-    return ml_dtypes.finfo(DTYPES[dtype])
+    return import_module("ml_dtypes").finfo(DTYPES[dtype])
 
 
 def bits(array: Array) -> Array:

@@ -42,7 +42,8 @@ def check(name, got, shape, expected, allowed=0):
     got = got.ravel()
     right = (got == expected) | (np.isnan(got) & np.isnan(expected)) | np.isinf(allowed)
     right |= np.abs(got * 1.0 - expected) < allowed
-    assert right.all(), f"{name}: {(~right).sum()} wrong: got {got[~right]}, expected {expected[~right]}\"""",
+    wrong = np.flatnonzero(~right)
+    assert right.all(), f"{name}: {len(wrong)} wrong: got {got[wrong[:4]]}, expected {expected[wrong[:4]]}\"""",
     "as_numpy": """\
 def as_numpy(tensor):
     tensor = torch.as_tensor(tensor).detach().cpu()

@@ -90,6 +90,7 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Shrinking a crash would leave hundreds of core files.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphans come back to us, to be ended below.
     keep_bytecode()
+    gc.disable()  # Imports leave next to no garbage, and looking for it takes a quarter of their time.
     try:
         with writing_bytecode():
             machine = open_machine(device, target or None)
@@ -99,6 +100,7 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
         channel.send(pickle.dumps(error))
         return
     gc.freeze()  # Else each child's first collection copies every page of torch's objects.
+    gc.enable()
     try:
         channel.send(pickle.dumps(machine))
         serve(channel)

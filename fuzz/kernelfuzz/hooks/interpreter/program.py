@@ -151,7 +151,10 @@ def _marking(select: Evaluate, launch: Launch, operation: Operation) -> Evaluate
     spots = outcomes(operation)
 
     def marked(condition: Any, *values: Any) -> Any:
-        launch.marks.add(spots[bool(condition)])
+        if condition.ndim:  # A reduction's function of scalars is given whole arrays.
+            launch.marks.update(spots[outcome] for outcome in {bool(condition.any()), bool(condition.all())})
+        else:
+            launch.marks.add(spots[bool(condition)])
         return select(condition, *values)
 
     return marked
