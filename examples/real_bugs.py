@@ -85,12 +85,16 @@ def findings_in(report: dict[str, Any]) -> list[dict[str, Any]]:
     return [finding for op in report["ops"] for finding in op["findings"]]
 
 
+def kinds_of(finding: dict[str, Any]) -> set[str]:
+    return {failure["kind"] for failure in (finding, *finding["symptoms"])}
+
+
 def hunt(bug: Bug, options: argparse.Namespace) -> bool:
     folder = options.out / bug.name
     folder.mkdir(parents=True)
     words = ["--seconds", options.seconds, "--seed", options.seed, "--corpus", str(folder / "corpus")]
     findings = findings_in(fuzz(bug, bug.release, words, folder, options))
-    ours = [finding for finding in findings if finding["kind"] in bug.kinds and finding["shrunk"]]
+    ours = [finding for finding in findings if kinds_of(finding) & set(bug.kinds) and finding["shrunk"]]
     cells = [bug.release, bug.name, ", ".join(sorted({finding["kind"] for finding in ours})) or "MISSED"]
     for key in ("first_seen_s", "settled_s", "input_elements"):
         cells.append(f"{min(finding[key] for finding in ours):.0f}" if ours else "")
@@ -99,7 +103,7 @@ def hunt(bug: Bug, options: argparse.Namespace) -> bool:
         replayed = fuzz(bug, bug.fixed_in, ["replay", *(finding["path"] for finding in ours)], folder, options)
         is_gone = replayed["exit_status"] == 0
     cells.append(f"{'passes' if is_gone else 'FAILS'} in {bug.fixed_in}" if ours and bug.fixed_in else "")
-    cells.append(str(len(findings) - len(ours)))
+    cells += [str(len(findings) - len(ours)), "<br>".join(finding["trigger"].partition("; any")[0] for finding in ours)]
     print(f"| {' | '.join(cells)} |", flush=True)
     return bool(ours) and is_gone
 
@@ -120,7 +124,8 @@ def main() -> int:
     bugs = [bug for bug in BUGS if bug.name in (options.names or [bug.name])]
     if any((options.out / bug.name).exists() for bug in bugs):
         parser.error(f"{options.out} holds an earlier run. Name another folder.")
-    print("| Release | Op | Found as | Seen, s | Shrunk, s | Elements | Replay | Other findings |\n" + "|---" * 8 + "|")
+    print("| Release | Op | Found as | Seen, s | Settled, s | Elements | Replay | Other findings | Triggers |")
+    print("|---" * 9 + "|")
     outcomes = [hunt(bug, options) for bug in bugs]
     print(f"The findings are in {options.out}")
     return 0 if all(outcomes) else 1

@@ -1,6 +1,7 @@
 """Experiments, grouping and steering, with predicates in place of an executor."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,17 +17,23 @@ from kernelfuzz.engine.shrinking import Shrinker
 from kernelfuzz.engine.simplifying import simplify
 from kernelfuzz.engine.steering import Steering
 from kernelfuzz.inputs.drawn import plain_case
+from kernelfuzz.model.case import Case
+from kernelfuzz.model.finding import OpRef, Source
 from kernelfuzz.model.trigger import Trigger
 from kernelfuzz.model.verdict import Failure, Kind
+from kernelfuzz.report.op_summary import OpSummary
+from kernelfuzz.report.summary import Summary
 from kernelfuzz.store import corpus
-from support import finding
+from kernelfuzz.worker.runner import OutOfTime
+from support import finding, tensor
 
 WRONG = Failure(Kind.WRONG_VALUE, "")
 MATRIX = {"x": kf.tensors("M N", allow_nan=True), "mode": st.sampled_from(["sum", "max", "min"])}
 
 
-def investigate(fails, inputs=MATRIX, seed=0, tried=None, **declared):
+def investigate(fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, **declared):
     op, shrinkers = kf.op(inputs=inputs, **{"dtypes": ["float32", "float16"], **declared})(lambda: 0), []
+    tried = [] if tried is None else tried
 
     def run(case):
         return case, WRONG if fails(**plain_case(case).inputs) else None
@@ -36,7 +43,9 @@ def investigate(fails, inputs=MATRIX, seed=0, tried=None, **declared):
         return shrinkers[0] if shrinkers else None
 
     def trial(case, seed):
-        (tried if tried is not None else []).append(plain_case(case).inputs)
+        if len(tried) >= trials:
+            raise OutOfTime
+        tried.append(plain_case(case).inputs)
         return case, Outcome.FAILS if run(case)[1] else Outcome.PASSES
 
     run_round(op, frozenset(), Search(None, seed, 2000, math.inf), examine)
@@ -99,6 +108,48 @@ def test_a_bug_that_shows_in_two_layouts_is_one_finding_with_the_wider_trigger(t
     padded = investigate(lambda x, mode: x.strides[0] > x.shape[1] * x.strides[1] and x.shape[0] > 1)
     (merged,) = files_after(tmp_path, stepped, padded)
     assert merged.triggers[0].condition.startswith("x is not contiguous")
+
+
+def summary_of(folder):
+    summary = Summary()
+    summary.ops[finding().op] = OpSummary(OpRef(finding().op, Source("double")))
+    return Ledger(folder, None, lambda: 1.0, summary), summary.ops[finding().op].findings
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize(("strides", "count"), [((3,), 1), ((1,), 2)])
+def test_a_failure_that_there_was_no_time_for_joins_a_finding_if_it_meets_its_trigger(tmp_path, order, strides, count):
+    stepped = investigate(lambda x: x.strides[0] > 1 and x.shape[0] > 1, {"x": kf.tensors("N")})
+    ledger, reported = summary_of(tmp_path)
+    assert ledger.sight(0, finding(stepped.case))
+    assert ledger.sight(1, finding(Case({"x": tensor([1, 2, 3], strides=strides)}), kind=Kind.RACE))
+    ledger.improve(0, stepped)
+    for worker in order:
+        ledger.settle(worker)
+    assert sorted(each.path for each in reported) == corpus.files_in(tmp_path) and len(reported) == count
+
+
+def test_of_two_files_for_one_bug_the_earlier_runs_stays(tmp_path):
+    stepped = investigate(lambda x: x.strides[0] > 1 and x.shape[0] > 1, {"x": kf.tensors("N")})
+    old, path = finding(Case({"x": tensor([1, 2, 3], strides=(3,))})), tmp_path / "old.json"
+    corpus.save(path, old)
+    ledger, reported = summary_of(tmp_path)
+    ledger.still_fails(path, old, may_shrink=True)
+    for failure in (Failure(Kind.OUT_OF_BOUNDS_READ, ""), WRONG):
+        assert ledger.sight(0, finding(stepped.case, kind=failure.kind))
+        ledger.improve(0, replace(stepped, failure=failure))
+        ledger.settle(0)
+    assert corpus.files_in(tmp_path) == [each.path for each in reported] == [path]
+    assert [symptom.kind for symptom in corpus.read(path).symptoms] == [Kind.OUT_OF_BOUNDS_READ]
+
+
+def test_the_end_of_the_run_leaves_a_trigger_only_if_each_topic_was_tried():
+    def fails(x, mode):
+        return x.offset > 0
+
+    assert investigate(fails, trials=25).trigger.condition == "x.storage_offset() >= 1"
+    with pytest.raises(OutOfTime):
+        investigate(fails, trials=4)
 
 
 @pytest.mark.parametrize(("fails", "low", "high"), [(True, 850, 950), (False, 0, 30)])

@@ -19,6 +19,7 @@ from kernelfuzz.model.dtypes import sort_of
 from kernelfuzz.model.features import DTYPE, SIZE, Aspect, features
 from kernelfuzz.model.trigger import Need, Trigger
 from kernelfuzz.model.verdict import Kind
+from kernelfuzz.worker.runner import OutOfTime
 
 #: Runs a case, and answers with the case as it ran. Where it names no autotune config, the seed picks one.
 Trial = Callable[[Case, int], tuple[Case, Outcome]]
@@ -27,6 +28,8 @@ _PER_CHOICE, _NEAR = 14, 9
 #: Those that are tried again in a larger case.
 _FURTHER = 6
 _CONFIG_SEEDS = 16
+#: If the run ends before each topic has had so many experiments, the trigger is left to a later run.
+_FEWEST_TURNS = 4
 _ORDER = ("dtype", "type", "argument", "values", "size")
 
 
@@ -65,7 +68,7 @@ class _Laboratory:
 
     def conclude(self) -> Trigger:
         is_complete = False
-        with contextlib.suppress(Enough):
+        try:
             self._enrich()
             addresses = self._neighbours.choices(lambda case: bool(self._changed(case)))
             choices = (self._by_choice(address, self._neighbours.sizes) for address in addresses)
@@ -73,6 +76,11 @@ class _Laboratory:
             self._look_further()
             self._doubt_sizes()
             is_complete = True
+        except Enough:
+            pass
+        except OutOfTime:
+            if max(seen.rank for seen in self._seen) < _FEWEST_TURNS:
+                raise
         trigger = infer(self._seen, is_complete=is_complete)
         return replace(trigger, needs=tuple(replace(need, passes=self._passes(need)) for need in trigger.needs))
 
@@ -227,7 +235,7 @@ class _Laboratory:
         for label, tensor in edits.editable(plain).items():
             if label in models and need.aspect != Aspect("values", label):
                 plain = plain.with_tensor(label, edits.with_values_like(tensor, models[label]))
-        with contextlib.suppress(Enough):
+        with contextlib.suppress(Enough, OutOfTime):
             if self._try(plain)[1] is Outcome.PASSES:
                 return differences(self._smallest, plain)
         return differences(self._smallest, nearest.case)

@@ -9,7 +9,7 @@ from kernelfuzz.engine import grouping
 from kernelfuzz.engine.grouping import Claim
 from kernelfuzz.engine.jobs import Shrunk
 from kernelfuzz.model.errors import CannotCheck
-from kernelfuzz.model.events import Emit, ErrorMet, FindingMerged, FindingSeen, FindingSettled
+from kernelfuzz.model.events import Emit, ErrorMet, FindingMerged, FindingSeen, FindingSettled, Noted
 from kernelfuzz.model.features import features
 from kernelfuzz.model.finding import Finding, OpId
 from kernelfuzz.model.verdict import Kind, Signature
@@ -32,6 +32,8 @@ class _Entry:
     is_announced: bool = True
     #: Whether this run may write its file.
     is_ours: bool = True
+    #: An earlier run's file is never removed.
+    is_old: bool = False
     #: What an earlier run left in the file. Only a case that is no larger replaces it.
     inherited: Finding | None = None
     merges: int = 0
@@ -51,6 +53,15 @@ class _Entry:
 
     def is_related(self, finding: Finding) -> bool:
         return any(grouping.are_related(kind, finding.failure.kind) for kind, _ in self.signatures)
+
+    def may_explain(self, finding: Finding) -> bool:
+        """Whether a failure of another signature may be a guise of this one, to judge by its input alone."""
+        seen, triggers = features(finding.case), filter(grouping.causes, self.finding.triggers)
+        return self.is_related(finding) and any(grouping.fits(t, seen, lenient=True) for t in triggers)
+
+    def takes_on_trust(self, finding: Finding) -> bool:
+        """For a failure that there was no time to look into. The run fails anyway, and the next one may look."""
+        return not (self.finding.known or finding.flaky) and self.may_explain(finding)
 
 
 class Ledger:
@@ -89,14 +100,15 @@ class Ledger:
         self._count += not finding.known
         # A note or a mark means that a person cares about this very file.
         is_ours = may_shrink and not (finding.note or finding.known or finding.flaky or finding.triggers)
-        key, entry = (finding.op, finding.failure.signature), _Entry(path, finding, self._elapsed(), is_ours=is_ours)
+        key = finding.op, finding.failure.signature
+        entry = _Entry(path, finding, self._elapsed(), is_ours=is_ours, is_old=True)
         if is_ours and not finding.shrunk and key not in self._unshrunk:
             self._unshrunk[key] = replace(entry, inherited=finding)
         else:
             self._announce(entry)
 
     def may_recur(self, path: Path, finding: Finding) -> None:
-        self._dormant.append(_Entry(path, finding, 0, is_ours=False))
+        self._dormant.append(_Entry(path, finding, 0, is_ours=False, is_old=True))
 
     def sight(self, worker: Hashable, finding: Finding) -> bool:
         """Saves a new failure at once, unless it looks like an old one. True if `worker` is to look into it."""
@@ -135,7 +147,7 @@ class Ledger:
         if entry.inherited and entry.inherited.case.input_elements < finding.case.input_elements:
             holding = tuple(t for t in finding.triggers if t.matches(features(entry.inherited.case)))
             entry.finding = replace(entry.inherited, triggers=holding)
-        elif host := self._host(entry):
+        elif not entry.is_old and (host := self._host(entry)):
             self._merge(host, entry)
             return
         elif not entry.is_announced and not finding.triggers and (twin := self._dormant_twin(finding)):
@@ -144,6 +156,7 @@ class Ledger:
         self._count += not (entry.is_announced or entry.finding.known)
         self._save(entry)
         self._announce(entry)
+        self._gather(entry)
 
     def close(self) -> None:
         for worker in list(self._open):
@@ -152,8 +165,19 @@ class Ledger:
             self._announce(entry)
 
     def _announce(self, entry: _Entry) -> None:
+        entry.is_announced = True
         self._settled[entry.finding.op].append(entry)
         self._emit(FindingSettled(entry.path, entry.finding, entry.first_seen, self._elapsed()))
+
+    def _gather(self, host: _Entry) -> None:
+        """Workers end in any order, so a finding's guises may have settled before it."""
+        settled = self._settled[host.finding.op]
+        for other in [other for other in settled if other is not host and not other.is_old]:
+            new = other.finding
+            is_twin = host.is_old and new.triggers and host.is_related(new) and _same_trigger(host, new) is not None
+            if is_twin or (not new.triggers and host.takes_on_trust(new)):
+                settled.remove(other)
+                self._merge(host, other)
 
     def _dormant_twin(self, finding: Finding) -> _Entry | None:
         def place(each: Finding) -> object:
@@ -162,17 +186,8 @@ class Ledger:
         return next((entry for entry in self._dormant if place(entry.finding) == place(finding)), None)
 
     def _suspects(self, finding: Finding) -> list[_Entry]:
-        """The findings that it may be another guise of, to judge by its input alone."""
-        seen = features(finding.case)
-        return [
-            entry
-            for entry in self._settled[finding.op]
-            if finding.failure.signature in entry.signatures
-            or (
-                entry.is_related(finding)
-                and any(grouping.causes(t) and grouping.fits(t, seen, lenient=True) for t in entry.finding.triggers)
-            )
-        ]
+        settled = self._settled[finding.op]
+        return [e for e in settled if finding.failure.signature in e.signatures or e.may_explain(finding)]
 
     def _host(self, entry: _Entry) -> _Entry | None:
         """The finding whose bug this one is."""
@@ -183,7 +198,7 @@ class Ledger:
             same = (other for other in (*alike, *others) if _same_trigger(other, finding) is not None)
             return next(same, alike[0] if alike and grouping.names_its_place(signature) else None)
         if entry.is_announced:
-            return None
+            return next((other for other in others if other.takes_on_trust(finding)), None)
         if finding.flaky:
             return next((other for other in alike if other.finding.flaky or grouping.names_its_place(signature)), None)
         # Time ran out. It is dropped only where the run fails anyway, or where it is close to a known trigger.
@@ -214,11 +229,14 @@ class Ledger:
             is_new = new.failure.signature not in host.signatures
             host.signatures.add(new.failure.signature)
             host.finding = replace(old, triggers=tuple(triggers)).with_symptom(new.failure if is_new else None)
-            if host.is_ours and old.triggers and grouping.says_more(new.failure.kind, old.failure.kind):
+            if not host.is_old and old.triggers and grouping.says_more(new.failure.kind, old.failure.kind):
                 wide = grouping.widened(new.triggers[0], triggers[index or 0], features(old.case))
                 host.finding = replace(new, triggers=(wide,), symptoms=old.symptoms).with_symptom(old.failure)
                 gone, host.path = host.path, entry.path
             self._save(host)
+        elif not new.flaky and new.failure.signature not in host.signatures:
+            what = f"{new.failure.kind} at {new.failure.site}" if new.failure.site else new.failure.kind
+            self._emit(Noted(f"there was no time to look into the {what}. Its input meets the trigger of {host.path}."))
         if gone:
             corpus.remove(gone)
         if gone or host.finding != old:

@@ -76,10 +76,10 @@ class Summary:
     def _merge(self, event: events.FindingMerged) -> None:
         paths, findings = (event.gone, event.path), self.ops[event.finding.op].findings
         self.shrinking = {path: seen for path, seen in self.shrinking.items() if path not in paths}
-        findings[:] = [
-            replace(settled, path=event.path, finding=event.finding) if settled.path in paths else settled
-            for settled in findings
-        ]
+        kept, *others = (index for index, settled in enumerate(findings) if settled.path in paths)
+        findings[kept] = replace(findings[kept], path=event.path, finding=event.finding)
+        for index in others:
+            del findings[index]
 
     def replay_command(self, path: Path, finding: Finding) -> str | None:
         """None for a finding that could not be saved."""

@@ -54,7 +54,7 @@ class Terminal:
                 self._finding(path, finding)
             case events.FindingMerged(gone, path, finding) if gone:
                 is_printed = gone in self._printed
-                self._print(text((f"{gone} is the same bug as {path}, and was removed", "dim")))
+                self._print(text((f"{gone} counts as the bug of {path}, and was removed", "dim")))
                 if is_printed:
                     self._finding(path, finding)
             case events.FindingMerged(_, path, finding):
