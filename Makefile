@@ -30,8 +30,8 @@ format: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 $(OLDEST_TRITON): | $(READY)
-	$(BIN)/pip install --quiet --no-deps --target $@ triton==3.6.0
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ triton==3.6.0

@@ -5,6 +5,8 @@ import os
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 from kernelfuzz.hooks.searching import repair_hypothesis
 
@@ -17,6 +19,8 @@ if DEVICE == "cpu":
     simulate_gpu("sm_90")
 torch.set_num_threads(1)
 repair_hypothesis()
+# Hypothesis favours the constants of loaded modules, so a seed's draws would depend on which tests ran before.
+providers._get_local_constants = Constants
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -73,7 +73,7 @@ def test_find_show_replay_and_fix(tmp_path):
     assert "is marked as known, and no longer fails" in fixed.out
     assert run_scripts(tmp_path, ["repro.py"]) == [(0, "passed\n")]
     fuzz(tmp_path, "known", found["path"], "--clear")
-    assert run.saved().known == ""
+    assert corpus.read(tmp_path / found["path"]).known == ""
 
 
 def test_three_bugs_are_three_findings_and_a_second_run_adds_none(tmp_path):

@@ -70,7 +70,8 @@ def test_found_shrunk_and_explained(tmp_path, op, fault):
         run = fuzz(tmp_path, "--op", op, "--fault", fault, *options, device="cpu")
         saved = run.saved()
         assert (run.status, saved.shrunk, saved.fault) == (1, True, fault)
-        assert saved.case.input_elements <= 2 * elements + 2, run.out
+        # A race takes two programs, and so more than one block of elements.
+        assert saved.case.input_elements <= (128 if saved.failure.kind == "race" else 2 * elements + 2), run.out
         if saved.case.input_elements <= elements and is_smallest(**saved.case.inputs):
             cause, indifferent = CAUSES[fault]
             assert re.match(f"needs: (?:{cause})", run.findings[0]["trigger"]), run.out

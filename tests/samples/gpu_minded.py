@@ -46,7 +46,7 @@ def drops_a_lone_tail(x):
 @triton.autotune([triton.Config({"BLOCK": block}) for block in (64, 128, 16, 256)], key=["n"])
 @triton.jit
 def blocks_kernel(x_ptr, out_ptr, n, stride, BLOCK: tl.constexpr):
-    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out_ptr + index, tl.load(x_ptr + index * stride, mask=index < n), mask=index < n)
 
 
