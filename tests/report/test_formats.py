@@ -48,8 +48,8 @@ def summary(tmp_path):
     summary = Summary()
     for event in (
         events.RunStarted(found.environment, (OpRef(OP, Source(EVIL)),), 1, 1, 60),
-        *(passed, events.TimePassed(1), passed, passed, events.TimePassed(2)),
         events.Reached(OP, Reach(spots, frozenset([min(spots)]), frozenset([(EVIL, "hash")]))),
+        *(passed, events.TimePassed(1), passed, passed, events.TimePassed(2)),
         events.FindingSettled(path, found, 1, 2),
         events.FindingSettled(tmp_path / "known.json", finding(name=EVIL, known=RAW), 1, 2),
         events.FileReplayed(tmp_path / "fixed.json", OP, passed.verdict),
@@ -103,7 +103,7 @@ _PROBE = """<iframe src="report.html" width="400" onload="
     idle: all('.idle th').map((cell) => cell.textContent),
     wrong: all('.wrong-map .cells i').map((cell) => cell.className),
     stray: all('.storage-map .cells .marked').map((cell) => cell.title),
-    chart: all('.chart polygon')[0].getBBox().height,
+    charts: all('.chart svg').filter((svg) => svg.firstElementChild.getBBox().height).map((svg) => svg.ariaLabel),
     colours: [colour('body'), colour('.cells .marked'), colour('.cells .right')],
   })"></iframe>"""
 
@@ -124,5 +124,6 @@ def test_the_page_in_a_browser(summary, tmp_path, is_light):
     assert (seen["foreign"], seen["loaded"], seen["overflows"]) == (0, 0, False)
     assert f"{EVIL} == {EVIL}; any {EVIL}" in seen["text"] and "\\x1b[2J\\x00\\ud800" in seen["text"]
     assert (seen["lit"], seen["idle"]) == ([f"    second()  # {EVIL}"], ["3"])
-    assert (seen["wrong"], seen["stray"], seen["chart"] > 0) == (["right", "right", "marked"] * 2, ["6"], True)
+    assert (seen["wrong"], seen["stray"]) == (["right", "right", "marked"] * 2, ["6"])
+    assert seen["charts"] == ["Cases a second", "Lines, branches and masks reached", "Kernel variants"]
     assert (int(re.search(r"\d+", seen["colours"][0])[0]) > 128, len(set(seen["colours"]))) == (is_light, 3)

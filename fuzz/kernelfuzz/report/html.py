@@ -2,23 +2,20 @@
 
 import ast
 import linecache
-import math
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from kernelfuzz.model.maps import PARTLY, RIGHT, WRONG
 from kernelfuzz.model.reach import Goal, Spot
 from kernelfuzz.model.verdict import Status
-from kernelfuzz.report import finding, maps, status
+from kernelfuzz.report import charts, finding, maps, status
 from kernelfuzz.report.coverage import NEVER, Coverage
 from kernelfuzz.report.summary import Summary
 from kernelfuzz.report.text import printable
 
 #: Of a long function, the lines that are shown before and after the one that is lit.
 _BEFORE, _AFTER = 16, 6
-_CHART_WIDTH, _CHART_HEIGHT = 900, 140
 
 
 @dataclass(frozen=True)
@@ -28,15 +25,6 @@ class _Line:
     #: A class of the style sheet, and the words beside the line.
     style: str = ""
     remark: str = ""
-
-
-@dataclass(frozen=True)
-class _Chart:
-    points: str
-    #: At the top edge, in cases a second, and at the right edge, in seconds.
-    rate: float
-    seconds: float
-    findings: list[float]
 
 
 def html_report(summary: Summary) -> str:
@@ -58,7 +46,7 @@ def html_report(summary: Summary) -> str:
     return pages.get_template("report.html").render(
         summary=summary,
         findings=sorted(findings, key=lambda settled: bool(settled.finding.known)),
-        chart=_chart(summary),
+        charts=charts,
         statuses=list(Status),
         cell_styles={RIGHT: "right", PARTLY: "partly", WRONG: "marked"},
         words=finding,
@@ -105,17 +93,3 @@ def _listings(coverage: Coverage) -> dict[str, list[_Line]]:
                 number, _source(file, number), style, ", ".join(map(NEVER.__getitem__, goals))
             )
     return {file: [*lines.values()] for file, lines in listings.items() if any(line.text for line in lines.values())}
-
-
-def _chart(summary: Summary) -> _Chart | None:
-    steps = [
-        (start, end, (after - before) / (end - start)) for (start, before), (end, after) in pairwise(summary.progress)
-    ]
-    if summary.is_replay or len(steps) < 2 or not (highest := max(rate for *_, rate in steps)):
-        return None
-    unit, seconds = 10.0 ** math.floor(math.log10(highest)), summary.elapsed
-    top = math.ceil(highest / unit) * unit
-    corners = [(0.0, 0.0), *((time, rate) for start, end, rate in steps for time in (start, end)), (steps[-1][1], 0.0)]
-    points = (f"{time / seconds * _CHART_WIDTH:.1f},{(1 - rate / top) * _CHART_HEIGHT:.1f}" for time, rate in corners)
-    seen = [settled.first_seen / seconds * _CHART_WIDTH for op in summary.ops.values() for settled in op.findings]
-    return _Chart(" ".join(points), top, seconds, seen)

@@ -16,6 +16,17 @@ _PRECEDENCE = (INTERRUPTED, BAD_INPUT, FINDINGS, COULD_NOT_CHECK, CLEAN)
 _MAX_SAMPLES = 120
 
 
+@dataclass(frozen=True)
+class Progress:
+    """How far a run had come after so many seconds."""
+
+    seconds: float
+    cases: int
+    #: Lines, branches and masks.
+    reached: int
+    variants: int
+
+
 @dataclass
 class Summary:
     #: What a finding's replay command needs in order to reach the same verdict.
@@ -28,8 +39,7 @@ class Summary:
     notes: set[str] = field(default_factory=set)
     elapsed: float = 0.0
     interrupted: bool = False
-    #: Seconds into the run, and the cases by then.
-    progress: list[tuple[float, int]] = field(default_factory=lambda: [(0.0, 0)])
+    progress: list[Progress] = field(default_factory=lambda: [Progress(0, 0, 0, 0)])
     _sample_seconds: float = 0.5
 
     def __call__(self, event: events.Event) -> None:
@@ -68,8 +78,10 @@ class Summary:
                 self.elapsed, self.interrupted = event.elapsed, event.interrupted
 
     def _sample(self) -> None:
-        if self.elapsed >= self.progress[-1][0] + self._sample_seconds:
-            self.progress.append((self.elapsed, self.cases))
+        if self.elapsed >= self.progress[-1].seconds + self._sample_seconds:
+            reaches = [op.coverage.reach for op in self.ops.values()]
+            reached, variants = sum(len(r.met & r.spots) for r in reaches), sum(len(r.variants) for r in reaches)
+            self.progress.append(Progress(self.elapsed, self.cases, reached, variants))
         if len(self.progress) > _MAX_SAMPLES:
             self.progress, self._sample_seconds = self.progress[::2], 2 * self._sample_seconds
 
