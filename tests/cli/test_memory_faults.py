@@ -43,6 +43,7 @@ def test_a_fault_with_its_line(tmp_path, sample, name, kind, elements):
     ("name", "kind"),
     [
         ("ignores_stride", "out-of-bounds-read"),
+        ("caps_stride", "wrong-value"),
         ("stores_too_many", "out-of-bounds-write"),
         ("stores_too_few", "unwritten-output"),
         ("narrow_offsets", "offset-overflow"),
@@ -50,7 +51,7 @@ def test_a_fault_with_its_line(tmp_path, sample, name, kind, elements):
     ],
 )
 def test_a_kernel_that_is_not_tritons(tmp_path, name, kind):
-    options = [] if kind == "offset-overflow" else ["--skip", "offset-overflow"]
+    options = [] if name in ("narrow_offsets", "caps_stride") else ["--skip", "offset-overflow"]
     run, _ = hunt(tmp_path, "foreign", f"{name}_faulty", *options, *["--seconds", 40] * ON_GPU)
     assert [finding["kind"] for finding in run.findings] == [kind], run.out
 

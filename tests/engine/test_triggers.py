@@ -143,6 +143,18 @@ def test_of_two_files_for_one_bug_the_earlier_runs_stays(tmp_path):
     assert [symptom.kind for symptom in corpus.read(path).symptoms] == [Kind.OUT_OF_BOUNDS_READ]
 
 
+@pytest.mark.parametrize(
+    ("site", "strides", "is_news"), [("a.py:1", (3,), False), ("a.py:2", (3,), True), ("a.py:1", (1,), True)]
+)
+def test_a_files_symptom_is_not_looked_into_again(tmp_path, site, strides, is_news):
+    stepped = investigate(lambda x: x.strides[0] > 1 and x.shape[0] > 1, {"x": kf.tensors("N")})
+    old = finding(stepped.case, triggers=(stepped.trigger,), symptoms=(Failure(Kind.RACE, "", site="a.py:1"),))
+    ledger, _ = summary_of(tmp_path)
+    ledger.still_fails(tmp_path / "old.json", old, may_shrink=True)
+    new = replace(finding(Case({"x": tensor([1, 2], strides=strides)})), failure=Failure(Kind.RACE, "", site=site))
+    assert ledger.sight(0, new) == is_news
+
+
 def test_the_end_of_the_run_leaves_a_trigger_only_if_each_topic_was_tried():
     def fails(x, mode):
         return x.offset > 0

@@ -47,6 +47,12 @@ def ignores_stride(x, fault):
 
 
 @copying
+def caps_stride(x, fault):
+    """Only a far layout shows it, and it is no overflow."""
+    return copy(x, stride=min(x.stride(0), 1000) if fault else None)
+
+
+@copying
 def stores_too_many(x, fault):
     return copy(x, stores=fault)
 

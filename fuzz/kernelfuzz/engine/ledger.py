@@ -10,9 +10,9 @@ from kernelfuzz.engine.grouping import Claim
 from kernelfuzz.engine.jobs import Shrunk
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.events import Emit, ErrorMet, FindingMerged, FindingSeen, FindingSettled, Noted
-from kernelfuzz.model.features import features
+from kernelfuzz.model.features import Features, features
 from kernelfuzz.model.finding import Finding, OpId
-from kernelfuzz.model.verdict import Kind, Signature
+from kernelfuzz.model.verdict import Failure, Kind, Signature
 from kernelfuzz.store import corpus
 
 #: A finding takes all failures of its signatures once it has absorbed so many: a few if they have the same line or
@@ -53,6 +53,12 @@ class _Entry:
 
     def is_related(self, finding: Finding) -> bool:
         return any(grouping.are_related(kind, finding.failure.kind) for kind, _ in self.signatures)
+
+    def recall(self, failure: Failure, seen: Features) -> None:
+        """What an earlier run has found to be a guise of this bug is not looked into again."""
+        is_symptom = any((each.kind, each.site) == (failure.kind, failure.site) for each in self.finding.symptoms)
+        if is_symptom and any(trigger.matches(seen) for trigger in self.finding.triggers):
+            self.signatures.add(failure.signature)
 
     def may_explain(self, finding: Finding) -> bool:
         """Whether a failure of another signature may be a guise of this one, to judge by its input alone."""
@@ -113,6 +119,8 @@ class Ledger:
     def sight(self, worker: Hashable, finding: Finding) -> bool:
         """Saves a new failure at once, unless it looks like an old one. True if `worker` is to look into it."""
         signature, seen = finding.failure.signature, features(finding.case)
+        for settled in self._settled[finding.op]:
+            settled.recall(finding.failure, seen)
         if any(claim.covers(signature, seen) for claim in self.claims(finding.op)):
             return False
         if unshrunk := self._unshrunk.pop((finding.op, signature), None):

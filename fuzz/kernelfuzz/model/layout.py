@@ -76,12 +76,16 @@ class Layout:
         }
         return frozenset(found | {name for name, is_true in facts.items() if is_true})
 
-    def drawn_together(self) -> "Layout":
-        """The same with short gaps for the long ones. Each stride keeps its remainder by 16, and so its kernel."""
+    def drawn_together(self, room: int = 0) -> "Layout":
+        """The same with short gaps for the long ones. Each stride keeps its remainder by 16, and so its kernel.
+
+        The gaps of one axis may add up to `room` elements more.
+        """
         strides, extent = list(self.strides), 1
         for axis in sorted(range(len(strides)), key=strides.__getitem__):
             if self.shape[axis] > 1:
-                strides[axis] = min(strides[axis], extent + 16 + (strides[axis] - extent) % 16)
+                least = extent + 16 + room // self.shape[axis]
+                strides[axis] = min(strides[axis], least + (strides[axis] - least) % 16)
                 extent += strides[axis] * (self.shape[axis] - 1)
         return Layout(self.shape, tuple(strides), min(self.offset, 64 + self.offset % 16))
 

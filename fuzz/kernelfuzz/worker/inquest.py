@@ -21,6 +21,8 @@ _OF_AN_OVERFLOW = (
 )
 #: What the CPU may spend on interpreting a case that a GPU has judged.
 _OPINION_SECONDS, _SURVEY_SECONDS = 3.0, 0.5
+#: Rows that are near still have long gaps, so that a bug which needs only those is not taken for an overflow.
+_NEAR_ROOM = 2**18
 
 
 class Inquest:
@@ -88,7 +90,7 @@ class Inquest:
 
 def _drawn_together(label: str, leaf: object) -> object:
     if isinstance(leaf, Tensor) and leaf.layout.is_far:
-        return replace(leaf, layout=leaf.layout.drawn_together())
+        return replace(leaf, layout=leaf.layout.drawn_together(_NEAR_ROOM))
     return leaf
 
 
