@@ -18,7 +18,7 @@ from kernelfuzz.ops.catalog import BUILTINS
 
 
 def hunt(op: str, fault: str, seed: int, folder: Path, options: argparse.Namespace) -> dict[str, Any] | None:
-    """The first finding, with the whole run's seconds and its count of findings added."""
+    """The first finding, with the run's count of findings added."""
     place = folder / f"{op}-{fault}-{seed}"
     command = [sys.executable, "-m", "kernelfuzz", "--op", op, "--fault", fault, "--seed", str(seed)]
     command += ["--seconds", str(options.seconds), "--device", options.device]
@@ -31,7 +31,7 @@ def hunt(op: str, fault: str, seed: int, folder: Path, options: argparse.Namespa
         return None
     report = json.loads(Path(f"{place}.json").read_text())
     findings = report["ops"][0]["findings"]
-    return dict(findings[0], seconds=report["seconds"], findings=len(findings))
+    return dict(findings[0], findings=len(findings))
 
 
 def row(op: str, fault: str, results: list[dict[str, Any] | None]) -> str:
@@ -43,7 +43,7 @@ def row(op: str, fault: str, results: list[dict[str, Any] | None]) -> str:
 
     kinds = ", ".join(sorted({result["kind"] for result in found}))
     counts = f"{len(found)} of {len(results)} | {sum(result['shrunk'] for result in found)}"
-    spreads = " | ".join(map(spread, ("first_seen_s", "seconds", "input_elements", "findings")))
+    spreads = " | ".join(map(spread, ("first_seen_s", "settled_s", "input_elements", "findings")))
     return f"| {op} | {fault} | {counts} | {spreads} | {kinds} |"
 
 
@@ -59,7 +59,7 @@ def main() -> int:
     parser.add_argument("--whole", action="store_true", help="spend all the seconds")
     options = parser.parse_args()
     pairs = [(op, fault) for op, builtin in BUILTINS.items() for fault in builtin.faults]
-    print("| op | fault | found | shrunk | seen, s | done, s | elements | findings | kinds |\n" + "|---" * 9 + "|")
+    print("| op | fault | found | shrunk | seen, s | settled, s | elements | findings | kinds |\n" + "|---" * 9 + "|")
     missed = False
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
         folder = options.keep or Path(scratch)
