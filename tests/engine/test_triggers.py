@@ -21,6 +21,7 @@ from kernelfuzz.model.case import Case
 from kernelfuzz.model.finding import OpRef, Source
 from kernelfuzz.model.trigger import Trigger
 from kernelfuzz.model.verdict import Failure, Kind
+from kernelfuzz.report.finding import explanation
 from kernelfuzz.report.op_summary import OpSummary
 from kernelfuzz.report.summary import Summary
 from kernelfuzz.store import corpus
@@ -159,9 +160,29 @@ def test_the_end_of_the_run_leaves_a_trigger_only_if_each_topic_was_tried():
     def fails(x, mode):
         return x.offset > 0
 
-    assert investigate(fails, trials=25).trigger.condition == "x.storage_offset() >= 1"
+    hurried, whole = investigate(fails, trials=25).trigger, investigate(fails).trigger
+    assert (hurried.condition, hurried.is_tentative, whole.is_tentative) == ("x.storage_offset() >= 1", True, False)
     with pytest.raises(OutOfTime):
         investigate(fails, trials=4)
+
+
+@pytest.mark.parametrize("mark", ["", "known", "note"])
+def test_a_later_run_replaces_a_tentative_trigger_unless_a_person_marked_the_file(tmp_path, mark):
+    whole = investigate(lambda x, mode: x.offset > 0)
+    guess = replace(investigate(lambda x, mode: x.shape[0] < 3).trigger, is_tentative=True)
+    path = tmp_path / "old.json"
+    corpus.save(path, finding(whole.case, triggers=(guess,), shrunk=True, **{mark: "ours"} if mark else {}))
+    assert "tentative" in dict(explanation(corpus.read(path)))
+    for looks in (not mark, False):
+        ledger, reported = summary_of(tmp_path)
+        ledger.still_fails(path, corpus.read(path), may_shrink=True)
+        assert ledger.sight(0, finding(whole.case)) == looks
+        if looks:
+            ledger.improve(0, whole)
+        ledger.close()
+        assert corpus.files_in(tmp_path) == [each.path for each in reported] == [path]
+        assert corpus.read(path).triggers == (guess if mark else whole.trigger,)
+    assert ("tentative" in dict(explanation(corpus.read(path)))) == bool(mark)
 
 
 @pytest.mark.parametrize(("fails", "low", "high"), [(True, 850, 950), (False, 0, 30)])

@@ -67,7 +67,7 @@ class _Laboratory:
         self._cures: dict[Address, None] = {}
 
     def conclude(self) -> Trigger:
-        is_complete = False
+        is_complete = is_tentative = False
         try:
             self._enrich()
             addresses = self._neighbours.choices(lambda case: bool(self._changed(case)))
@@ -77,12 +77,14 @@ class _Laboratory:
             self._doubt_sizes()
             is_complete = True
         except Enough:
-            pass
+            is_tentative = max(seen.rank for seen in self._seen) < _NEAR
         except OutOfTime:
             if max(seen.rank for seen in self._seen) < _FEWEST_TURNS:
                 raise
+            is_tentative = True
         trigger = infer(self._seen, is_complete=is_complete)
-        return replace(trigger, needs=tuple(replace(need, passes=self._passes(need)) for need in trigger.needs))
+        needs = tuple(replace(need, passes=self._passes(need)) for need in trigger.needs)
+        return replace(trigger, needs=needs, is_tentative=is_tentative)
 
     def _try(self, case: Case, seed: int = 0) -> tuple[Case, Outcome]:
         key = case.digest(), repr(case.configs), seed

@@ -8,10 +8,12 @@ from pathlib import Path
 from kernelfuzz.engine import grouping
 from kernelfuzz.engine.grouping import Claim
 from kernelfuzz.engine.jobs import Shrunk
+from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.events import Emit, ErrorMet, FindingMerged, FindingSeen, FindingSettled, Noted
 from kernelfuzz.model.features import Features, features
 from kernelfuzz.model.finding import Finding, OpId
+from kernelfuzz.model.trigger import Trigger
 from kernelfuzz.model.verdict import Failure, Kind, Signature
 from kernelfuzz.store import corpus
 
@@ -49,7 +51,9 @@ class _Entry:
         limit = _FEW_MERGES if is_placed or self.finding.flaky else _MANY_MERGES
         is_costly = self.merges >= limit or self.absorbed_seconds > _GUISE_SHARE * elapsed
         is_total = is_costly and (is_placed or self.finding.flaky or not self.finding.known)
-        return Claim(frozenset(self.signatures), self.finding.triggers, is_total)
+        # An earlier run's tentative trigger accounts for nothing until this run has had its own look.
+        is_doubted = self.is_old and self.is_ours and self.finding.is_tentative and not self.merges
+        return Claim(frozenset(self.signatures), self.finding.triggers[int(is_doubted) :], is_total)
 
     def is_related(self, finding: Finding) -> bool:
         return any(grouping.are_related(kind, finding.failure.kind) for kind, _ in self.signatures)
@@ -105,10 +109,11 @@ class Ledger:
         """A corpus file failed again; `finding` has today's failure."""
         self._count += not finding.known
         # A note or a mark means that a person cares about this very file.
-        is_ours = may_shrink and not (finding.note or finding.known or finding.flaky or finding.triggers)
+        is_explained = bool(finding.triggers) and not finding.is_tentative
+        is_ours = may_shrink and not (finding.note or finding.known or finding.flaky or is_explained)
         key = finding.op, finding.failure.signature
         entry = _Entry(path, finding, self._elapsed(), is_ours=is_ours, is_old=True)
-        if is_ours and not finding.shrunk and key not in self._unshrunk:
+        if is_ours and not (finding.shrunk or finding.triggers) and key not in self._unshrunk:
             self._unshrunk[key] = replace(entry, inherited=finding)
         else:
             self._announce(entry)
@@ -230,10 +235,10 @@ class Ledger:
             index, triggers = _same_trigger(host, new), list(old.triggers)
             if index is None:
                 triggers += new.triggers if triggers else ()
-            elif triggers:
-                triggers[index] = grouping.widened(triggers[index], new.triggers[0], features(new.case))
+            elif not triggers or (index == 0 and _supersedes(new, old)):
+                triggers[:1] = [_trigger_for(old.case, new)]
             else:
-                triggers = [replace(new.triggers[0], needs=tuple(replace(n, passes="") for n in new.triggers[0].needs))]
+                triggers[index] = grouping.widened(triggers[index], new.triggers[0], features(new.case))
             is_new = new.failure.signature not in host.signatures
             host.signatures.add(new.failure.signature)
             host.finding = replace(old, triggers=tuple(triggers)).with_symptom(new.failure if is_new else None)
@@ -257,6 +262,18 @@ class Ledger:
         except OSError as error:
             message = f"cannot save {entry.path}: {error.strerror}. Choose another --corpus."
             self._emit(ErrorMet(message, CannotCheck.exit_status))
+
+
+def _supersedes(new: Finding, old: Finding) -> bool:
+    return old.is_tentative and not new.is_tentative and grouping.fits(new.triggers[0], features(old.case))
+
+
+def _trigger_for(case: Case, finding: Finding) -> Trigger:
+    """The nearest passes are told as differences from the finding's own case, and say nothing of another."""
+    trigger = finding.triggers[0]
+    if case.digest() == finding.case.digest():
+        return trigger
+    return replace(trigger, needs=tuple(replace(need, passes="") for need in trigger.needs))
 
 
 def _same_trigger(entry: _Entry, finding: Finding) -> int | None:

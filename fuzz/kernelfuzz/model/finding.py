@@ -81,6 +81,10 @@ class Finding:
             return "needs: " + "; or ".join(trigger.condition for trigger in self.triggers)
         return f"needs: {self.triggers[0]}" if self.triggers else ""
 
+    @property
+    def is_tentative(self) -> bool:
+        return bool(self.triggers) and self.triggers[0].is_tentative
+
     def with_symptom(self, failure: Failure | None) -> "Finding":
         if failure is None or any(
             (s.kind, s.site) == (failure.kind, failure.site) for s in (self.failure, *self.symptoms)

@@ -115,6 +115,8 @@ class Trigger:
     needs: tuple[Need, ...]
     #: What was changed in every way that was tried without ending the failure.
     indifferent: tuple[str, ...] = ()
+    #: The experiments were cut short, so it may name a coincidence.
+    is_tentative: bool = False
 
     def matches(self, features: Features) -> bool:
         return all(need.is_met(features) for need in self.needs)

@@ -13,7 +13,9 @@ from kernelfuzz.model.tensor import Tensor
 from kernelfuzz.report.maps import map_lines
 from kernelfuzz.report.text import text
 
-_STYLES = {"needs": "bold yellow", "or": "bold yellow", "flaky": "yellow", "not fully shrunk": "yellow"}
+_STYLES = {"needs": "bold yellow", "or": "bold yellow"} | dict.fromkeys(
+    ("tentative", "flaky", "not fully shrunk"), "yellow"
+)
 _PASSES_SHOWN = 3
 
 
@@ -44,6 +46,8 @@ def explanation(finding: Finding) -> Iterator[tuple[str, str]]:
     for number, trigger in enumerate(finding.triggers):
         yield ("or", trigger.condition) if number else ("needs", str(trigger))
         yield from (("passes with", passes) for passes in trigger.passes[: 0 if number else _PASSES_SHOWN])
+    if finding.is_tentative:
+        yield "tentative", "the experiments were cut short, so the trigger may name a coincidence"
     for symptom in finding.symptoms:
         yield "also shows as", f"{symptom.kind}: {symptom.title}" + (f" at {symptom.site}" if symptom.site else "")
     if rate := finding.failure.reproduces:

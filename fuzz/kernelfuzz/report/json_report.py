@@ -83,6 +83,7 @@ def _finding(settled: FindingSettled) -> dict[str, object]:
         "kind": failure.kind,
         "title": failure.title,
         "trigger": finding.trigger,
+        "tentative": finding.is_tentative,
         "passes": finding.triggers[0].passes if finding.triggers else [],
         "symptoms": [{"kind": each.kind, "title": each.title, "site": each.site} for each in finding.symptoms],
         "known": finding.known or None,

@@ -63,7 +63,8 @@ def _comments(finding: Finding, doubt: list[str]) -> str:
     lines = ["A failing case, found by kernelfuzz.", "", f"{failure.kind} in {finding.op.name}: {failure.title}"]
     lines += [f"  at {failure.site}"] if failure.site else []
     lines += [f"  {detail}" for detail in failure.details]
-    lines += [f"  {label}: {words}" for label, words in explanation(finding) if label in ("needs", "or", "flaky")]
+    said = ("needs", "or", "tentative", "flaky")
+    lines += [f"  {label}: {words}" for label, words in explanation(finding) if label in said]
     lines += [f"  found on {found.device} ({found.device_name}); {versions}", *(["", *doubt] if doubt else [])]
     return "\n".join(f"# {line}".rstrip() for line in printable("\n".join(lines)).split("\n"))
 

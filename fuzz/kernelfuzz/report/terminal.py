@@ -58,7 +58,7 @@ class Terminal:
                 if is_printed:
                     self._finding(path, finding)
             case events.FindingMerged(_, path, finding):
-                self._print(text((f"{path} shows on more inputs; it {finding.trigger}", "dim")))
+                self._print(text((f"{path} was found again; it {finding.trigger}", "dim")))
             case events.ErrorMet(message):
                 # The live view is redrawn around what goes through its own console only.
                 console = self._out if self._live and self._err.is_terminal else self._err

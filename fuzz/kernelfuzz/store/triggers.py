@@ -21,9 +21,10 @@ class _Need(msgspec.Struct, omit_defaults=True):
     passes: str = ""
 
 
-class SavedTrigger(msgspec.Struct):
+class SavedTrigger(msgspec.Struct, omit_defaults=True):
     needs: list[_Need]
     any: list[str] = []
+    tentative: bool = False
 
 
 def saved_trigger(trigger: Trigger) -> SavedTrigger:
@@ -31,7 +32,7 @@ def saved_trigger(trigger: Trigger) -> SavedTrigger:
         forms = [_Condition(form.feature, form.relation, [*form.operands], form.alias) for form in need.forms]
         return _Need((need.aspect.sort, need.aspect.name), forms, need.passes)
 
-    return SavedTrigger([*map(saved, trigger.needs)], [*trigger.indifferent])
+    return SavedTrigger([*map(saved, trigger.needs)], [*trigger.indifferent], trigger.is_tentative)
 
 
 def loaded_trigger(trigger: SavedTrigger) -> Trigger:
@@ -39,4 +40,4 @@ def loaded_trigger(trigger: SavedTrigger) -> Trigger:
         forms = (Condition(form.feature, form.relation, tuple(form.operands), form.alias) for form in need.forms)
         return Need(Aspect(*need.about), tuple(forms), need.passes)
 
-    return Trigger(tuple(map(loaded, trigger.needs)), tuple(trigger.any))
+    return Trigger(tuple(map(loaded, trigger.needs)), tuple(trigger.any), trigger.tentative)
