@@ -32,7 +32,7 @@ WRONG = Failure(Kind.WRONG_VALUE, "")
 MATRIX = {"x": kf.tensors("M N", allow_nan=True), "mode": st.sampled_from(["sum", "max", "min"])}
 
 
-def investigate(fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, **declared):
+def investigate(fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, is_empty=None, **declared):
     op, shrinkers = kf.op(inputs=inputs, **{"dtypes": ["float32", "float16"], **declared})(lambda: 0), []
     tried = [] if tried is None else tried
 
@@ -47,7 +47,9 @@ def investigate(fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, **dec
         if len(tried) >= trials:
             raise OutOfTime
         tried.append(plain_case(case).inputs)
-        return case, Outcome.FAILS if run(case)[1] else Outcome.PASSES
+        if run(case)[1]:
+            return case, Outcome.FAILS
+        return case, Outcome.PASSES_EMPTY if is_empty and is_empty(**tried[-1]) else Outcome.PASSES
 
     run_round(op, frozenset(), Search(None, seed, 2000, math.inf), examine)
     simplify(shrinkers[0].best, shrinkers[0].still_fails)
@@ -71,6 +73,23 @@ def test_a_trigger_names_the_cause_and_what_does_not_matter(fails, needs):
     assert trigger.condition == needs
     assert "M" in trigger.indifferent and ("dtype" in trigger.indifferent) != ("dtype" in needs)
     assert all(need.passes for need in trigger.needs)
+
+
+@pytest.mark.parametrize(
+    ("fails", "is_empty", "needs"),
+    [
+        (lambda x, mode: x.offset > 0, lambda **_: True, "x.storage_offset() >= 1"),
+        (
+            lambda x, mode: x.shape == (0,) and mode == "max",
+            lambda x, mode: x.shape == (0,),
+            "mode == 'max' and N == 0",
+        ),
+        (lambda x, mode: x.shape != (0,), lambda x, mode: x.shape == (0,), "nothing special"),
+    ],
+)
+def test_an_empty_result_counts_as_a_pass_only_where_the_failure_has_none_either(fails, is_empty, needs):
+    inputs = {"x": kf.tensors("N"), "mode": MATRIX["mode"]}
+    assert investigate(fails, inputs, is_empty=is_empty, sizes={"N": (0, 64)}).trigger.condition == needs
 
 
 def test_experiments_keep_to_what_the_strategies_allow():

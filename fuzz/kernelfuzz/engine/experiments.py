@@ -110,10 +110,18 @@ class _Laboratory:
             if results[-1][1] is Outcome.FAILS:
                 break
         case, outcome = results[-1] if results[-1][1] is Outcome.FAILS else results[0]
+        if outcome is Outcome.PASSES_EMPTY:
+            outcome = Outcome.PASSES if self._was_empty_before(experiment) else Outcome.SAYS_NOTHING
         self._seen.append(self._observation(experiment, case, outcome, rank))
         if outcome is Outcome.PASSES and experiment.address and any(a.sort == "argument" for a in experiment.aspects):
             self._cures[experiment.address] = None
         return self._seen[-1]
+
+    def _was_empty_before(self, experiment: _Experiment) -> bool:
+        """A change that empties the result passes without having met the bug. But a bug can show with no result."""
+        if all(aspect.sort in ("strides", "offset", "config") for aspect in experiment.aspects):
+            return True
+        return SIZE not in experiment.aspects and any(0 in tensor.shape for tensor in self._base.tensors().values())
 
     def _run(self, series: Iterable[Iterable[_Experiment]], first_rank: int = 0) -> None:
         """In turns, so that each topic has had its nearest experiments if time runs out."""
@@ -238,7 +246,7 @@ class _Laboratory:
             if label in models and need.aspect != Aspect("values", label):
                 plain = plain.with_tensor(label, edits.with_values_like(tensor, models[label]))
         with contextlib.suppress(Enough, OutOfTime):
-            if self._try(plain)[1] is Outcome.PASSES:
+            if self._try(plain)[1] in (Outcome.PASSES, Outcome.PASSES_EMPTY):
                 return differences(self._smallest, plain)
         return differences(self._smallest, nearest.case)
 

@@ -25,9 +25,11 @@ _NARROW_WORTH = 0.45
 class Outcome(Enum):
     FAILS = auto()
     PASSES = auto()
+    #: With no element to compare. It is observed as a pass, or as saying nothing.
+    PASSES_EMPTY = auto()
     #: With a failure that the same bug might cause.
     FAILS_OTHERWISE = auto()
-    #: It was not checked, had nothing to compare, or belongs to another finding.
+    #: It was not checked, was rightly rejected, or belongs to another finding.
     SAYS_NOTHING = auto()
 
 
@@ -107,9 +109,9 @@ def _is_open(each: Observation, needs: Sequence[Need], first: Observation, *, wa
 
 
 def _may_lack(each: Observation, need: Need, first: Observation) -> bool:
-    """Another shape has other strides. Where no condition says which ones fail, its pass may be down to those."""
+    """Another shape has other strides and values. Where no condition says which fail, its pass may be down to those."""
     sort, label = need.aspect
-    if sort != "strides" or need.forms or SIZE not in each.aspects:
+    if sort not in ("strides", "values") or need.forms or SIZE not in each.aspects:
         return False
     return each.case.input_elements >= first.case.input_elements or label not in each.case.tensors()
 
@@ -262,7 +264,7 @@ def _indifferent(seen: Sequence[Observation], passing: Sequence[Observation], ne
     topics = [*dict.fromkeys(each.topic for each in seen if each.outcome is Outcome.FAILS and each.topic)]
     words = sorted((topic for topic in topics if topic not in cured), key=lambda topic: topic != "dtype")
     for sort in ("strides", "offset", "values"):
-        tried = [topic for topic in topics if topic.startswith(f"{sort} of ")]
+        tried = [*dict.fromkeys(each.topic for each in seen if each.topic.startswith(f"{sort} of "))]
         free = [topic.removeprefix(f"{sort} of ") for topic in tried if topic in words]
         words = [word for word in words if word not in tried]
         if free:

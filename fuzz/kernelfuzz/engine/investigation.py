@@ -141,6 +141,8 @@ class Investigation:
             return ran, Outcome.SAYS_NOTHING if self._is_claimed(ran) else Outcome.FAILS
         if verdict.failure:
             return ran, Outcome.FAILS_OTHERWISE if are_related(verdict.failure.kind, kind) else Outcome.SAYS_NOTHING
-        # An input that is empty, or rightly rejected, passes without having met the bug.
-        is_telling = verdict.compared or kind is Kind.ACCEPTED_INVALID
-        return ran, Outcome.PASSES if verdict.status is Status.PASSED and is_telling else Outcome.SAYS_NOTHING
+        if verdict.status is not Status.PASSED:
+            return ran, Outcome.SAYS_NOTHING
+        if verdict.compared or kind is Kind.ACCEPTED_INVALID:
+            return ran, Outcome.PASSES
+        return ran, Outcome.SAYS_NOTHING if verdict.is_rejection else Outcome.PASSES_EMPTY

@@ -95,6 +95,7 @@ class Verdict:
     reason: str = ""
     #: Elements held to the reference. An empty result and a rightly rejected input pass with none.
     compared: int = 0
+    is_rejection: bool = False
     accuracy: Accuracy = Accuracy()
     #: Whether gradients were compared. None if the case asks for none.
     has_gradients: bool | None = None

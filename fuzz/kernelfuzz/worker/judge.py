@@ -217,7 +217,7 @@ def _excuse(bench: Bench, error: BaseException) -> str | None:
 
 def _judge_rejection(invalid: Invalid, call: Call) -> Verdict:
     if call.error is not None and call.launches == 0:
-        return Verdict(Status.PASSED)
+        return Verdict(Status.PASSED, is_rejection=True)
     outcome = "returned a result" if call.error is None else f"raised only after a launch: {describe(call.error)}"
     if call.strays:
         outcome = f"went on to a {call.strays[0].touch.verb} out of bounds at {call.strays[0].touch.site}"
