@@ -9,15 +9,16 @@ from kernelfuzz.engine.simplifying import simplify
 from kernelfuzz.inputs.drawn import DrawnTensor, Freedom, plain_case
 from kernelfuzz.inputs.values import domain_of
 from kernelfuzz.model.case import Case
+from kernelfuzz.model.layout import Layout
 from kernelfuzz.model.verdict import Failure, Kind
 from support import minimal, tensor
 
 MESSY = tensor([7.25, -3.5, 812.125, 4.75], strides=(3,), offset=2)
 
 
-def drawn(low=None, layouts=kf.LAYOUTS):
+def drawn(low=None, layouts=kf.LAYOUTS, layout=MESSY.layout):
     freedom = Freedom(domain_of("float32", low, None, False, False), layouts)
-    return DrawnTensor(MESSY.dtype, MESSY.layout, MESSY.data, False, freedom)
+    return DrawnTensor(MESSY.dtype, layout, MESSY.data, False, freedom)
 
 
 def simplest(x, fails):
@@ -36,6 +37,15 @@ def simplest(x, fails):
 )
 def test_only_what_the_failure_needs_is_left(fails, expected):
     assert simplest(drawn(), fails) == expected
+
+
+@pytest.mark.parametrize(
+    ("least", "layouts", "stride"),
+    [(2, kf.LAYOUTS, 2), (9, kf.LAYOUTS, 32), (2**20, kf.LAYOUTS, 2**30), (2, ("contiguous", "far"), 2**30)],
+)
+def test_a_far_stride_stays_only_if_no_short_one_will_do(least, layouts, stride):
+    far = drawn(layouts=layouts, layout=Layout((4,), (2**30,), 2))
+    assert simplest(far, lambda x: x.strides[0] >= least).layout == Layout((4,), (stride,))
 
 
 def test_the_declared_bounds_and_layouts_hold():

@@ -130,6 +130,29 @@ def test_a_bug_that_shows_in_two_layouts_is_one_finding_with_the_wider_trigger(t
     assert merged.triggers[0].condition.startswith("x is not contiguous")
 
 
+@pytest.mark.parametrize("multiple", [8, 32, 128])
+def test_rows_that_must_be_aligned_are_named_whatever_the_alignment(multiple):
+    trigger = investigate(lambda x, mode: x.strides[0] % multiple != 0 and x.shape[0] > 1).trigger
+    assert trigger.condition == f"x.stride(0) % {multiple} != 0 and M >= 2"
+
+
+def test_an_alignment_in_bytes_is_one_finding_across_dtypes(tmp_path):
+    def fails(x, mode):
+        return x.strides[0] * x.numpy().itemsize % 32 != 0 and x.shape[0] > 1
+
+    wide = investigate(fails, dtypes=["float32"])
+    narrow = investigate(lambda x, mode: fails(x, mode) and x.strides[0] % 8 == 0, dtypes=["int8"])
+    narrow = replace(narrow, trigger=investigate(fails, dtypes=["int8"]).trigger)
+    (merged,) = files_after(tmp_path, wide, narrow)
+    assert merged.triggers[0].condition == "x.stride(0) % 32 != 0 and M >= 2"
+
+
+def test_rows_are_aligned_only_where_they_may_be_padded():
+    tried, inputs = [], {"x": kf.tensors("M N", layouts=["contiguous", "offset"])}
+    investigate(lambda x: x.shape[0] > 1, inputs, tried=tried)
+    assert tried and all(each["x"].layout.twists() <= {"offset"} for each in tried)
+
+
 def summary_of(folder):
     summary = Summary()
     summary.ops[finding().op] = OpSummary(OpRef(finding().op, Source("double")))

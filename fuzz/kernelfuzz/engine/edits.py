@@ -11,7 +11,7 @@ from kernelfuzz.inputs.layouts import SELF_OVERLAPPING, arrange
 from kernelfuzz.inputs.values import Domain
 from kernelfuzz.model.case import Case
 from kernelfuzz.model.dtypes import DTYPES, Array
-from kernelfuzz.model.layout import Layout
+from kernelfuzz.model.layout import Layout, Shape, bulk, row_major
 
 #: For each twist, codes that reach different axes and amounts.
 _CODES = {
@@ -23,6 +23,8 @@ _CODES = {
     "unit-strides": (0, 1, 7),
 }
 _OFFSETS = (0, 1, 2, 4, 8, 16)
+#: Rows are padded to multiples of these. A bug of alignment passes only on the right ones, so nothing else can name it.
+_PITCHES = (8, 16, 32, 64, 128)
 
 
 def editable(case: Case) -> dict[str, DrawnTensor]:
@@ -50,12 +52,18 @@ def other_strides(tensor: DrawnTensor, *, is_written: bool) -> Iterator[DrawnTen
     names = [name for name in _CODES if name in allowed and not (is_written and name in SELF_OVERLAPPING)]
     twists = [{name: _CODES[name][turn]} for turn in range(4) for name in names if turn < len(_CODES[name])]
     plain = Layout.contiguous(tensor.shape)
-    for layout in dict.fromkeys([plain, *(arrange(tensor.shape, twist) for twist in twists)]):
+    aligned = _aligned_rows(tensor.shape) if "padded" in allowed else ()
+    for layout in dict.fromkeys([plain, *(arrange(tensor.shape, twist) for twist in twists), *aligned]):
         is_allowed = layout != plain or "contiguous" in allowed or (offset and "offset" in allowed)
         if is_allowed and layout.strides != tensor.layout.strides:
             moved = _holding(replace(tensor, layout=replace(layout, offset=offset)), values_of(tensor))
             if tensor.freedom.domain or moved.data == tensor.data:
                 yield moved
+
+
+def _aligned_rows(shape: Shape) -> Iterator[Layout]:
+    for pitch in _PITCHES if bulk(shape[:-1]) > 1 else ():
+        yield Layout(shape, row_major((*shape[:-1], (shape[-1] // pitch + 1) * pitch)))
 
 
 def other_offsets(tensor: DrawnTensor) -> Iterator[DrawnTensor]:

@@ -92,6 +92,8 @@ def _joined(need: Need, new: Trigger, new_case: Features) -> tuple[Condition, ..
                 return (replace(own, operands=tuple(dict.fromkeys(own.operands + other.operands))),)
             if own.relation == other.relation and own.relation in (">=", ">", "<=", "<"):
                 return (replace(own, operands=other.operands),)
+            if own.relation == other.relation == "no multiple of" and not own.holds({own.feature: other.operands[0]}):
+                return (replace(own, operands=other.operands),)  # Their divisor is a multiple of ours.
         if own.relation == "not in" and (rest := tuple(item for item in own.operands if item != value)) != own.operands:
             return (replace(own, operands=rest),) if rest else ()
     return ()

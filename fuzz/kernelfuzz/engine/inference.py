@@ -189,7 +189,7 @@ def _conditions(
                 Condition(feature, "in", (1,)),
                 Condition(feature, "in", (0,)),
             )
-            later += (Condition(feature, "no multiple of", (divisor,)) for divisor in _DIVISORS[4:])
+            later += (Condition(feature, "no multiple of", (divisor,)) for divisor in _DIVISORS[3:])
         elif good:
             yield from _bounds(feature, bad, good)
             later += _patterns(feature, bad, good) if aspect.sort != "values" else ()

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelfuzz.engine.edits import editable, values_of
+from kernelfuzz.engine.edits import editable, other_strides, values_of
 from kernelfuzz.inputs.drawn import DrawnTensor
 from kernelfuzz.inputs.values import Domain
 from kernelfuzz.model.case import Case
@@ -35,11 +35,21 @@ def simplify(case: Case, still_fails: Callable[[Case], bool]) -> Case:
 
 
 def _simplify_layout(tensor: DrawnTensor, attempt: Callable[[DrawnTensor], bool]) -> DrawnTensor:
+    if tensor.layout.is_far:
+        tensor = next(filter(attempt, _with_short_gaps(tensor)), tensor)
     if "contiguous" in tensor.freedom.layouts:
         for layout in _plainer_layouts(tensor.layout):
             if layout != tensor.layout and attempt(candidate := replace(tensor, layout=layout)):
                 return candidate
     return tensor
+
+
+def _with_short_gaps(tensor: DrawnTensor) -> Iterator[DrawnTensor]:
+    """Mostly any gap would do, and gigabytes of it mislead the reader."""
+    yield from other_strides(tensor, is_written=True)
+    close = tensor.layout.drawn_together()
+    if close.twists() and close.twists() <= set(tensor.freedom.layouts):
+        yield replace(tensor, layout=close)
 
 
 def _plainer_layouts(layout: Layout) -> Iterator[Layout]:
