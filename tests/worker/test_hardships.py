@@ -75,6 +75,14 @@ def test_unruly_ops_do_no_harm_and_a_lack_of_memory_is_no_finding(tmp_path):
             assert psutil.Process(int(pid)).name() != "sleep"
 
 
+@pytest.mark.gpu
+def test_a_gpu_that_cannot_give_the_memory_is_no_finding(tmp_path):
+    run = fuzz(tmp_path, *ops("runs_out_of_memory", "right"), "--cases", 12)
+    greedy, right = sorted(run.report["ops"], key=lambda op: op["op"], reverse=True)
+    assert (run.findings, right["passed"]) == ([], 12)
+    assert [(each["verdict"], each["reason"]) for each in greedy["reasons"]] == [("not_checked", "memory ran out")]
+
+
 def test_only_a_process_that_gives_up_is_excused_by_its_last_words(tmp_path):
     names = ("aborts_for_lack_of_memory", "crashes_while_saving_memory")
     for name in names:
