@@ -66,6 +66,17 @@ def runs_out_of_gpu_memory(x):
     return x.clone()
 
 
+_kept = []
+
+
+@copying
+def keeps_gpu_memory(x):
+    _kept.append(x)
+    if len(_kept) > 5:
+        raise RuntimeError("CUDA error: out of memory")
+    return x.clone()
+
+
 @copying
 def waits(x):
     """While there is a file `hold`, it lists its process and that one's ancestors in `held`."""

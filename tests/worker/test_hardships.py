@@ -75,6 +75,11 @@ def test_unruly_ops_do_no_harm_and_a_lack_of_memory_is_no_finding(tmp_path):
             assert psutil.Process(int(pid)).name() != "sleep"
 
 
+def test_memory_that_an_op_keeps_is_won_back(tmp_path):
+    (op,) = fuzz(tmp_path, *ops("keeps_gpu_memory"), "--cases", 80, device="cpu").report["ops"]
+    assert (op["passed"], op["not_checked"], op["findings"]) == (5 + 5 + 5, 32 + 32 + 1, [])
+
+
 @pytest.mark.gpu
 def test_a_gpu_that_cannot_give_the_memory_is_no_finding(tmp_path):
     run = fuzz(tmp_path, *ops("runs_out_of_memory", "right"), "--cases", 12)

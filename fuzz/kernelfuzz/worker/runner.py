@@ -30,13 +30,15 @@ from kernelfuzz.worker.protocol import (
     Signal,
     Terms,
 )
-from kernelfuzz.worker.shortage import MAYBE_NO_MEMORY, shortage_in
+from kernelfuzz.worker.shortage import MAYBE_NO_MEMORY, NO_MEMORY, shortage_in
 from kernelfuzz.worker.spawner import FROM_OUTSIDE, Child, Spawner, ending
 
 #: A case that makes progress may take this many timeouts before it is given up as not checked.
 SLOW_FACTOR = 12
 #: In seconds, what `poll` takes.
 _LONGEST_WAIT = 2e6
+#: If memory runs out in so many cases in a row, it is not for their size. An op may be keeping it, as on a GPU.
+_MAX_STARVED = 32
 #: A dying process can leave half a message.
 _BROKEN = (EOFError, OSError, pickle.UnpicklingError)
 
@@ -61,6 +63,16 @@ class _Executor:
     loading: Source | None = None
     #: Those with an op that it has cut short to save time, and that may have left something half done.
     declined: set[Source] = field(default_factory=set)
+    #: The cases that have run out of memory since one passed. None until one has, as a new executor would do no better.
+    starved: int | None = None
+
+    def is_starved_after(self, verdicts: Sequence[Verdict | None]) -> bool:
+        for verdict in filter(None, verdicts):
+            if verdict.status is Status.PASSED:
+                self.starved = 0
+            elif verdict.reason == NO_MEMORY and self.starved is not None:
+                self.starved += 1
+        return (self.starved or 0) >= _MAX_STARVED
 
     def start_loading(self, source: Source) -> None:
         if source not in self.loaded and self.loading is None:
@@ -157,6 +169,8 @@ class Runner:
             raise
         if isinstance(outcome, Verdict):
             outcome = Judged([None] * len(terms), True, Reach(), outcome)
+        if executor is self._executor and executor.is_starved_after(outcome.verdicts):
+            self.discard()
         may_have = outcome.wreck and len(terms) > 1 and any(each != each.unlimited for each in terms)
         if may_have or any(verdict and verdict.is_declined for verdict in outcome.verdicts):
             executor.declined.add(source)
