@@ -20,6 +20,7 @@ from kernelfuzz.model.case import Case
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.model.features import features
 from kernelfuzz.model.verdict import Failure, Kind, Status, Verdict, not_checked
+from kernelfuzz.worker.protocol import Terms
 from kernelfuzz.worker.runner import OutOfTime
 
 #: One finding may not starve the other ops of a long run.
@@ -88,7 +89,7 @@ class Investigation:
         """The smallest case must fail in a new executor, as in a replay. Failing that, the first; else it is flaky."""
         for case in (best, self._first):
             self._inquest.runner.discard()
-            verdict = self._inquest.run(self._job.op, plain_case(case), self._terms, self._deadline)
+            verdict = self._on_device(plain_case(case), self._terms, self._deadline)
             if self._is_same(verdict) and verdict.failure:
                 is_smallest, case = finished and case is best, verdict.pin(case)
                 shrunk = Shrunk(plain_case(case), verdict.failure, is_smallest)
@@ -125,9 +126,13 @@ class Investigation:
         ):
             return verdict
         try:
-            return self._inquest.run(self._job.op, case, terms, deadline, self._timeout)
+            return self._on_device(case, terms, deadline, self._timeout)
         except DeclarationError:
             return not_checked("")  # The search reports it, should it draw such a case.
+
+    def _on_device(self, case: Case, terms: Terms, deadline: float, timeout: float | None = None) -> Verdict:
+        verdict = self._inquest.run(self._job.op, case, terms, deadline, timeout)
+        return self._inquest.unless_lucky(self._job.op, case, terms, deadline, verdict)
 
     def _shrink_step(self, candidate: Case) -> tuple[Case, Failure | None]:
         candidate = replace(candidate, configs=self._configs)

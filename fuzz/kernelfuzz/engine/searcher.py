@@ -119,8 +119,7 @@ class Searcher:
             verdict = examiner.judge(op, case, terms)
             if verdict.status is Status.PASSED and verdict.configs != case.configs:
                 verdict = replace(verdict, reason="its autotune config is gone or unfit here, so the nearest one ran")
-        if terms.suspects_race and verdict.status is Status.PASSED:  # It may not show on this GPU.
-            verdict = examiner.inquest.look_for_race(op, case, terms, examiner.deadline, verdict)
+        verdict = examiner.inquest.unless_lucky(op, case, terms, examiner.deadline, verdict)
         if not finding.flaky or verdict.status is not Status.PASSED:
             return verdict
         for _ in range(_FLAKY_REPLAYS - 1):

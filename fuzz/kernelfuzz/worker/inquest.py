@@ -95,6 +95,12 @@ class Inquest:
         reach = cpu.reached.pop(op, Reach())
         return Reach(reach.spots, reach.met) if reach or verdict.status is Status.PASSED else None
 
+    def unless_lucky(self, op: OpRef, case: Case, terms: Terms, deadline: float, verdict: Verdict) -> Verdict:
+        """Where a race is looked for, right results do not clear a case: the smaller it is, the rarer it shows."""
+        if terms.suspects_race and verdict.status is Status.PASSED:
+            return self.look_for_race(op, verdict.pin(case), terms, deadline, verdict)
+        return verdict
+
     def look_for_race(self, op: OpRef, case: Case, terms: Terms, deadline: float, verdict: Verdict) -> Verdict:
         """A GPU shows a race only by its results, which may well be wrong in the same way each time.
 
