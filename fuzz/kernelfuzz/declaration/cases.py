@@ -52,15 +52,17 @@ def cases(
     if both := case.inputs.keys() & case.tuning.keys():
         raise DeclarationError(f"{min(both)!r} is in both inputs and tuning. Keep it in one.")
     check_mutated(op.mutates, [*case.inputs, *fixed_arguments(op)["inputs"]])
-    for label, tensor in case.tensors().items():
+    tensors = case.tensors()
+    for label, tensor in tensors.items():
         if argument_of(label) in op.mutates and tensor.layout.overlaps():
             apart = Layout(tensor.shape, row_major(tensor.shape), tensor.layout.offset)
             case = case.with_tensor(label, replace(tensor, layout=apart))
-    if case.wants_gradients and op.reference is not None:
+    wants_gradients = any(tensor.wants_gradient for tensor in tensors.values())
+    if wants_gradients and op.reference is not None:
         raise DeclarationError(
             "grad=True needs a reference that torch can differentiate. Give torch_reference= in place of reference=."
         )
-    recipe = draw_recipe(draw, scope, op.upstream_layouts) if case.wants_gradients else case.recipe
+    recipe = draw_recipe(draw, scope, op.upstream_layouts) if wants_gradients else case.recipe
     origin = Origin(choices_so_far(), tuple(longest), {**scope.bound, **scope.groups})
     return DrawnCase(case.inputs, case.tuning, recipe=recipe, origin=origin)
 
@@ -78,6 +80,8 @@ def _draw(draw: st.DrawFn, role: str, strategies: Strategies, op: Op) -> Argumen
 
 def _as_data(label: str, value: Any, draw: st.DrawFn | None) -> Any:
     """`value` with the strategies in it drawn, and torch's objects replaced by plain ones."""
+    if isinstance(value, Tensor):
+        return value
     if isinstance(value, st.SearchStrategy) and draw is not None:
         return _as_data(label, draw(value), draw)
     if type(value) in (list, tuple, torch.Size):
@@ -89,8 +93,6 @@ def _as_data(label: str, value: Any, draw: st.DrawFn | None) -> Any:
         return Tensor.of(to_numpy(value), layout_of(value))
     if isinstance(value, torch.dtype):
         return TorchDtype(dtype_name(value))
-    if isinstance(value, Tensor):
-        return value
     if isinstance(value, np.ndarray):
         return Tensor.of(value)
     try:

@@ -7,6 +7,7 @@ shifts all later ones. Here a choice is known by the strategies around it, and c
 
 import contextlib
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partialmethod
 from random import Random
 from typing import Any, NamedTuple, TypeVar
@@ -23,12 +24,11 @@ from hypothesis.strategies._internal.numbers import IntegersStrategy
 from hypothesis.strategies._internal.strategies import SampledFromStrategy
 
 T = TypeVar("T")
-#: The address of the strategy around it, what sort of thing it is, and how many of that sort came before it there.
-Address = tuple[Any, Hashable, int]
+#: The strategy around it, what sort of thing it is, and how many of that sort came before it there. The first is the
+#: hash of that strategy's address: a tuple does not remember its hash, and nested ones were a fifth of a draw.
+Address = tuple[int, Hashable, int]
 #: From a group of dice to what a variation of them is to keep.
 Sort = Callable[..., tuple[int, ...]]
-#: Dice that belong together: their sort, which is None where any values will do, and their values.
-Group = tuple[Sort | None, list[int]]
 
 #: Hypothesis gives up on a draw at about these.
 _MAX_DEPTH, _MAX_CHOICES = 100, 4000
@@ -36,6 +36,17 @@ _MAX_DEPTH, _MAX_CHOICES = 100, 4000
 _EVEN = 256
 #: A variation rolls about this many dice of a group again, and tries so often to keep their sort.
 _ROLLED, _TRIES = 3, 5
+
+
+@dataclass(slots=True)
+class Group:
+    """Dice that belong together, as they fell."""
+
+    #: None where any values will do.
+    sort: Sort | None
+    values: list[int]
+    #: What a variation has made of their sort, which it is to keep.
+    kept: Hashable = None
 
 
 class Choice(NamedTuple):
@@ -74,20 +85,20 @@ class Variation(NamedTuple):
     #: Sorts count as one where this makes the same of them.
     key: Callable[[tuple[int, ...]], Hashable]
 
-    def roll(
-        self, random: Random, values: list[int], sides: Sequence[int], sort: Sort | None, model: Group
-    ) -> list[int]:
-        roll = random.random
-        if sort is None or model[0] is None:
-            return [int(roll() * count) for count in sides]
-        wanted, chance = self.key(model[0](*model[1])), _ROLLED / len(sides)
-        if roll() >= self.heat and self.key(sort(*values)) == wanted:
-            return values
+    def roll(self, random: Random, group: Group, sides: Sequence[int], model: Group) -> Group:
+        roll, sort, values = random.random, group.sort, group.values
+        if sort is None or model.sort is None:
+            return Group(sort, [int(roll() * count) for count in sides])
+        if model.kept is None:
+            model.kept = self.key(model.sort(*model.values))
+        if roll() >= self.heat and self.key(sort(*values)) == model.kept:
+            return Group(sort, values, model.kept)
+        chance = _ROLLED / len(sides)
         for _ in range(_TRIES):
             others = [int(roll() * count) if roll() < chance else old for old, count in zip(values, sides, strict=True)]
-            if self.key(sort(*others)) == wanted:
-                return others
-        return values
+            if self.key(sort(*others)) == model.kept:
+                return Group(sort, others, model.kept)
+        return group
 
 
 class Chooser:
@@ -108,13 +119,13 @@ class Chooser:
         self._given: Choices = given if isinstance(given, Mapping) else {}
         self._random, self._variation, self._echoes = random, variation, echoes
         #: The innermost strategy, the one that it echoes, and what it has drawn so far.
-        self._frame: tuple[Address | None, Address | None, dict[Hashable, int]] = None, None, {}
+        self._frame: tuple[int, int | None, dict[Hashable, int]] = 0, None, {}
 
     def within(self, tag: Hashable, draw: Callable[[Any], T], data: ConjectureData, *, may_echo: bool) -> T:
         outer, (address, model) = self._frame, self._next(tag)
         if may_echo and self._echoes and self._random and address[2] and self._random.random() < self._echoes:
             model = address[0], tag, address[2] - 1
-        self._frame, self.depth = (address, model, {}), self.depth + 1
+        self._frame, self.depth = (hash(address), hash(model) if model else None, {}), self.depth + 1
         try:
             return draw(data)
         finally:
@@ -132,9 +143,8 @@ class Chooser:
     def dice(self, role: str, sides: Sequence[int], sort: Sort | None) -> list[int]:
         """The same choices as `integers(0, n - 1)` for each of `sides`."""
         address, model = self._next(role)
-        source, outer = (self.made, model) if model else (self._given, address)
-        earlier = source.get((outer, role, 0))
-        group = earlier and earlier.group
+        source, outer = (self.made, hash(model)) if model else (self._given, hash(address))
+        first = source.get((outer, role, 0))
         values = []
         for number, count in enumerate(sides):
             earlier = source.get((outer, role, number)) if source else None
@@ -142,18 +152,18 @@ class Chooser:
             if not (type(value) is int and 0 <= value < count):
                 value = int(self._random.random() * count) if self._random else 0
             values.append(value)
-        if group and self._variation and self._random:
-            values = self._variation.roll(self._random, values, sides, sort, group)
-        made, group = self.made, (sort, values)
-        for number, count in enumerate(sides):
-            made[address, role, number] = Choice("integer", values[number], _die(count), group)
-        return values
+        made, group, outer = self.made, Group(sort, values), hash(address)
+        if first and first.group and self._variation and self._random:
+            group = self._variation.roll(self._random, group, sides, first.group)
+        for number, value in enumerate(group.values):
+            made[outer, role, number] = Choice("integer", value, _die(sides[number]), group)
+        return group.values
 
     def _next(self, tag: Hashable) -> tuple[Address, Address | None]:
         """Its address, and that of its counterpart in the strategy that is being echoed."""
         outer, model, counts = self._frame
         number = counts[tag] = counts.get(tag, -1) + 1
-        return (outer, tag, number), model and (model, tag, number)
+        return (outer, tag, number), None if model is None else (model, tag, number)
 
     def _earlier(self, address: Address, model: Address | None) -> Choice | None:
         return self.made.get(model) if model else self._given.get(address) if self._given else None
@@ -213,8 +223,8 @@ class _QuickData(ConjectureData):
         if chooser.depth > _MAX_DEPTH or len(chooser.made) > _MAX_CHOICES:
             self.mark_invalid()
         if kind is CompositeStrategy:
-            definition = strategy.definition
-            return chooser.within(getattr(definition, "__code__", kind), strategy.do_draw, self, may_echo=True)
+            code = getattr(strategy.definition, "__code__", kind)  # Its own hash would read all of it, each time.
+            return chooser.within(id(code), strategy.do_draw, self, may_echo=True)
         if kind is not SampledFromStrategy:
             strategy.validate()
         return chooser.within(kind, strategy.do_draw, self, may_echo=False)

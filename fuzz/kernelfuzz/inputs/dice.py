@@ -31,7 +31,12 @@ def pick(roll: int, options: Sequence[T]) -> T:
     return options[roll * len(options) // SIDES]
 
 
+def least_roll(chance: float) -> int:
+    """A roll is this or more with the given chance."""
+    return round(SIDES * (1 - chance))
+
+
 def sometimes(roll: int, chance: float) -> int | None:
     """None for low rolls. With the given chance, a small number that counts up from 0."""
-    threshold = round(SIDES * (1 - chance))
+    threshold = least_roll(chance)
     return roll - threshold if roll >= threshold else None

@@ -5,12 +5,12 @@ than 1. So when Hypothesis drops or shortens the axes that do not matter, a twis
 """
 
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice, permutations
 
 from hypothesis import strategies as st
 
-from kernelfuzz.inputs.dice import MULTIPLE, OTHER, SIDES, integer_class, sometimes
+from kernelfuzz.inputs.dice import MULTIPLE, OTHER, SIDES, integer_class, least_roll, sometimes
 from kernelfuzz.inputs.scope import Scope
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.layout import Layout, Shape, row_major
@@ -27,6 +27,7 @@ _CHANCES = {
     "unit-strides": 0.25,
     "far": 0.06,
 }
+_LEAST = {name: least_roll(chance) for name, chance in _CHANCES.items()}
 LAYOUTS = ("contiguous", *_CHANCES)
 SELF_OVERLAPPING = ("broadcast", "overlapping")
 #: The chance that a tensor is twisted at all.
@@ -63,18 +64,22 @@ def draw_twists(draw: st.DrawFn, scope: Scope, shape: Shape, layouts: tuple[str,
     def twists_of(first: int, *rest: int) -> Twists:
         twisted = sometimes(first, _TWISTED) is not None and not scope.plain
         rolls = dict(zip(allowed, rest, strict=True))
-        codes = {name: sometimes(roll, _CHANCES[name]) for name, roll in rolls.items()} if twisted else {}
-        twists = {name: code for name, code in codes.items() if code is not None}
+        twists = {name: roll - _LEAST[name] for name, roll in rolls.items() if twisted and roll >= _LEAST[name]}
         if "contiguous" in layouts:
             return twists
         options = [twists, *({name: roll} for name, roll in rolls.items())]
         return next((option for option in options if arrange(shape, option) != Layout.contiguous(shape)), {})
 
     def sort(*rolls: int) -> tuple[int, ...]:
-        return layout_class(arrange(shape, twists_of(*rolls)), itemsize)
+        return _class_of(shape, tuple(twists_of(*rolls).items()), itemsize)
 
     # Every roll is drawn even if unused: a change to one must not shift the choices that follow.
     return twists_of(*scope.roll(draw, "twists", (SIDES,) * (1 + len(allowed)), sort))
+
+
+@lru_cache(maxsize=256)
+def _class_of(shape: Shape, twists: tuple[tuple[str, int], ...], itemsize: int) -> tuple[int, ...]:
+    return layout_class(arrange(shape, dict(twists)), itemsize)
 
 
 def layout_class(layout: Layout, itemsize: int) -> tuple[int, ...]:
@@ -87,19 +92,23 @@ def layout_class(layout: Layout, itemsize: int) -> tuple[int, ...]:
 
 
 def arrange(shape: Shape, twists: Twists) -> Layout:
+    if not twists:
+        return Layout.contiguous(shape)
     long_axes = [axis for axis in reversed(range(len(shape))) if shape[axis] > 1]
     order = _memory_order(shape, twists.get("permuted"))
     steps = _steps(long_axes, twists.get("stepped"))
     repeated = _some(long_axes, twists.get("broadcast"))
-    far = _far_axis(shape, order, repeated, twists.get("far"))
-    order.sort(key=lambda axis: axis != far)
+    far = _far_axis(shape, order, repeated, twists["far"]) if "far" in twists else None
+    if far is not None:
+        order.sort(key=lambda axis: axis != far)
     strides = [0] * len(shape)
     stride = 1
     for depth, axis in enumerate(reversed(order)):
         if axis not in repeated:
             strides[axis] = stride * steps.get(axis, 1)
             stride = strides[axis] * max(shape[axis], 1)
-        stride = _padded(stride, depth, len(shape), twists.get("padded"))
+        if "padded" in twists:
+            stride = _padded(stride, depth, len(shape), twists["padded"])
     if (code := twists.get("overlapping")) is not None:
         _overlap(shape, strides, code)
     if far is not None:
@@ -149,9 +158,9 @@ def _other_orders(rank: int) -> list[tuple[int, ...]]:
     return list(islice(permutations(range(rank)), 1, 720))
 
 
-def _padded(stride: int, depth: int, rank: int, code: int | None) -> int:
+def _padded(stride: int, depth: int, rank: int, code: int) -> int:
     """The stride of the next axis out, if the axis at `depth` is a slice of a wider one."""
-    if code is None or rank < 2:
+    if rank < 2:
         return stride
     place, amount = divmod(code, 6)
     if depth != (0 if place % 2 == 0 else (place // 2 + 1) % (rank - 1)):
@@ -160,10 +169,10 @@ def _padded(stride: int, depth: int, rank: int, code: int | None) -> int:
     return (stride + 1, stride + 2, stride + 5, (stride // 8 + 1) * 8, (stride // 16 + 1) * 16, stride * 2)[amount]
 
 
-def _far_axis(shape: Shape, order: list[int], repeated: list[int], code: int | None) -> int | None:
+def _far_axis(shape: Shape, order: list[int], repeated: list[int], code: int) -> int | None:
     """As under `padded`, the innermost of several axes keeps its stride."""
     axes = [axis for axis in order[:-1] or order if shape[axis] in _FAR_ROWS and axis not in repeated]
-    if code is None or not (axes := [axis for axis in axes if shape[axis] <= _FEW_ROWS or code % 3 == 0]):
+    if not (axes := [axis for axis in axes if shape[axis] <= _FEW_ROWS or code % 3 == 0]):
         return None
     return axes[code // 4 % len(axes)]
 

@@ -69,7 +69,7 @@ def _parse(text: str) -> ShapeSpec:
             terms.append(word)
             continue
         try:
-            tree = ast.parse(word, mode="eval").body
+            tree = _expression(word)
         except SyntaxError:
             tree = ast.Constant(None)
         if not _is_arithmetic(tree):
@@ -78,8 +78,15 @@ def _parse(text: str) -> ShapeSpec:
                 'a number, a *name, or + - * // % of names and numbers without spaces: "*batch 2*D".'
             )
         terms.append(tree)
-        names |= {node.id: None for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        if not isinstance(tree, ast.Constant):
+            names |= {node.id: None for node in ast.walk(tree) if isinstance(node, ast.Name)}
     return ShapeSpec(tuple(terms), tuple(names))
+
+
+@lru_cache(maxsize=4096)
+def _expression(word: str) -> ast.expr:
+    """A composite strategy gives a new tuple of numbers with nearly every case."""
+    return ast.parse(word, mode="eval").body
 
 
 def _is_arithmetic(node: ast.expr) -> bool:

@@ -14,6 +14,7 @@ Config = dict[str, bool | int | float | str | None]
 Configs = dict[str, Config]
 #: The argument that upstream gradients count as, in labels and under `mutates`.
 UPSTREAM = "upstream"
+_CONTAINERS = (dict, list, tuple)
 
 
 @dataclass(frozen=True)
@@ -26,29 +27,26 @@ class TorchDtype:
         return f"torch.{self.name}"
 
 
-def _children(value: object, label: str) -> list[tuple[str, Any]] | None:
-    if isinstance(value, dict):
-        return [(f"{label}[{key!r}]" if label else str(key), item) for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return [(f"{label}[{index}]", item) for index, item in enumerate(value)]
-    return None
+def _children(container: Any, label: str) -> list[tuple[str, Any]]:
+    if isinstance(container, dict):
+        return [(f"{label}[{key!r}]" if label else str(key), item) for key, item in container.items()]
+    return [(f"{label}[{index}]", item) for index, item in enumerate(container)]
 
 
 def leaves(value: object, label: str = "") -> Iterator[tuple[str, Any]]:
     """Everything inside nested dicts, lists and tuples, each with a label such as `offsets[1]`."""
-    children = _children(value, label)
-    if children is None:
-        yield label, value
-    for child_label, child in children or ():
-        yield from leaves(child, child_label)
+    for pair in _children(value, label) if isinstance(value, _CONTAINERS) else [(label, value)]:
+        if isinstance(pair[1], _CONTAINERS):
+            yield from leaves(pair[1], pair[0])
+        else:
+            yield pair
 
 
 def map_leaves(convert: Callable[[str, Any], Any], value: Any, label: str = "") -> Any:
     """`value` rebuilt from plain containers, with each leaf replaced by `convert(label, leaf)`."""
-    children = _children(value, label)
-    if children is None:
+    if not isinstance(value, _CONTAINERS):
         return convert(label, value)
-    items = [map_leaves(convert, child, child_label) for child_label, child in children]
+    items = [map_leaves(convert, child, child_label) for child_label, child in _children(value, label)]
     if isinstance(value, dict):
         return dict(zip(value, items, strict=True))
     return tuple(items) if isinstance(value, tuple) else items

@@ -1,6 +1,7 @@
 """The element types. A dtype travels as its name, which torch and NumPy (with ml_dtypes) spell alike."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib import import_module
 from typing import Any, Literal
 
@@ -16,6 +17,11 @@ _INTEGERS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "i
 _EXTENDED = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
+@cache
+def _extended(name: str) -> np.dtype[Any]:
+    return np.dtype(getattr(import_module("ml_dtypes"), name))
+
+
 class _Dtypes(Mapping[str, np.dtype[Any]]):
     """ml_dtypes 0.7 takes over a second to import, and a coordinator seldom needs it."""
 
@@ -23,7 +29,7 @@ class _Dtypes(Mapping[str, np.dtype[Any]]):
         self._native = {name: np.dtype(name) for name in ("bool", *_INTEGERS, "float16", "float32", "float64")}
 
     def __getitem__(self, name: str) -> np.dtype[Any]:
-        return np.dtype(getattr(import_module("ml_dtypes"), name)) if name in _EXTENDED else self._native[name]
+        return _extended(name) if name in _EXTENDED else self._native[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._native or name in _EXTENDED
@@ -40,6 +46,8 @@ DTYPES = _Dtypes()
 
 def dtype_name(dtype: object) -> str:
     """The name of a dtype given as a string, a torch dtype, or a NumPy dtype or scalar type."""
+    if isinstance(dtype, np.dtype) and dtype.isnative and (name := dtype.type.__name__) in DTYPES:
+        return name  # NumPy spells a dtype out in Python, at ten times the cost.
     name = (dtype.__name__ if isinstance(dtype, type) else str(dtype)).removeprefix("torch.")
     if name not in DTYPES:
         raise DeclarationError(f"dtype={dtype!r} is not supported. {choose_from(name, DTYPES)}")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import mul
 
 import numpy as np
 
@@ -19,12 +20,15 @@ _SORTED_ELEMENTS = 1 << 20
 
 def bulk(shape: Iterable[int]) -> int:
     """The elements, with an empty axis counted as 1."""
-    return math.prod(max(size, 1) for size in shape)
+    return math.prod([size for size in shape if size > 1])
 
 
 def row_major(shape: Shape) -> Shape:
     """The strides that torch gives a new tensor."""
-    return tuple(bulk(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Layout:
         """The elements that a storage needs to hold this view."""
         if self.size == 0:
             return self.offset
-        return self.offset + 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+        return self.offset + 1 + sum(map(mul, self.shape, self.strides)) - sum(self.strides)
 
     @property
     def is_far(self) -> bool:
