@@ -2,17 +2,21 @@
 
 Usage: python benchmarks/footprint.py [--op compare_strided] [--device cpu] [--minutes 30] [--workers N]
 Memory is the proportional set size of all the run's processes, sampled each second. Executors are replaced as they
-grow, so a minute's mean and peak say more than one sample.
+grow, so a minute's mean and peak say more than one sample. Mapped files have a column of their own: a page of torch's
+libraries counts for less while any other process on the machine has it too.
 """
 
 import argparse
 import contextlib
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from pathlib import Path
 
 import psutil
 
@@ -25,13 +29,15 @@ def help_seconds() -> float:
     return time.monotonic() - start
 
 
-def mebibytes(root: psutil.Process) -> float:
-    total = 0
+def mebibytes(root: psutil.Process) -> tuple[float, float]:
+    """All of it, and that of mapped files."""
+    kibibytes = Counter[str]()
     with contextlib.suppress(psutil.Error):
         for process in (root, *root.children(recursive=True)):
-            with contextlib.suppress(psutil.Error):
-                total += process.memory_full_info().pss
-    return total / 2**20
+            with contextlib.suppress(OSError):
+                rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+                kibibytes.update({name: int(size) for name, size in re.findall(r"(\w+): +(\d+) kB", rollup)})
+    return kibibytes["Pss"] / 1024, kibibytes["Pss_File"] / 1024
 
 
 def main() -> int:
@@ -42,7 +48,7 @@ def main() -> int:
     parser.add_argument("--workers")
     options = parser.parse_args()
     print(f"fuzz --help: {statistics.median(help_seconds() for _ in range(11)):.2f} s, the median of 11")
-    print("| minute | mean, MiB | peak |\n|---|---|---|")
+    print("| minute | mean, MiB | peak | mean of mapped files |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
         command = [*_FUZZ, "--op", options.op, "--device", options.device, "--corpus", scratch]
         command += [
@@ -56,7 +62,9 @@ def main() -> int:
             while time.monotonic() < start + 60 * minute:
                 samples.append(mebibytes(run))
                 time.sleep(1)
-            print(f"| {minute} | {statistics.mean(samples):.0f} | {max(samples):.0f} |", flush=True)
+            totals, files = zip(*samples, strict=True)
+            cells = minute, statistics.mean(totals), max(totals), statistics.mean(files)
+            print(f"| {' | '.join(f'{cell:.0f}' for cell in cells)} |", flush=True)
         status = int(run.wait())
         log.seek(0)
         print(log.readlines()[-1], end="")

@@ -19,7 +19,8 @@ _EXTENDED = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 @cache
 def _extended(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(import_module("ml_dtypes"), name))
+    scalar: type[np.generic] = getattr(import_module("ml_dtypes"), name)
+    return np.dtype(scalar)
 
 
 class _Dtypes(Mapping[str, np.dtype[Any]]):
