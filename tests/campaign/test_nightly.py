@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kernelfuzz.campaign.merging import read_reports
 from kernelfuzz.campaign.nightly import for_a_night
 from kernelfuzz.campaign.settings import Settings
 from kernelfuzz.model.case import Case
@@ -110,6 +111,12 @@ def test_shards_merge_into_one_corpus_and_one_report(tmp_path):
     assert [run.saved(index).op.name for index in (0, 1)] == ["a", "b"]
     assert (tmp_path / f"all/c/.nightly-{DEVICE}").exists()
     assert "fuzz replay all/b/" in (tmp_path / "report.html").read_text()
+
+    for hours, errors in ((11, 0), (22, 1)):
+        record = parts[1]["record"] | {"started_at": parts[0]["record"]["started_at"] - 3600 * hours}
+        (tmp_path / "early.json").write_text(json.dumps({"record": record}))
+        merged = read_reports([tmp_path / "1/report.json", tmp_path / "early.json"])
+        assert ["early.json ended over 12 hours before" in each.message for each in merged.errors] == [True] * errors
 
     del parts[1]["record"]["ops"][0]
     (tmp_path / "fewer.json").write_text(json.dumps(parts[1]))

@@ -1,6 +1,7 @@
 """Joins the reports of a run's shards into one summary."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, replace
@@ -15,9 +16,12 @@ from kernelfuzz.report.summary import Progress, Summary
 from kernelfuzz.store import corpus as store
 from kernelfuzz.store.merging import copy_of
 
+#: Shards may wait for one runner. But with so long a pause, one has not run and has left an earlier night's report.
+_MAX_PAUSE_HOURS = 12
+
 
 def read_reports(paths: Sequence[Path]) -> Summary:
-    """A shard that is missing, or that never got to its ops, keeps the whole from being clean."""
+    """A shard that is missing or stale, or that never got to its ops, keeps the whole from being clean."""
     parts = {path: _read(path) for path in dict.fromkeys(paths)}
     whole = Summary(is_nightly=any(part.is_nightly for part in parts.values()))
     starts = {path: part.started for path, part in parts.items() if part.started}
@@ -55,7 +59,19 @@ def read_reports(paths: Sequence[Path]) -> Summary:
         elif idle := sorted({op.name for part in parts.values() for op in part.left_to_others - whole.ops.keys()}):
             message = f"no shard ran {', '.join(idle)}. Give every shard the same ops, from the same commit."
             whole.errors.append(ErrorMet(message, CannotCheck.exit_status))
+        if stale := _stale({path: (each.at, parts[path].elapsed) for path, each in starts.items()}):
+            message = f"{', '.join(stale)} ended over {_MAX_PAUSE_HOURS} hours before the other shards. Run it again."
+            whole.errors.append(ErrorMet(message, CannotCheck.exit_status))
     return whole
+
+
+def _stale(spans: dict[Path, tuple[float, float]]) -> list[str]:
+    """The reports from before the last long pause. A span is a start and a length, in seconds."""
+    paths, latest_end, count = sorted(spans, key=spans.__getitem__), -math.inf, 0
+    for number, (start, seconds) in enumerate(map(spans.__getitem__, paths)):
+        count = number if start > latest_end + 3600 * _MAX_PAUSE_HOURS else count
+        latest_end = max(latest_end, start + seconds)
+    return [str(path) for path in paths[:count]]
 
 
 def _read(path: Path) -> Summary:

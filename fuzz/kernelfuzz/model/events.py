@@ -1,7 +1,8 @@
 """What happens in a run, in the order it happens. The engine emits these and does not know who listens."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelfuzz.model.briefing import Answers, Entry
@@ -22,6 +23,8 @@ class RunStarted:
     #: Seconds, or None without a limit.
     budget: float | None
     shard: Shard | None = None
+    #: In seconds since the epoch.
+    at: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def explanation(finding: Finding) -> Iterator[tuple[str, str]]:
     elif finding.flaky:
         yield "flaky", "a new process did not fail on this case again"
     if not (finding.shrunk or finding.flaky or finding.note or finding.known or finding.triggers):
-        yield "not fully shrunk", "the next run of this op goes on with it"
+        yield "not fully shrunk", "the next search with it in --corpus goes on shrinking it"
     yield from ((label, words) for label, words in (("known", finding.known), ("note", finding.note)) if words)
 
 

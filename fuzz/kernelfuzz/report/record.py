@@ -74,6 +74,7 @@ class _Op(msgspec.Struct):
 class _Record(msgspec.Struct):
     version: str
     shard: Shard
+    started_at: float
     environment: Environment
     workers: int
     seed: int | None
@@ -103,6 +104,7 @@ def recorded(summary: Summary) -> object:
     record = _Record(
         version=__version__,
         shard=started.shard,
+        started_at=started.at,
         environment=started.environment,
         workers=started.workers,
         seed=started.seed,
@@ -138,7 +140,9 @@ def restored(data: Any) -> Summary:
     return Summary(
         replay_options=record.replay_options,
         is_nightly=record.is_nightly,
-        started=events.RunStarted(record.environment, refs, record.workers, record.seed, record.budget, record.shard),
+        started=events.RunStarted(
+            record.environment, refs, record.workers, record.seed, record.budget, record.shard, record.started_at
+        ),
         ops=ops,
         left_to_others=set(record.left_to_others),
         files={file.path: file for file in files},
