@@ -52,6 +52,8 @@ class Gpu:
     def follow_up(self, *arguments):
         return arguments[-1]
 
+    unless_lucky = follow_up
+
     @property
     def is_tainted(self):
         return not self.is_pristine
