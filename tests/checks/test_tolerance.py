@@ -84,6 +84,19 @@ def test_rounding_that_a_right_kernel_cannot_avoid_passes(reference, kernel, x, 
     assert outcome(declare(lambda x: kernel(x).clamp(-1e4, 1e4) + 5), x=tensor(x, dtype)) == "wrong-value"
 
 
+@pytest.mark.parametrize("count", [400, 30_000])
+@pytest.mark.parametrize("last", [0, -1], ids=["as it is", "cancelled"])
+def test_a_float32_sum_may_lose_each_term_below_half_an_ulp_and_no_larger_one(count, last):
+    def adding(dtype):
+        def one_by_one(x):
+            return x.new_tensor(float(np.cumsum(x.cpu().numpy(), dtype=dtype)[-1]))
+
+        return kf.op(inputs={}, reference=lambda x: x.sum())(one_by_one)
+
+    assert outcome(adding(np.float32), x=tensor([*swamped(count, 24, lead=1), last])) == "passed"
+    assert outcome(adding(np.float16), x=tensor([*swamped(count, 22, lead=1), last])) == "wrong-value"
+
+
 def test_a_result_in_eight_bits_must_be_rounded_and_not_cut_off():
     def cut_off(x):
         return (x.view(torch.int32) & -(1 << 20)).view(torch.float32).to(torch.float8_e4m3fn)

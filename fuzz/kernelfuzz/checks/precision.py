@@ -21,9 +21,9 @@ UNITS = {
     "float8_e4m3fn": 2.0**-5,
     "float8_e5m2": 2.0**-4,
 }
-#: Of a sum's terms, each this many add one accumulator's error. It covers equal terms added one by one,
-#: whose roundings all go one way.
-_TERMS_PER_STEP = 64
+#: Of a sum's terms, each this many add one accumulator's error. Added one by one, as by atomics or a GPU's IEEE dot,
+#: each term can cost half an ulp, and all in one direction. That is 0.8 of what the sum is then allowed.
+_TERMS_PER_STEP = 32
 
 
 @dataclass(frozen=True)
