@@ -25,7 +25,7 @@ from hypothesis.strategies._internal.strategies import SampledFromStrategy
 
 T = TypeVar("T")
 #: The strategy around it, what sort of thing it is, and how many of that sort came before it there. The first is the
-#: hash of that strategy's address: a tuple does not remember its hash, and nested ones were a fifth of a draw.
+#: hash of that strategy's address, since nested tuples are hashed anew at each lookup. So it holds in one process only.
 Address = tuple[int, Hashable, int]
 #: From a group of dice to what a variation of them is to keep.
 Sort = Callable[..., tuple[int, ...]]
