@@ -59,19 +59,21 @@ def read_reports(paths: Sequence[Path]) -> Summary:
         elif idle := sorted({op.name for part in parts.values() for op in part.left_to_others - whole.ops.keys()}):
             message = f"no shard ran {', '.join(idle)}. Give every shard the same ops, from the same commit."
             whole.errors.append(ErrorMet(message, CannotCheck.exit_status))
-        if stale := _stale({path: (each.at, parts[path].elapsed) for path, each in starts.items()}):
+        if stale := _stale(parts):
             message = f"{', '.join(stale)} ended over {_MAX_PAUSE_HOURS} hours before the other shards. Run it again."
             whole.errors.append(ErrorMet(message, CannotCheck.exit_status))
     return whole
 
 
-def _stale(spans: dict[Path, tuple[float, float]]) -> list[str]:
-    """The reports from before the last long pause. A span is a start and a length, in seconds."""
-    paths, latest_end, count = sorted(spans, key=spans.__getitem__), -math.inf, 0
-    for number, (start, seconds) in enumerate(map(spans.__getitem__, paths)):
-        count = number if start > latest_end + 3600 * _MAX_PAUSE_HOURS else count
+def _stale(parts: dict[Path, Summary]) -> list[str]:
+    """The reports from before the last long pause."""
+    spans = sorted((part.started.at, part.elapsed, path) for path, part in parts.items() if part.started)
+    stale, latest_end = [], -math.inf
+    for number, (start, seconds, _) in enumerate(spans):
+        if start > latest_end + 3600 * _MAX_PAUSE_HOURS:
+            stale = [str(path) for *_, path in spans[:number]]
         latest_end = max(latest_end, start + seconds)
-    return [str(path) for path in paths[:count]]
+    return stale
 
 
 def _read(path: Path) -> Summary:

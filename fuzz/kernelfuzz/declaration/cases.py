@@ -52,12 +52,11 @@ def cases(
     if both := case.inputs.keys() & case.tuning.keys():
         raise DeclarationError(f"{min(both)!r} is in both inputs and tuning. Keep it in one.")
     check_mutated(op.mutates, [*case.inputs, *fixed_arguments(op)["inputs"]])
-    tensors = case.tensors()
-    for label, tensor in tensors.items():
+    for label, tensor in case.tensors().items():
         if argument_of(label) in op.mutates and tensor.layout.overlaps():
             apart = Layout(tensor.shape, row_major(tensor.shape), tensor.layout.offset)
             case = case.with_tensor(label, replace(tensor, layout=apart))
-    wants_gradients = any(tensor.wants_gradient for tensor in tensors.values())
+    wants_gradients = case.wants_gradients
     if wants_gradients and op.reference is not None:
         raise DeclarationError(
             "grad=True needs a reference that torch can differentiate. Give torch_reference= in place of reference=."

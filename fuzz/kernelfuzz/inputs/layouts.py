@@ -27,6 +27,7 @@ _CHANCES = {
     "unit-strides": 0.25,
     "far": 0.06,
 }
+#: The thresholds of `sometimes`. Calling that for each twist of each try slows a sibling's draw by up to a tenth.
 _LEAST = {name: least_roll(chance) for name, chance in _CHANCES.items()}
 LAYOUTS = ("contiguous", *_CHANCES)
 SELF_OVERLAPPING = ("broadcast", "overlapping")

@@ -182,11 +182,8 @@ def _step(values: list[Any], evaluate: Evaluate, operands: list[int], operation:
     def binary() -> None:
         values[result] = evaluate(values[first], values[last])
 
-    def ternary() -> None:
-        values[result] = evaluate(values[first], values[middle], values[last])
-
     is_single = len(results) == 1 and not operation.regions and operation.name != "tt.call"
-    if not is_single or len(operands) not in (1, 2, 3):
+    if not is_single or len(operands) not in (1, 2):
         return general
-    result, first, middle, last = results[0], operands[0], operands[len(operands) // 2], operands[-1]
-    return (unary, binary, ternary)[len(operands) - 1]
+    result, first, last = results[0], operands[0], operands[-1]
+    return unary if len(operands) == 1 else binary
