@@ -86,7 +86,7 @@ def test_rounding_that_a_right_kernel_cannot_avoid_passes(reference, kernel, x, 
 
 @pytest.mark.parametrize("count", [400, 30_000])
 @pytest.mark.parametrize("last", [0, -1], ids=["as it is", "cancelled"])
-def test_a_float32_sum_may_lose_each_term_below_half_an_ulp_and_no_larger_one(count, last):
+def test_a_sum_may_lose_the_terms_that_float32_loses_and_not_those_that_float16_does(count, last):
     def adding(dtype):
         def one_by_one(x):
             return x.new_tensor(float(np.cumsum(x.cpu().numpy(), dtype=dtype)[-1]))
