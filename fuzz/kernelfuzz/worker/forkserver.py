@@ -22,7 +22,7 @@ from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.options import Machine
 from kernelfuzz.worker.bytecode import keep_bytecode, writing_bytecode
 from kernelfuzz.worker.log import Log
-from kernelfuzz.worker.spawner import Spawner, adopt_orphans, serve, socket_pair
+from kernelfuzz.worker.spawner import Spawner, adopt_orphans, die_with_parent, outlive_parent, serve, socket_pair
 
 #: Workers fill the cores between them, and a thread pool does not survive a fork.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -99,6 +99,9 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     _server_pid = os.getpid()
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
+    die_with_parent()  # Imports take seconds, or hang, and nothing watches the channel meanwhile.
+    if select.select([channel], [], [], 0)[0]:  # The coordinator has gone already.
+        return
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Shrinking a crash would leave hundreds of core files.
     adopt_orphans()
     keep_bytecode()
@@ -114,6 +117,7 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     gc.freeze()  # Else each child's first collection copies every page of torch's objects.
     gc.set_threshold(20_000)  # A draw makes hundreds of tuples, and no cycle.
     gc.enable()
+    outlive_parent()  # From here on there are descendants to end.
     try:
         channel.send(pickle.dumps(machine))
         serve(channel)

@@ -107,6 +107,10 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def outlive_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 0)
+
+
 def adopt_orphans() -> None:
     """Whatever this process starts stays its descendant, daemons too."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
