@@ -172,6 +172,14 @@ def test_a_failure_that_there_was_no_time_for_joins_a_finding_if_it_meets_its_tr
     assert sorted(each.path for each in reported) == corpus.files_in(tmp_path) and len(reported) == count
 
 
+@pytest.mark.parametrize(("strides", "is_one_bug"), [((3,), True), ((1,), False)])
+def test_a_case_whose_shrinking_was_cut_short_gives_way_to_the_smallest_of_its_bug(tmp_path, strides, is_one_bug):
+    stepped = investigate(lambda x: x.strides[0] > 1 and x.shape[0] > 1, {"x": kf.tensors("N")})
+    cut_short = Shrunk(Case({"x": tensor([1, 2, 3], strides=strides)}), WRONG)
+    saved = {each.case.digest(): each.shrunk for each in files_after(tmp_path, cut_short, stepped)}
+    assert saved == {stepped.case.digest(): True} | ({} if is_one_bug else {cut_short.case.digest(): False})
+
+
 def test_of_two_files_for_one_bug_the_earlier_runs_stays(tmp_path):
     stepped = investigate(lambda x: x.strides[0] > 1 and x.shape[0] > 1, {"x": kf.tensors("N")})
     old, path = finding(Case({"x": tensor([1, 2, 3], strides=(3,))})), tmp_path / "old.json"

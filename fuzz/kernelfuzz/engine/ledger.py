@@ -247,15 +247,18 @@ class Ledger:
         gone = entry.path if entry.is_announced else None
         if new.triggers:
             index, triggers = _same_trigger(host, new), list(old.triggers)
+            kept = old
+            if index == 0 and not host.is_old and _finishes(new, old):
+                kept = replace(old, case=new.case, failure=new.failure, shrunk=True)
             if index is None:
                 triggers += new.triggers if triggers else ()
             elif not triggers or (index == 0 and _supersedes(new, old)):
-                triggers[:1] = [_trigger_for(old.case, new)]
+                triggers[:1] = [_trigger_for(kept.case, new)]
             else:
                 triggers[index] = grouping.widened(triggers[index], new.triggers[0], features(new.case))
             is_new = new.failure.signature not in host.signatures
             host.signatures.add(new.failure.signature)
-            host.finding = replace(old, triggers=tuple(triggers)).with_symptom(new.failure if is_new else None)
+            host.finding = replace(kept, triggers=tuple(triggers)).with_symptom(new.failure if is_new else None)
             if not host.is_old and old.triggers and grouping.says_more(new.failure.kind, old.failure.kind):
                 wide = grouping.widened(new.triggers[0], triggers[index or 0], features(old.case))
                 host.finding = replace(new, triggers=(wide,), symptoms=old.symptoms).with_symptom(old.failure)
@@ -282,6 +285,12 @@ class Ledger:
             entry.trouble = str(error)
             if entry.trouble != before:
                 self._emit(ErrorMet(entry.trouble, error.exit_status))
+
+
+def _finishes(new: Finding, old: Finding) -> bool:
+    """Whether `new` is where the shrinking of `old` was going when its worker or its time was lost."""
+    is_alike = new.failure.signature == old.failure.signature and new.case.input_elements <= old.case.input_elements
+    return is_alike and new.shrunk and not (old.shrunk or old.triggers)
 
 
 def _supersedes(new: Finding, old: Finding) -> bool:
