@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -23,7 +23,7 @@ from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.finding import Environment, Finding, OpId
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
-from kernelfuzz.protocol.executor_messages import CaseOptions, UpstreamChosen
+from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.store import corpus
 from kernelfuzz.strategies.drawn import plain_case
 from kernelfuzz.strategies.hypothesis.provider import Chooser
@@ -74,22 +74,16 @@ def finding(case=None, name="double", kind=Kind.WRONG_VALUE, **fields):
     return Finding(OpId(name), case, Failure(kind, "title"), Environment("cpu", "test", {}), **fields)
 
 
-_signals = []
-
-
 @cache
 def harness():
-    return Harness(open_backend("cpu:sm_90" if DEVICE == "cpu" else "cuda:0"), _signals.append)
+    return Harness(open_backend("cpu:sm_90" if DEVICE == "cpu" else "cuda:0"), lambda signal: None)
 
 
 def verdict(op, case=None, skip=(), options=None, **inputs):
-    """With the upstream gradients filled in, as a worker would."""
-    _signals.clear()
     (judged,) = judge_together(
         harness(), op, [(case or Case(inputs), options or CaseOptions(frozenset(map(Kind, skip))))]
     )
-    fed = [signal.upstream for signal in _signals if isinstance(signal, UpstreamChosen)]
-    return replace(judged, upstream=fed[-1]) if fed else judged
+    return judged
 
 
 def outcome(*args, **kwargs):

@@ -232,7 +232,7 @@ class Coordinator:
                 assignment.cases += isinstance(event, CaseJudged)
                 self._scheduler.note(event)
                 self._emit(event)
-            case _, CaseAvoided() | Noted() | events.ReproData() | events.MutantJudged() as event:
+            case _, CaseAvoided() | Noted() | events.OpSurveyed() | events.ReproData() | events.MutantJudged() as event:
                 self._emit(event)
             case Search() as job, Launched() as launched:
                 self._compilers.queue.add(job, launched)

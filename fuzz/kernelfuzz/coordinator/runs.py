@@ -24,7 +24,8 @@ def fuzz(options: Options, emit: Emit, interrupt: Flag) -> None:
     def plan(coordinator: Coordinator) -> None:
         if ops := coordinator.describe(options.sources, will_search=True):
             environment = coordinator.machine.environment
-            emit(RunStarted(environment, tuple(ops), coordinator.workers, options.seed, options.seconds, options.shard))
+            workers, seed, seconds = coordinator.workers, options.seed, options.seconds
+            emit(RunStarted(environment, tuple(ops), workers, seed, seconds, options.shard, cases=options.cases))
             coordinator.search(ops)
         elif options.shard and coordinator.has_loaded_all:
             raise UsageError(f"--shard {options.shard}: none of the ops falls to it. Use fewer shards.")

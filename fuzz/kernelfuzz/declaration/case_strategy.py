@@ -22,7 +22,8 @@ from kernelfuzz.strategies.byte_choices import BYTES, pick, sometimes
 from kernelfuzz.strategies.drawn import DrawnCase, DrawRecord, NamedSizes
 from kernelfuzz.strategies.hypothesis.provider import current_chooser
 from kernelfuzz.strategies.scope import SCOPE
-from kernelfuzz.strategies.upstream import draw_recipe
+from kernelfuzz.strategies.special_values import with_special_values
+from kernelfuzz.strategies.upstream import with_backward
 
 #: The share of cases that keep every tensor contiguous, which fast paths need. More would test other layouts less.
 _PLAIN_SHARE = 0.12
@@ -50,7 +51,7 @@ def cases(
     scope.constants = op.constants
     scope.dtype = draw(st.sampled_from(op.dtypes))
     scope.plain = sometimes(draw(BYTES), 1 - _PLAIN_SHARE) is None
-    case = Case(_draw(draw, "inputs", op.inputs, op), _draw(draw, "tuning", op.tuning, op))
+    case = Case(_draw(draw, "inputs", op.inputs, op), _draw(draw, "tuning", op.tuning, op), picks_autotuning=True)
     if both := case.inputs.keys() & case.tuning.keys():
         raise DeclarationError(f"{min(both)!r} is in both inputs and tuning. Keep it in one.")
     check_mutated(op.mutates, [*case.inputs, *fixed_arguments(op)["inputs"]])
@@ -63,9 +64,10 @@ def cases(
         raise DeclarationError(
             "grad=True needs a reference that torch can differentiate. Give torch_reference= in place of reference=."
         )
-    recipe = draw_recipe(draw, scope, op.upstream_layouts) if wants_gradients else case.recipe
+    case = with_backward(draw, scope, case, op.upstream_layouts) if wants_gradients else case
+    case = with_special_values(draw, scope, case, op.thresholds, finds_stale=op.torch_reference is not None)
     record = DrawRecord(chooser.made if chooser else {}, tuple(longest), {**scope.bound, **scope.groups})
-    return DrawnCase(case.inputs, case.tuning, recipe=recipe, record=record)
+    return DrawnCase(**vars(case), record=record)
 
 
 def _draw(draw: st.DrawFn, role: str, strategies: Strategies, op: Op) -> Arguments:

@@ -1,4 +1,4 @@
-"""Collects the integers written in an op's code. A size next to one of them is likely to take a path of its own."""
+"""Collects the numbers written in an op's code. A size or a value near one is likely to take a path of its own."""
 
 import contextlib
 import functools
@@ -12,6 +12,8 @@ from kernelfuzz.util.stack_frames import is_users
 
 #: Smaller constants are ignored, since those sizes are drawn often anyway.
 _SMALLEST = 9
+#: Nor are smaller values, which ordinary rows lie beyond often enough.
+_LARGE = 100
 #: These bound the time of the walk. It goes outward from the op, so what they cut off is the least likely to matter.
 _MAX_CONSTANTS = 64
 _MAX_VISITS = 3000
@@ -21,18 +23,40 @@ _HOLDERS = ("__wrapped__", "fn", "configs", "kwargs", "values", "value", "forwar
 
 def constants_of(function: object) -> tuple[int, ...]:
     """The integers in the function, and in the kernels, helpers, globals and autotune configs that it names."""
-    found: set[int] = set()
+    return _first(item for item in _reachable(function) if type(item) is int and item >= _SMALLEST)
+
+
+def thresholds_of(function: object) -> tuple[float, ...]:
+    """The numbers there that may stand in for an infinity, as in `other=-1e4`. Block sizes and bit masks do not."""
+    numbers = (item for item in _reachable(function) if type(item) in (int, float) and _LARGE <= abs(item) < 1e308)
+    return _first(float(n) for n in numbers if type(n) is float or n < 0 or str(n).endswith(("000", "999", "65504")))
+
+
+def names_in(function: object) -> set[str]:
+    """The globals and attributes that the function and its helpers name."""
+    return {name for item in _reachable(function) if isinstance(item, CodeType) for name in item.co_names}
+
+
+def _first(numbers: Iterator[Any]) -> tuple[Any, ...]:
+    found = set()
+    for number in numbers:
+        found.add(number)
+        if len(found) == _MAX_CONSTANTS:
+            break
+    return tuple(sorted(found))
+
+
+def _reachable(function: object) -> Iterator[Any]:
     queue = deque([function])
     seen: dict[int, object] = {}
-    while queue and len(found) < _MAX_CONSTANTS and len(seen) < _MAX_VISITS:
+    while queue and len(seen) < _MAX_VISITS:
         item = queue.popleft()
-        if type(item) is int:
-            found.update([item] if item >= _SMALLEST else ())
+        if type(item) in (int, float, CodeType):
+            yield item
         elif id(item) not in seen:
             seen[id(item)] = item
             with contextlib.suppress(Exception):  # A property or lazy module may raise. Constants are only hints.
                 queue.extend(_parts(item))
-    return tuple(sorted(found))
 
 
 def _parts(item: Any) -> Iterator[object]:
@@ -53,6 +77,7 @@ def _parts(item: Any) -> Iterator[object]:
 
 
 def _named(code: CodeType, scope: dict[str, Any]) -> Iterator[object]:
+    yield code
     for constant in code.co_consts:
         yield from _named(constant, scope) if isinstance(constant, CodeType) else [constant]
     owners = [scope]

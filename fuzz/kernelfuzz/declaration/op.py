@@ -11,8 +11,9 @@ from typing import Any, Never
 from hypothesis import strategies as st
 
 from kernelfuzz.checks.tolerance.precision import UNITS
-from kernelfuzz.declaration.code_constants import constants_of
+from kernelfuzz.declaration.code_constants import constants_of, thresholds_of
 from kernelfuzz.model.case.case import UPSTREAM, leaves
+from kernelfuzz.model.case.dtypes import dtype_name
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.strategies.layouts import parse_layouts
@@ -46,6 +47,8 @@ class Op:
     refuses: tuple[type[BaseException], ...]
     skip: frozenset[Kind]
     precision: str | None
+    #: One for each result, or one for all. None stands for the reference's.
+    result_dtypes: tuple[str | None, ...] | str | None
     upstream_layouts: tuple[str, ...]
     #: The user's line that declares the op, and the name of the module that was being imported then.
     site: str | None
@@ -63,6 +66,10 @@ class Op:
     @cached_property
     def constants(self) -> tuple[int, ...]:
         return constants_of(self.function)
+
+    @cached_property
+    def thresholds(self) -> tuple[float, ...]:
+        return thresholds_of(self.function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -83,6 +90,7 @@ def op(
     refuses: type[BaseException] | tuple[type[BaseException], ...] = (),
     skip: str | Iterable[str] = (),
     precision: object = None,
+    result_dtypes: object = None,
     upstream_layouts: Layouts = None,
     name: str | None = None,
 ) -> Callable[[Function], Op]:
@@ -103,6 +111,7 @@ def op(
         refuses: Exceptions by which the op declines a valid input before any launch.
         skip: Kinds of finding to leave out.
         precision: A format coarser than its tensors' that the op works in by design, such as "tf32" or "bfloat16".
+        result_dtypes: The results' dtype where it is not the reference's, or a list with a dtype or None for each.
         upstream_layouts: The layouts of upstream gradients. The default is all.
         name: The default is the function's name.
     """
@@ -124,6 +133,7 @@ def op(
     coarsest = None if precision is None else str(precision).removeprefix("torch.")
     if coarsest is not None and coarsest not in UNITS:
         raise DeclarationError(f"precision={precision!r} is not a float format. {choose_from(coarsest, UNITS)}")
+    of_results = _result_dtypes(result_dtypes)
     layouts = usable_layouts(parse_layouts(upstream_layouts), is_written=UPSTREAM in written)
     frames = list(outward(sys._getframe()))
     site = user_site(map(place_of, frames))
@@ -148,6 +158,7 @@ def op(
             refuses=declined,
             skip=kinds,
             precision=coarsest,
+            result_dtypes=of_results,
             upstream_layouts=layouts,
             site=site,
             module=module,
@@ -160,6 +171,12 @@ def _several(argument: str, names: object) -> list[str]:
     if not isinstance(names, Iterable):
         raise DeclarationError(f"{argument}={names!r} names nothing. Give a name, or a list of names.")
     return [names] if isinstance(names, str) else list(names)
+
+
+def _result_dtypes(given: object) -> tuple[str | None, ...] | str | None:
+    if isinstance(given, list | tuple):
+        return tuple(None if dtype is None else dtype_name(dtype) for dtype in given)
+    return None if given is None else dtype_name(given)
 
 
 def _check_strategies(**arguments: object) -> None:

@@ -1,5 +1,6 @@
 """Decides which calls and checks a case needs, and turns their outcomes into its verdict."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,18 +10,20 @@ from kernelfuzz.checks.redzones import check_redzones
 from kernelfuzz.checks.unchanged import check_unchanged
 from kernelfuzz.declaration.errors import declaration_error
 from kernelfuzz.declaration.op import Op
+from kernelfuzz.executor.autotuning import with_autotuners
+from kernelfuzz.executor.circumstances import with_circumstances
 from kernelfuzz.executor.harness.call import Call, CallRequest, Judgement, Mode
-from kernelfuzz.executor.harness.flatten_results import paired
 from kernelfuzz.executor.harness.harness import Harness
-from kernelfuzz.executor.oracle.caveats import caveat_of
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.compare import compare, variation
+from kernelfuzz.executor.oracle.completion import completed, uncompared_writes
 from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.scalar_rounding import scalar_slack
 from kernelfuzz.executor.oracle.self_reference import contiguous, expected_from
+from kernelfuzz.executor.oracle.special_values import stale_values
 from kernelfuzz.executor.repeats import repeat
 from kernelfuzz.model.case.case import Case, argument_of
-from kernelfuzz.model.errors import Invalid, Unspecified, describe
+from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified, describe
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import (
     WRONG_NUMBERS,
@@ -28,6 +31,7 @@ from kernelfuzz.model.result.verdict import (
     Failure,
     Status,
     Verdict,
+    exempt,
     failed,
     not_checked,
     unless_skipped,
@@ -36,7 +40,7 @@ from kernelfuzz.patches.triton.classify_error import failure_from
 from kernelfuzz.process.out_of_resources import shortage_behind, shortage_in
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.sanitizer.poison import Poison
-from kernelfuzz.util.stack_frames import raised_at, user_site
+from kernelfuzz.util.stack_frames import own_raise, raised_at, user_site
 
 #: When a failure of one of these kinds is skipped, the results are still worth comparing.
 _BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE, Kind.WRONG_GRADIENT)
@@ -45,41 +49,63 @@ _SYMPTOMS = (*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT)
 #: One drawn case in this many is thorough: if it passes with poison left in fresh memory, it runs again with zeros
 #: there, which costs a call. Shrinking and replays have the seed 0, so they are always thorough.
 _THOROUGH_EVERY = 4
+_WANTS_GRAD = re.compile(r"requires?[ _]grad")
 
 
 def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Judgement:
     """Judges a case against the op's reference or, if it has none, against the op on contiguous inputs."""
-    harness.stats.upstream = case.upstream
-    return (yield from (_judge_by_reference if op.has_reference else _judge_by_itself)(harness, op, case, options))
+    stats = harness.stats
+    stats.upstream, stats.always_compared = case.upstream, case.always_compared
+    if case.stale and (filled := stale_values(Reference(op, case, is_wide=not op.exact))):
+        case, stats.filled = replace(case.with_data(filled), has_specials=True), filled
+        harness.tell(filled=filled)
+    judge = partial(_judge_within_rights, harness, op, options)
+    verdict = yield from with_autotuners(judge, stats, op, case, options, lambda: harness.can_continue)
+    return (
+        replace(verdict, failure=with_circumstances(verdict.failure, case, stats.unused))
+        if verdict.failure
+        else verdict
+    )
 
 
-def _judge_by_reference(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Judgement:
-    skip, reference = options.skip, Reference(op, case, is_wide=not op.exact)
+def _judge_within_rights(harness: Harness, op: Op, options: CaseOptions, case: Case) -> Judgement:
+    """An op may raise under `retain_graph`, and it or its reference may insist that an input requires grad."""
+    judge = partial(_judge_by_reference if op.has_reference else _judge_by_itself, harness, op, options)
+    try:
+        verdict = yield from judge(case)
+    except DeclarationError:
+        if case.has_specials and Reference(op, case, is_wide=not op.exact).probe(None, None) is None:
+            return exempt("the reference raised on special values")
+        if not case.frozen:
+            raise
+        return (yield from _judge_within_rights(harness, op, options, case.thawed()))
+    if verdict.failure and verdict.failure.kind is Kind.EXCEPTION and harness.can_continue:
+        if case.frozen and _WANTS_GRAD.search(verdict.failure.title):
+            return (yield from _judge_within_rights(harness, op, options, case.thawed()))
+        if case.retains_graph:
+            return (yield from judge(replace(case, retains_graph=False)))
+    return verdict
+
+
+def _judge_by_reference(harness: Harness, op: Op, options: CaseOptions, case: Case) -> Judgement:
+    stats, skip, reference = harness.stats, options.skip, Reference(op, case, is_wide=not op.exact)
     try:
         expected = reference.expect()
     except Unspecified as reason:
-        return not_checked(f"the reference defines no answer{f': {reason}' if str(reason) else ''}")
+        return exempt(f"the reference defines no answer{f': {reason}' if str(reason) else ''}")
     except Invalid as invalid:
         if Kind.ACCEPTED_INVALID in skip:
-            return not_checked(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
+            return exempt(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
         call = yield CallRequest(case, Mode.CHECKED)
         return _judge_mishap(harness, call, skip) or _judge_rejection(invalid, call)
+    stats.differentiated = {label: label in expected.differentiable for label in expected.returned}
     call = yield CallRequest(case, Mode.CHECKED)
-    case, sources = replace(case, upstream=call.upstream), paired(call.returned, expected.returned)
-    shared = {label: tensor for label, tensor in call.upstream.items() if sources.get(label) in expected.differentiable}
-    if shared and all(tensor.shape == expected.returned[sources[label]].shape for label, tensor in shared.items()):
-        if len(shared) < len(call.upstream):  # The reference has detached a result, which exempts it.
-            case = replace(case, upstream=shared)
-            harness.feed(shared)
-            call = yield CallRequest(case, Mode.CHECKED)
-        if idle := [label for label in sources if sources[label] in expected.differentiable and label not in shared]:
-            harness.stats.caveat = f"{idle[0]} does not require grad, so no gradient went through it"
-        expected = reference.with_gradients(expected, {sources[label]: shared[label] for label in shared})
+    case, expected = replace(case, upstream=call.upstream), completed(reference, expected, call, stats)
     slack = partial(scalar_slack, harness, op, case, options, call)
     return (yield from _judge_checked(harness, Comparator(op, case, call, expected, slack), call, options))
 
 
-def _judge_by_itself(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Judgement:
+def _judge_by_itself(harness: Harness, op: Op, options: CaseOptions, case: Case) -> Judgement:
     """Compares the op with itself on contiguous copies of the inputs, which get every check first.
 
     A case that is already contiguous is compared with a run without poison.
@@ -178,6 +204,8 @@ def _judge_call(harness: Harness, comparator: Comparator, call: Call, options: C
     if call.launches == 0 and isinstance(call.error, comparator.op.refuses):
         return Verdict(Status.REFUSED, reason=describe(call.error))
     failure = failure_from(call.error)
+    if comparator.expected.has_no_answer and failure.kind is Kind.EXCEPTION and own_raise(call.error):
+        return Verdict(Status.REFUSED, reason=f"on special values: {describe(call.error)}")
     if call.upstream:
         failure = replace(failure, details=(*failure.details, "raised in the backward pass"))
     return unless_skipped(failure, options.skip)
@@ -197,7 +225,7 @@ def _judge_results(harness: Harness, comparator: Comparator, call: Call, options
                 yield check_unchanged(memory, call.layouts[memory.label])
         yield from compare(comparator, call, rerun, is_thorough=options.seed % _THOROUGH_EVERY == 0)
 
-    verdict = None
+    verdict, has_grad = None, any(tensor.grad for tensor in case.tensors().values())
     if not expected.arrays and not op.mutates:
         verdict = not_checked(f"the {'reference' if op.has_reference else 'op'} returned nothing")
     for failure in filter(None, failures()):
@@ -205,12 +233,15 @@ def _judge_results(harness: Harness, comparator: Comparator, call: Call, options
             return failed(failure)
         if failure.kind not in _BESIDE_THE_RESULTS:
             verdict = unless_skipped(failure, skip)
-    harness.stats.caveat = harness.stats.caveat or ("" if verdict else caveat_of(comparator, call))
+    if not verdict and (free := uncompared_writes(case, call, expected)):
+        note = f"what the op wrote to {', '.join(free)} was not compared, since the reference never writes there"
+        harness.stats.caveat = harness.stats.caveat or note
+    judged = {label: array for label, array in expected.arrays.items() if label not in expected.unjudged}
     return verdict or Verdict(
         Status.PASSED,
-        compared=sum(array.size for array in expected.arrays.values()),
+        compared=sum(array.size for array in judged.values()),
         accuracy=comparator.accuracy(call),
-        has_gradients=bool(expected.gradients) if any(tensor.grad for tensor in case.tensors().values()) else None,
+        has_gradients=bool(expected.gradients) if has_grad and not expected.unjudged else None,
         launches=call.launches,
     )
 

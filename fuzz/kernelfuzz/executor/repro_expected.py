@@ -1,18 +1,21 @@
 """Computes a case's expected results and their allowed errors, for a repro script to check the op against."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
-from kernelfuzz.checks.dtypes import check_dtype
+from kernelfuzz.checks.dtypes import is_comparable
 from kernelfuzz.checks.evidence import Output
 from kernelfuzz.declaration.op import Op
-from kernelfuzz.executor.harness.call import Call, Mode
-from kernelfuzz.executor.harness.flatten_results import paired
+from kernelfuzz.executor.harness.call import Call, CaseStats, Mode
+from kernelfuzz.executor.harness.gradients import HALVED
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.oracle.comparator import Comparator
+from kernelfuzz.executor.oracle.completion import completed
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.executor.oracle.reference import Reference
+from kernelfuzz.executor.oracle.result_dtypes import allowed_dtypes
 from kernelfuzz.executor.oracle.scalar_rounding import scalar_slack
 from kernelfuzz.executor.oracle.self_reference import contiguous, expected_from
 from kernelfuzz.model.case.case import Case
@@ -31,7 +34,7 @@ _OUT_OF_BOUNDS = frozenset([Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE, K
 def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_call: bool) -> ExpectedResults:
     """What a repro script should expect. `may_call` is False for a case on which the op crashes or hangs."""
     known, options = (
-        ExpectedResults(is_exact=op.exact, mutates=op.mutates),
+        ExpectedResults(mutates=op.mutates),
         replace(options, skip=options.skip | _OUT_OF_BOUNDS),
     )
     reference, call = Reference(op, case, is_wide=not op.exact), Call(Mode.CHECKED)
@@ -39,25 +42,24 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
         expected = reference.expect() if op.has_reference else None
     except (Invalid, Unspecified) as reason:
         return replace(known, rejects=isinstance(reason, Invalid))
+    harness.stats = CaseStats()
+    if expected:
+        harness.stats.differentiated = {label: label in expected.differentiable for label in expected.returned}
     if may_call:
         case = case if expected else contiguous(case)
         call = harness.call(op, case, options, Poison(), Mode.CHECKED)
     if expected is None:
         expected = expected_from(harness, op, case, call, options)
     else:
-        sources = paired(call.returned or expected.returned, expected.returned)
-        fed = {
-            sources[at]: tensor for at, tensor in case.upstream.items() if sources.get(at) in expected.differentiable
-        }
-        if fed and all(tensor.shape == expected.returned[at].shape for at, tensor in fed.items()):
-            expected = reference.with_gradients(expected, fed)
+        expected = completed(reference, expected, replace(call, upstream=case.upstream), harness.stats)
     has_returned = may_call and call.error is None and call.fatal is None
     is_labelled = has_returned and len(call.returned) in (0, len(expected.returned))
     like = call if is_labelled else _as_if_right(call, expected, case)
     slack = (lambda: scalar_slack(harness, op, case, options, call)) if is_labelled else dict
     comparator = Comparator(op, case, like, expected, slack)
     found = tuple(_answer(comparator, like, output) for output in comparator.outputs(like))
-    return replace(known, answers=found, is_labelled=is_labelled)
+    through = (out.label for out in comparator.outputs(like) if comparator.source_of(out) in expected.differentiable)
+    return replace(known, answers=found, is_labelled=is_labelled, differentiable=tuple(through))
 
 
 def _as_if_right(call: Call, expected: Expected, case: Case) -> Call:
@@ -73,17 +75,20 @@ def _as_if_right(call: Call, expected: Expected, case: Case) -> Call:
 
 
 def _answer(comparator: Comparator, call: Call, output: Output) -> ExpectedResult:
-    expected = output.expected
-    if check_dtype(output, exact=False):
+    expected, dtypes = output.expected, allowed_dtypes(comparator, call, output).names
+    if not is_comparable(output):
         output = replace(output, got=expected)
     elif output.got.shape != expected.shape:
         output = replace(output, got=expected.astype(output.got.dtype))
     allowed = comparator.measure(output, enough=-1)[1] if expected.size else None
-    if allowed is not None:  # A value too large for the result's dtype has no single right answer.
+    if allowed is not None and comparator.is_judged(output):  # A value that its dtype cannot hold has no one answer.
         size = np.abs(expected.astype(np.float64))
         allowed = np.where(
             np.isfinite(size) & (size + allowed > float(float_info(output.got.dtype.name).max)), np.inf, allowed
         )
+    if output.label.endswith(HALVED):
+        return ExpectedResult("second gradient", output.label.removesuffix(f".grad{HALVED}"), expected, allowed)
     if output.is_gradient:
         return ExpectedResult("gradient", output.label.removesuffix(".grad"), expected, allowed)
-    return ExpectedResult("result" if output.label in call.returned else "mutated", output.label, expected, allowed)
+    role: Literal["result", "mutated"] = "result" if output.label in call.returned else "mutated"
+    return ExpectedResult(role, output.label, expected, allowed, dtypes)

@@ -1,7 +1,7 @@
 """The events of a run. The coordinator emits them in order, and does not know who listens."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +26,8 @@ class RunStarted:
     shard: Shard | None = None
     #: In seconds since the epoch.
     at: float = field(default_factory=time.time)
+    #: The cases that were asked for, for each op. None without a limit.
+    cases: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,20 @@ class OpsLeft:
     ops: tuple[OpId, ...]
 
 
+#: A search is clean only if this many distinct cases of each op have passed, unless the op or `--cases` has too few.
+ENOUGH_CASES = 10
+
+
+@dataclass(frozen=True)
+class OpSurveyed:
+    """How many cases an op has at least, counted up to twice `ENOUGH_CASES`."""
+
+    op: OpId
+    #: Those that differ at all, and those that differ in more than their values.
+    cases: int
+    structures: int
+
+
 @dataclass(frozen=True)
 class CaseJudged:
     op: OpId
@@ -50,6 +66,8 @@ class CaseJudged:
     #: The case's earlier, provisional verdict, which the compiler's back end has overturned.
     instead_of: Verdict | None = None
     traits: frozenset[Trait] = frozenset()
+    #: The value of each named size. None for a case that was not drawn.
+    sizes: Mapping[str, object] | None = None
 
 
 @dataclass(frozen=True)
@@ -190,6 +208,7 @@ Event = (
     RunStarted
     | OpsJoined
     | OpsLeft
+    | OpSurveyed
     | CaseJudged
     | CoverageReported
     | VariantsCounted

@@ -24,12 +24,14 @@ class ReproImports:
 
 @dataclass(frozen=True)
 class ExpectedResult:
-    role: Literal["result", "mutated", "gradient"]
+    role: Literal["result", "mutated", "gradient", "second gradient"]
     #: The label of the result, or of the argument.
     label: str
     expected: Array
     #: The allowed error of each element. None if the values must be equal.
     allowed: Array | None
+    #: The dtypes that it may have.
+    dtypes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,5 +41,6 @@ class ExpectedResults:
     rejects: bool = False
     #: Whether the results' labels are the op's own. If not, it returned no results, and they are paired by order.
     is_labelled: bool = True
-    is_exact: bool = False
+    #: The results that must require grad.
+    differentiable: tuple[str, ...] = ()
     mutates: frozenset[str] = frozenset()

@@ -26,8 +26,13 @@ class Library:
         return f"{self.name} {self.version}"
 
     @property
+    def release(self) -> tuple[int, ...]:
+        """The major and minor version."""
+        return tuple(map(int, self.version.split(".")[:2]))
+
+    @property
     def is_tested(self) -> bool:
-        return self.oldest <= tuple(map(int, self.version.split(".")[:2])) <= self.newest
+        return self.oldest <= self.release <= self.newest
 
     @property
     def requirement(self) -> str:

@@ -36,6 +36,7 @@ _INTERNALS = {
             "triton.runtime.jit:JITFunction.parse": "self",
             "triton.runtime.autotuner:Autotuner.run": "self args",
             "triton.runtime.autotuner:Autotuner.prune_configs": "self kwargs",
+            "triton.runtime.autotuner:Autotuner._bench": "self args config",
             "triton.runtime.autotuner:Config.all_kwargs": "self",
             "triton.compiler:compile": "src target options",
             "triton.compiler:ASTSource": "fn signature constexprs",
@@ -50,7 +51,12 @@ _INTERNALS = {
             "triton.backends.nvidia.driver:CudaLauncher.__call__": "self gridX gridY gridZ stream function",
             "triton.backends.nvidia.compiler:CUDABackend.add_stages": "self stages options language",
         },
-        sources={"runtime/jit.py": "dynamic_func launch_metadata", "runtime/build.py": "", "testing.py": "do_bench"},
+        sources={
+            "runtime/autotuner.py": "self.do_bench( self.cache[ reset_only",
+            "runtime/jit.py": "dynamic_func launch_metadata",
+            "runtime/build.py": "",
+            "testing.py": "do_bench",
+        },
     ),
     TORCH: _Internals(
         signatures={

@@ -2,12 +2,12 @@
 
 import math
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import Any
 
-from kernelfuzz.model.case.case import Case, Config
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import OpRef, Source
 from kernelfuzz.model.result.kind import Kind
@@ -34,7 +34,7 @@ class CaseOptions:
     """How a case is run."""
 
     skip: frozenset[Kind] = frozenset()
-    #: Picks the autotune configs that the case does not name, and the cases that a GPU repeats.
+    #: Picks the autotune configs that the case does not name, its trial launches, and the cases that a GPU repeats.
     seed: int = 0
     #: On the CPU, whether each launch waits until its kernel is fully compiled.
     waits: bool = False
@@ -54,7 +54,7 @@ class CaseOptions:
 
 @dataclass(frozen=True)
 class Run:
-    """Answered with any number of Signals, Pinned and UpstreamChosen, then a Judged."""
+    """Answered with any number of Signals and Decided, then a Judged."""
 
     op: OpRef
     case: Case
@@ -88,18 +88,11 @@ class Signal(Enum):
 
 
 @dataclass(frozen=True)
-class Pinned:
-    """Comes before an autotuned launch, so that a crash or a hang is saved with its config."""
+class Decided:
+    """Comes before a step that may crash or hang, so that its case is saved as it ran."""
 
-    kernel: str
-    config: Config
-
-
-@dataclass(frozen=True)
-class UpstreamChosen:
-    """Comes before a backward pass, so that a crash or a hang in it is saved with its upstream gradients."""
-
-    upstream: dict[str, Tensor]
+    #: Fields of the Verdict, such as `configs` before an autotuned launch and `upstream` before a backward pass.
+    fields: Mapping[str, Any]
 
 
 @dataclass(frozen=True)

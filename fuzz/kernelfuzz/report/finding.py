@@ -76,6 +76,12 @@ def argument_rows(finding: Finding) -> list[tuple[str, str]]:
                 rows.append((label, repr(leaf)))
     for kernel, config in finding.case.configs.items():
         rows.append(("autotune", f"{kernel}: {config_text(config)}"))
+        for trial in finding.case.autotuning.trials.get(kernel, ()):
+            rows.append(("", f"after a trial launch with {'the same' if trial == config else config_text(trial)}"))
+    if finding.case.retains_graph:
+        rows.append(("backward", "twice, with retain_graph=True"))
+    if earlier := finding.case.autotuning.earlier:
+        rows.append(("called before", ", ".join(f"{name}={value!r}" for name, value in earlier.arguments.items())))
     return rows
 
 

@@ -8,6 +8,7 @@ from kernelfuzz.model import events
 from kernelfuzz.model.result.finding import OpRef
 from kernelfuzz.model.result.verdict import UNCONFIRMED, Check, Status
 from kernelfuzz.report.coverage import CoverageSummary
+from kernelfuzz.report.evidence import Evidence
 from kernelfuzz.util.distinct_count import DistinctCounter
 
 #: Reasons may quote sizes, so their number is unbounded. Those past this many are counted together as "other".
@@ -44,6 +45,9 @@ class OpSummary:
     specialisations: int = 0
     compiled: int = 0
     coverage: CoverageSummary = field(default_factory=CoverageSummary)
+    evidence: Evidence = field(default_factory=Evidence)
+    #: The cases that `--cases` asked for.
+    asked: int | None = None
     findings: list[events.FindingSettled] = field(default_factory=list)
 
     @property
@@ -108,7 +112,7 @@ class OpSummary:
             return "no value was compared: each case was empty or invalid, or the reference gave none"
         if self.gradients[False] and not self.gradients[True] and not is_replay:
             return "an input has grad=True, but no float result requires grad, so no gradient was compared"
-        return None
+        return None if is_replay else next(self.evidence.gaps(self.asked), None)
 
     def add(self, event: events.CaseJudged) -> None:
         verdict = event.verdict
@@ -117,6 +121,7 @@ class OpSummary:
             self.reasons -= Counter([(earlier.status, earlier.reason)])
             self.checks -= Counter(earlier.checks)
         self.verdicts[verdict.status] += 1
+        self.evidence.add(event)
         self.checks.update(verdict.checks)
         self.structures.add(event.structure)
         if event.traits and verdict.status in (Status.PASSED, Status.FAILED):

@@ -56,11 +56,14 @@ class Summary:
         match event:
             case events.RunStarted():
                 self.started = event
-                self.ops = {op.id: OpSummary(op) for op in event.ops}
+                self.ops = {op.id: OpSummary(op, asked=event.cases) for op in event.ops}
             case events.OpsJoined():
-                self.ops |= {op.id: OpSummary(op) for op in event.ops}
+                asked = self.started.cases if self.started else None
+                self.ops |= {op.id: OpSummary(op, asked=asked) for op in event.ops}
             case events.OpsLeft():
                 self.left_to_others.update(event.ops)
+            case events.OpSurveyed():
+                self.ops[event.op].evidence.survey(event)
             case events.CaseJudged():
                 self.ops[event.op].add(event)
             case events.CoverageReported():

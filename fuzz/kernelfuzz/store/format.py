@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from kernelfuzz.model.case.case import Case, Configs
+from kernelfuzz.model.case.case import Autotuning, Case, Config, Configs
 from kernelfuzz.model.case.codec import DecodeBudget, decode, encode
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.result.finding import Environment, Finding, OpId
@@ -16,7 +16,8 @@ from kernelfuzz.model.result.verdict import Failure
 from kernelfuzz.store.safe_json import parse
 from kernelfuzz.store.triggers import SavedTrigger, loaded_trigger, saved_trigger
 
-FORMAT = 1
+#: Format 2 only adds keys and words to format 1, so one reader serves both.
+FORMAT = 2
 #: A JSON object or list that fits in this many columns is written on one line.
 _LINE_WIDTH = 110
 
@@ -78,7 +79,12 @@ class _Case(msgspec.Struct, forbid_unknown_fields=True):
     inputs: dict[str, Any]
     tuning: dict[str, Any] = {}
     configs: Configs | msgspec.UnsetType = msgspec.UNSET
+    trials: dict[str, tuple[Config, ...]] | msgspec.UnsetType = msgspec.UNSET
     upstream: dict[str, Any] | msgspec.UnsetType = msgspec.UNSET
+    frozen: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    retain_graph: bool | msgspec.UnsetType = msgspec.UNSET
+    special_values: bool | msgspec.UnsetType = msgspec.UNSET
+    always_compared: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
 class _File(msgspec.Struct, kw_only=True):
@@ -92,6 +98,7 @@ class _File(msgspec.Struct, kw_only=True):
     flaky: bool = False
     note: str = ""
     known: str = ""
+    earlier: _Case | msgspec.UnsetType = msgspec.UNSET
     case: _Case
     symptoms: list[_Symptom] | msgspec.UnsetType = msgspec.UNSET
     triggers: list[SavedTrigger] | msgspec.UnsetType = msgspec.UNSET
@@ -99,9 +106,6 @@ class _File(msgspec.Struct, kw_only=True):
 
 def dumps(finding: Finding) -> str:
     failure, environment, case = finding.failure, finding.environment, finding.case
-    inputs, tuning, upstream = (
-        {name: encode(value) for name, value in part.items()} for part in (case.inputs, case.tuning, case.upstream)
-    )
     rate = _Rate(*failure.reproduces) if failure.reproduces else msgspec.UNSET
     file = _File(
         format=FORMAT,
@@ -118,9 +122,26 @@ def dumps(finding: Finding) -> str:
         known=finding.known,
         symptoms=[_Symptom(each.kind, each.title, each.site) for each in finding.symptoms] or msgspec.UNSET,
         triggers=[*map(saved_trigger, finding.triggers)] or msgspec.UNSET,
-        case=_Case(inputs, tuning, case.configs or msgspec.UNSET, upstream or msgspec.UNSET),
+        earlier=_saved(case.autotuning.earlier) if case.autotuning.earlier else msgspec.UNSET,
+        case=_saved(case),
     )
     return _indented(msgspec.to_builtins(file), "") + "\n"
+
+
+def _saved(case: Case) -> _Case:
+    inputs, tuning, upstream = (
+        {name: encode(value) for name, value in part.items()} for part in (case.inputs, case.tuning, case.upstream)
+    )
+    optional: dict[str, Any] = {
+        "configs": case.configs,
+        "trials": case.autotuning.trials,
+        "upstream": upstream,
+        "frozen": case.frozen,
+        "retain_graph": case.retains_graph,
+        "special_values": case.has_specials,
+        "always_compared": case.always_compared,
+    }
+    return _Case(inputs, tuning, **{key: value for key, value in optional.items() if value})
 
 
 def with_mark(text: bytes, reason: str) -> str:
@@ -149,7 +170,7 @@ def loads(text: str | bytes) -> Finding:
     number = data.get("format") if isinstance(data, dict) else None
     if type(number) is int and number > FORMAT:
         raise ValueError(f"it has format {number}, and this release reads up to {FORMAT}; upgrade kernelfuzz")
-    if number != FORMAT or isinstance(number, bool):
+    if number not in range(1, FORMAT + 1) or isinstance(number, bool):
         raise ValueError(f'it is not a corpus file: those have "format": {FORMAT}')
     try:
         file = msgspec.convert(data, _File)
@@ -158,16 +179,9 @@ def loads(text: str | bytes) -> Finding:
     failure, found = file.failure, file.found
     rate = (failure.reproduces.failed, failure.reproduces.runs) if failure.reproduces else None
     room = DecodeBudget()
-    inputs, tuning, upstream = (
-        _arguments(part, room) for part in (file.case.inputs, file.case.tuning, file.case.upstream or {})
-    )
-    if both := inputs.keys() & tuning.keys():
-        raise ValueError(f"{min(both)!r} is in both inputs and tuning")
-    if not all(isinstance(tensor, Tensor) for tensor in upstream.values()):
-        raise ValueError("each upstream gradient must be a tensor")
     return Finding(
         op=OpId(file.op.name, file.op.builtin),
-        case=Case(inputs, tuning, file.case.configs or {}, upstream),
+        case=_loaded(file.case, room, _loaded(file.earlier, room, None) if file.earlier else None),
         failure=Failure(
             failure.kind,
             failure.title,
@@ -187,6 +201,29 @@ def loads(text: str | bytes) -> Finding:
         triggers=tuple(map(loaded_trigger, file.triggers or ())),
         symptoms=tuple(Failure(each.kind, each.title, site=each.site) for each in file.symptoms or ()),
     )
+
+
+def _loaded(saved: _Case, room: DecodeBudget, earlier: Case | None) -> Case:
+    inputs, tuning, upstream = (_arguments(part, room) for part in (saved.inputs, saved.tuning, saved.upstream or {}))
+    if both := inputs.keys() & tuning.keys():
+        raise ValueError(f"{min(both)!r} is in both inputs and tuning")
+    if not all(isinstance(tensor, Tensor) for tensor in upstream.values()):
+        raise ValueError("each upstream gradient must be a tensor")
+    case = Case(
+        inputs,
+        tuning,
+        saved.configs or {},
+        upstream,
+        autotuning=Autotuning(saved.trials or {}, earlier),
+        frozen=saved.frozen or (),
+        retains_graph=bool(saved.retain_graph),
+        has_specials=bool(saved.special_values),
+        always_compared=saved.always_compared or (),
+    )
+    without_grad = [label for label, tensor in case.tensors().items() if not tensor.grad]
+    if unknown := [label for label in case.frozen if label not in without_grad]:
+        raise ValueError(f'"frozen" has {unknown[0]!r}, which is not a tensor without "grad". Remove it there')
+    return case
 
 
 def _arguments(saved: dict[str, Any], room: DecodeBudget) -> dict[str, Any]:

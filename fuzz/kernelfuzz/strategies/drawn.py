@@ -1,7 +1,7 @@
 """A tensor that remembers which of its parts may still be changed, and a case that remembers how it was drawn."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array
@@ -46,6 +46,16 @@ class DrawnTensor(Tensor):
         return super().numpy()
 
 
+def editable(case: Case) -> dict[str, DrawnTensor]:
+    """The tensors that may be edited. A draw that is used in two places is left out: the two are meant to be equal."""
+    drawn = {label: tensor for label, tensor in case.tensors().items() if isinstance(tensor, DrawnTensor)}
+    return {
+        label: tensor
+        for label, tensor in drawn.items()
+        if sum(other.freedom is tensor.freedom for other in drawn.values()) == 1
+    }
+
+
 #: The size of each name, and the axes of each `*name`.
 NamedSizes = Mapping[str, int | Shape]
 
@@ -70,6 +80,6 @@ class DrawnCase(Case):
 
 def plain_case(case: Case) -> Case:
     """Strips the draw record and the tensors' freedoms, so that the case can go to another process or the corpus."""
-    return Case(case.inputs, case.tuning, case.configs, case.upstream, case.recipe).map(
+    return Case(*(getattr(case, each.name) for each in fields(Case))).map(
         lambda _, leaf: Tensor(leaf.dtype, leaf.layout, leaf.data, leaf.grad) if isinstance(leaf, DrawnTensor) else leaf
     )

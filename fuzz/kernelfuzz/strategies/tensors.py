@@ -42,14 +42,18 @@ def tensors(
     layouts: Layouts = None,
     min_value: float | None = None,
     max_value: float | None = None,
-    allow_nan: bool = False,
-    allow_infinity: bool = False,
+    allow_nan: bool | None = None,
+    allow_infinity: bool | None = None,
     grad: bool = False,
 ) -> st.SearchStrategy[Tensor]:
     """Tensors of `shape`: a tuple of ints, or a string of sizes such as `"*batch 2*D"`.
 
     Without `dtypes` the tensor has the case's dtype, and without `layouts` any layout. Floats default
     to ±1000 and integers to their whole range. An infinity is drawn only on a side with no bound given.
+
+    A float tensor without bounds sometimes holds NaN, infinities or huge values, and the case's values are then judged
+    only if the reference's are finite. With `allow_nan` or `allow_infinity` true they are always judged, and with
+    False they are not drawn.
     """
     for name, bound in (("min_value", min_value), ("max_value", max_value)):
         if bound is not None and (not isinstance(bound, Real) or math.isnan(bound)):
@@ -71,7 +75,7 @@ def _tensors(
     draw: st.DrawFn,
     spec: ShapeSpec,
     domains: list[Domain] | None,
-    limits: tuple[float | None, float | None, bool, bool],
+    limits: tuple[float | None, float | None, bool | None, bool | None],
     layouts: tuple[str, ...],
     grad: bool,
 ) -> Tensor:

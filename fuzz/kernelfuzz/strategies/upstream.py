@@ -1,5 +1,6 @@
-"""Draws upstream gradients. Their shapes are known only once the op has run, so a case holds a recipe for them."""
+"""Draws how backward is run. The upstream gradients' shapes show only in a run, so a case holds a recipe for them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from kernelfuzz.model.case.case import Case, Recipe
 from kernelfuzz.model.case.layout import Layout, Shape
 from kernelfuzz.model.case.tensor import Tensor
-from kernelfuzz.strategies.byte_choices import BYTE_VALUES, BYTES, pick
+from kernelfuzz.strategies.byte_choices import BYTE_VALUES, BYTES, pick, sometimes
 from kernelfuzz.strategies.drawn import DrawnTensor, Freedom
 from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange, draw_transforms
 from kernelfuzz.strategies.scope import Scope
@@ -22,6 +23,11 @@ _EVERY_AXIS, _LAST_AXIS = -1, 0
 _REDUCTIONS = (*[None] * 5, _LAST_AXIS, _EVERY_AXIS, _EVERY_AXIS)
 #: Stands in for the result's unknown shape while transforms are drawn. Every transform takes effect on it.
 _SOME_SHAPE = (3, 1, 3)
+#: The shares of cases with frozen inputs, with unused results, and with a second backward pass. Each is large enough to
+#: come up in a short run, and together they leave half of the cases as they are declared.
+_FROZEN_SHARE, _UNUSED_SHARE, _TWICE_SHARE = 0.2, 0.25, 0.2
+#: A set of inputs or results is drawn as this many bits, which repeat if there are more.
+_BITS = 5
 
 
 def upstream_layouts(layouts: tuple[str, ...], *, is_written: bool) -> tuple[str, ...]:
@@ -29,18 +35,49 @@ def upstream_layouts(layouts: tuple[str, ...], *, is_written: bool) -> tuple[str
     return tuple(name for name in layouts if not (is_written and name in SELF_OVERLAPPING)) or ("contiguous",)
 
 
-def draw_recipe(draw: st.DrawFn, scope: Scope, layouts: tuple[str, ...]) -> Recipe:
+def with_backward(draw: st.DrawFn, scope: Scope, case: Case, layouts: tuple[str, ...]) -> Case:
+    """The case as training may use it: with a recipe, and maybe with frozen inputs or a second backward pass."""
+    case = replace(case, recipe=_draw_recipe(draw, scope, layouts))
+    if (code := sometimes(draw(BYTES), _FROZEN_SHARE)) is not None:
+        inputs = [label for label, tensor in case.tensors().items() if tensor.wants_gradient]
+        # Mostly one input is frozen or one is not, which is where `needs_input_grad` is asked about the wrong one.
+        one, others = (
+            [inputs[code // 3 % len(inputs)]],
+            [at for n, at in enumerate(inputs) if n != code // 3 % len(inputs)],
+        )
+        frozen = (one, others, _members(inputs, code))[code % 3]
+        case = case.map(lambda at, leaf: replace(leaf, grad=False) if at in frozen else leaf)
+        case = replace(case, frozen=tuple(frozen))
+    return replace(case, retains_graph=sometimes(draw(BYTES), _TWICE_SHARE) is not None and case.wants_gradients)
+
+
+def _members(labels: list[str], bits: int) -> list[str]:
+    return [label for number, label in enumerate(labels) if bits >> number % _BITS & 1]
+
+
+def _draw_recipe(draw: st.DrawFn, scope: Scope, layouts: tuple[str, ...]) -> Recipe:
     """Ignores `scope.plain`, since in training a kernel with contiguous inputs often gets a strided gradient."""
     transforms = draw_transforms(draw, replace(scope, plain=False), _SOME_SHAPE, layouts)
     reduction = pick(draw(BYTES), _REDUCTIONS)
     if reduction is not None and "broadcast" in layouts:
         transforms = {"broadcast": reduction}
     pattern, structure, seed = scope.choose(draw, "values", (BYTE_VALUES,) * 3)
-    return Recipe(tuple(transforms.items()), (pattern, structure, seed))
+    code = sometimes(draw(BYTES), _UNUSED_SHARE)
+    unused = 0 if code is None else code % ((1 << _BITS) - 1) + 1
+    return Recipe(tuple(transforms.items()), (pattern, structure, seed), unused=unused)
 
 
 def _domain(dtype: str) -> Domain:
     return domain_of(dtype, -_BOUND, _BOUND, False, False)
+
+
+def upstream_for(case: Case, forms: Mapping[str, tuple[Shape, str]]) -> dict[str, Tensor]:
+    """The case's own upstream gradients if they fit results of these shapes and dtypes, and else its recipe's."""
+    if case.upstream and all(forms.get(label) == (own.shape, own.dtype) for label, own in case.upstream.items()):
+        return case.upstream
+    labels, unused = [*forms], case.recipe.unused
+    used = _members(labels, ~unused) or [labels[unused // 4 % len(labels)]]
+    return {label: upstream_from(case.recipe, labels.index(label), *forms[label]) for label in used}
 
 
 def upstream_from(recipe: Recipe, position: int, shape: Shape, dtype: str) -> Tensor:

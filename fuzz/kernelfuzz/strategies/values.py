@@ -30,6 +30,9 @@ class Domain:
     low: float
     high: float
     extras: tuple[float, ...] = ()
+    #: What it gets now and then because its declaration has no bounds and does not say: see `special_values.py`.
+    unasked: tuple[float, ...] = ()
+    may_be_huge: bool = False
 
     @property
     def is_float(self) -> bool:
@@ -59,8 +62,8 @@ class Domain:
 
 
 @lru_cache(maxsize=1024)
-def domain_of(dtype: str, low: float | None, high: float | None, nan: bool, infinity: bool) -> Domain:
-    """Bounds are narrowed to values that the dtype holds."""
+def domain_of(dtype: str, low: float | None, high: float | None, nan: bool | None, infinity: bool | None) -> Domain:
+    """Bounds are narrowed to values that the dtype holds. `nan` and `infinity` are as in `kf.tensors`."""
     if family_of(dtype) == "float":
         domain = _float_domain(dtype, low, high, nan, infinity)
     else:
@@ -77,15 +80,19 @@ def domain_of(dtype: str, low: float | None, high: float | None, nan: bool, infi
     return domain
 
 
-def _float_domain(dtype: str, low: float | None, high: float | None, nan: bool, infinity: bool) -> Domain:
-    extras = [math.nan] if nan else []
-    if infinity and dtype != "float8_e4m3fn":  # That format has no infinity.
-        extras += [sign * math.inf for sign, bound in ((1, high), (-1, low)) if bound is None]
+def _float_domain(dtype: str, low: float | None, high: float | None, nan: bool | None, infinity: bool | None) -> Domain:
+    is_unbounded = low is None and high is None
+    settings = {math.nan: nan}
+    if dtype != "float8_e4m3fn":  # That format has no infinity.
+        settings |= {sign * math.inf: infinity for sign, bound in ((1, high), (-1, low)) if bound is None}
+    extras = tuple(value for value, setting in settings.items() if setting)
+    unasked = tuple(value for value, setting in settings.items() if setting is None and is_unbounded)
+    may_be_huge = is_unbounded and (infinity is None or bool(infinity))
     if low is None:
         low = -DEFAULT_FLOAT_BOUND if high is None or high > -DEFAULT_FLOAT_BOUND else 2 * high
     if high is None:
         high = DEFAULT_FLOAT_BOUND if low < DEFAULT_FLOAT_BOUND else 2 * low
-    return Domain(dtype, _inward(dtype, low, 1), _inward(dtype, high, -1), tuple(extras))
+    return Domain(dtype, _inward(dtype, low, 1), _inward(dtype, high, -1), extras, unasked, may_be_huge)
 
 
 def _inward(dtype: str, bound: float, direction: int) -> float:

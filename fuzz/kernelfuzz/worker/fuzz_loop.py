@@ -99,7 +99,7 @@ class FuzzLoop:
             return
         case = draw_case(self._op, self._case_runner.skip, Chooser(provisional.choices))
         # A strategy with randomness of its own draws another case from the same choices.
-        if case is None or case.digest() != replace(provisional.case, upstream={}).digest():
+        if case is None or case.structure() != replace(provisional.case, upstream={}).structure():
             case = DrawnCase(**vars(provisional.case))
         verdict = self._confirm_if_tainted(job, case, self._case_runner.options(self._ref, waits=True), verdict)
         self._outbox.send(CaseJudged(self._ref.id, bare(verdict), provisional.case.structure(), provisional.verdict))
@@ -153,8 +153,10 @@ class FuzzLoop:
                 op, verdict.pin(case), case_runner.options(op, seed=options.seed, waits=True)
             )
             verdict = after_compile if after_compile.needs_back_end else verdict
-        ran, met = verdict.pin(case) if verdict.configs or verdict.upstream else case, len(self._hit)
-        self._outbox.hold(CaseJudged(op.id, bare(verdict), ran.structure(), traits=traits(ran)))
+        ran, met = verdict.pin(case), len(self._hit)
+        self._outbox.hold(
+            CaseJudged(op.id, bare(verdict), ran.structure(), traits=traits(ran), sizes=case.record.sizes)
+        )
         if covered := case_runner.executor.coverage.pop(op, None):
             self._outbox.hold(CoverageReported(op.id, covered))
             self._hit |= covered.hit

@@ -1,5 +1,6 @@
 """A worker's entry point, which does its jobs. It imports ops for their strategies, and runs no kernel."""
 
+import itertools
 import math
 import signal
 import time
@@ -13,7 +14,7 @@ from kernelfuzz.declaration.errors import check_saved
 from kernelfuzz.declaration.loading import describe_ops, load_op, ops_beside
 from kernelfuzz.declaration.repro_imports import repro_imports_of
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
-from kernelfuzz.model.events import CaseJudged, Noted, ReproData
+from kernelfuzz.model.events import ENOUGH_CASES, CaseJudged, Noted, OpSurveyed, ReproData
 from kernelfuzz.model.result.finding import Finding, OpRef
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Status, Verdict
@@ -38,12 +39,15 @@ from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import CaseRunner, bare
 from kernelfuzz.worker.fuzz_loop import FuzzLoop
+from kernelfuzz.worker.generate.fresh import fresh_cases
 from kernelfuzz.worker.mutation_run import list_mutants, run_mutant
 from kernelfuzz.worker.size_name_check import check_size_names
 
 #: A flaky file must pass this many times to count as fixed, since one pass says little. More runs would catch rarer
 #: failures, and slow down every replay of the file.
 _FLAKY_REPLAYS = 20
+#: The most cases that are drawn to see whether an op has few. One that has many shows it in about twenty.
+_SURVEY_DRAWS = 60
 #: Reasons for not checking a case that may be gone in a new executor.
 _TRANSIENT_REASONS = (NO_MEMORY, MAYBE_NO_MEMORY)
 
@@ -110,6 +114,7 @@ class JobRunner:
         if op not in self._loops:
             if warning := check_size_names(load_op(op), self._case_runner.skip, ops_beside(op)):
                 self._outbox.send(Noted(f"{op.id.name}: {warning}"))
+            self._outbox.send(_survey(op, self._case_runner.skip))
             self._loops[op] = FuzzLoop(op, self._case_runner, self._outbox)
         return self._loops[op]
 
@@ -151,3 +156,13 @@ class JobRunner:
             if answers := self._executor.ask(question, self._case_runner.deadline):
                 return ReproData(op.id, bare(verdict), repro_imports_of(op), answers)
         raise CannotCheck("its reference crashed or did not return. If it is only slow, raise --timeout.")
+
+
+def _survey(op: OpRef, skip: frozenset[Kind]) -> OpSurveyed:
+    cases, structures = 0, set[bytes]()
+    for case in itertools.islice(fresh_cases(load_op(op), skip, 0), _SURVEY_DRAWS):
+        cases += 1
+        structures.add(case.structure())
+        if len(structures) == 2 * ENOUGH_CASES:
+            break
+    return OpSurveyed(op.id, cases, len(structures))

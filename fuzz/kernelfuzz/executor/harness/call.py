@@ -1,12 +1,12 @@
 """The request for one call of an op, and the record of what that call did."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
 from kernelfuzz.checks.evidence import Memory
-from kernelfuzz.model.case.case import Case, Configs
+from kernelfuzz.model.case.case import Autotuning, Case
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Layout
 from kernelfuzz.model.case.tensor import Tensor
@@ -14,6 +14,7 @@ from kernelfuzz.model.result.access import OutOfBounds, Race
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Check, Failure, Verdict
+from kernelfuzz.patches.triton.autotune import Remedy, TunerLog
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
 from kernelfuzz.util.stack_frames import user_site
@@ -58,6 +59,9 @@ class Call:
     fatal: str | None = None
     error: BaseException | None = None
     returned: dict[str, Array] = field(default_factory=dict)
+    #: The results that are Python or NumPy numbers, and those that require grad.
+    scalars: frozenset[str] = frozenset()
+    differentiable: frozenset[str] = frozenset()
     #: The final contents of the arguments under `mutates`.
     mutated: dict[str, Array] = field(default_factory=dict)
     memories: list[Memory] = field(default_factory=list)
@@ -92,16 +96,31 @@ class Call:
 
 @dataclass
 class CaseStats:
-    """What is gathered over all calls of one case, for its verdict."""
+    """What all calls of one case share, and what is gathered over them for its verdict."""
 
+    #: For each of the reference's results, whether it requires grad. None if there is no reference.
+    differentiated: Mapping[str, bool] | None = None
+    remedy: Remedy = field(default_factory=Remedy)
+    #: False once the case is worth whatever it has to compile.
+    may_decline: bool = True
     checks: set[Check] = field(default_factory=set)
     #: Why a kernel went without a check.
     caveat: str = ""
     covered: Coverage = field(default_factory=Coverage)
-    configs: Configs = field(default_factory=dict)
+    #: Of the latest call.
+    tuners: TunerLog = field(default_factory=TunerLog)
+    earlier: Case | None = None
     upstream: dict[str, Tensor] = field(default_factory=dict)
+    #: The results that both sides differentiate and that got no upstream gradient.
+    unused: tuple[str, ...] = ()
+    always_compared: tuple[str, ...] = ()
+    filled: dict[str, bytes] = field(default_factory=dict)
     has_compiled: bool = False
     programs: int = 0
+
+    @property
+    def autotuning(self) -> Autotuning:
+        return Autotuning(self.tuners.trials, self.earlier)
 
 
 @dataclass(frozen=True)

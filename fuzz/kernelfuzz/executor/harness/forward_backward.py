@@ -1,5 +1,6 @@
 """Runs the op's forward pass on one case, and its backward pass if an input asks for a gradient."""
 
+import contextlib
 import random
 from collections.abc import Callable
 
@@ -8,12 +9,14 @@ import torch
 
 from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.op import Op
-from kernelfuzz.executor.harness.flatten_results import labelled, results_of
-from kernelfuzz.executor.harness.gradients import as_arrays, backward, differentiable, tracked, upstream_for
-from kernelfuzz.model.case.case import Case, TorchDtype, argument_of, map_leaves, upstream_label
-from kernelfuzz.model.case.dtypes import Array
+from kernelfuzz.executor.harness.call import CaseStats
+from kernelfuzz.executor.harness.flatten_results import labelled, paired, results_of
+from kernelfuzz.executor.harness.gradients import HALVED, backward, differentiable, gradients_of, tracked, zeroing_grad
+from kernelfuzz.model.case.case import UPSTREAM, Case, TorchDtype, argument_of, map_leaves, upstream_label
+from kernelfuzz.model.case.dtypes import Array, dtype_name
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.sanitizer.redzones import Fetch, InputBuffer
+from kernelfuzz.strategies.upstream import upstream_for
 
 
 class ForwardBackward:
@@ -23,17 +26,21 @@ class ForwardBackward:
         self,
         op: Op,
         case: Case,
+        stats: CaseStats,
         place: Callable[[str, Tensor], InputBuffer],
         fetch: Fetch,
-        feed: Callable[[dict[str, Tensor]], None],
+        tell: Callable[..., None],
     ) -> None:
         #: The upstream gradients are added when the backward pass begins.
         self.inputs: dict[str, InputBuffer] = {}
+        #: The upstream gradients of a first backward pass that may have written to them. Their memory stays reserved.
+        self.spent: list[InputBuffer] = []
         self.upstream: dict[str, Tensor] = {}
         self.returned: dict[str, Array] = {}
         self.mutated: dict[str, Array] = {}
         self.gradients: dict[str, Array] = {}
-        self._op, self._case, self._place, self._fetch, self._feed = op, case, place, fetch, feed
+        self.scalars = self.differentiable = frozenset[str]()
+        self._op, self._case, self._stats, self._place, self._fetch, self._tell = op, case, stats, place, fetch, tell
         self._leaves: dict[str, torch.Tensor] = {}
         fixed = fixed_arguments(op)
         self.arguments = map_leaves(self._real, case.arguments) | fixed["inputs"] | fixed["tuning"]
@@ -48,13 +55,44 @@ class ForwardBackward:
         self.mutated = {
             label: self._fetch(b.tensor) for label, b in self.inputs.items() if argument_of(label) in op.mutates
         }
-        if self._leaves and (results := differentiable(labelled(op, returned))):
-            self.upstream = upstream_for(self._case, results)
-            if self.upstream is not self._case.upstream:
-                self._feed(self.upstream)
-            fed = [self._placed(upstream_label(label), tensor) for label, tensor in self.upstream.items()]
-            gradients = backward([results[label] for label in self.upstream], fed, self._leaves)
-            self.gradients = as_arrays(gradients, self._leaves, self._fetch)
+        results = labelled(op, returned)
+        self.scalars = frozenset(label for label, leaf in results.items() if not isinstance(leaf, torch.Tensor))
+        tracking = differentiable(results) if self._leaves else {}
+        self.differentiable = frozenset(tracking)
+        if (theirs := self._stats.differentiated) is not None:  # A result that the reference detaches is exempt.
+            sources = paired(results, theirs)
+            tracking = {label: result for label, result in tracking.items() if theirs.get(sources.get(label, ""))}
+        if tracking:
+            self._choose_upstream(tracking)
+            used = [tracking[label] for label in self.upstream]
+            with zeroing_grad(used):
+                self._backward(used)
+
+    def _choose_upstream(self, results: dict[str, torch.Tensor]) -> None:
+        forms = {label: (tuple(result.shape), dtype_name(result.dtype)) for label, result in results.items()}
+        self.upstream = self._stats.upstream = upstream_for(self._case, forms)
+        self._stats.unused = tuple(label for label in results if label not in self.upstream)
+        if self.upstream is not self._case.upstream:
+            self._tell(upstream=self.upstream)
+
+    def _backward(self, results: list[torch.Tensor]) -> None:
+        fed = self._fed()
+        backward(results, fed, retain_graph=self._case.retains_graph)
+        self.gradients = gradients_of(self._leaves, self._fetch)
+        if not self._case.retains_graph:
+            return
+        for leaf in self._leaves.values():
+            # Autograd may keep a view of the upstream gradient as `.grad`, and would then add to both.
+            leaf.grad = None if leaf.grad is None else leaf.grad.clone()
+        if UPSTREAM in self._op.mutates:
+            self.spent += self.inputs.values()
+            fed = self._fed()
+        with contextlib.suppress(Exception):  # An op may refuse a second backward pass.
+            backward(results, fed)
+            self.gradients |= gradients_of(self._leaves, self._fetch, HALVED)
+
+    def _fed(self) -> list[torch.Tensor]:
+        return [self._placed(upstream_label(label), tensor) for label, tensor in self.upstream.items()]
 
     def _placed(self, label: str, tensor: Tensor) -> torch.Tensor:
         self.inputs[label] = self._place(label, tensor)

@@ -1,16 +1,17 @@
 """Runs the backward pass of an op or its reference."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from kernelfuzz.model.case.case import Case
-from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, float_info
 from kernelfuzz.sanitizer.redzones import Fetch, to_numpy
-from kernelfuzz.strategies.upstream import upstream_from
+
+#: Ends the label of a gradient after two backward passes. It is halved, and then compared like the first.
+HALVED = " / 2"
 
 
 class _Writable(torch.autograd.Function):
@@ -37,30 +38,47 @@ def differentiable(results: Mapping[str, object]) -> dict[str, torch.Tensor]:
     return {label: leaf for label, leaf in results.items() if isinstance(leaf, torch.Tensor) and leaf.requires_grad}
 
 
-def upstream_for(case: Case, results: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
-    """The case's own upstream gradients if they fit these results, and else new ones from its recipe."""
-    forms = {label: (tuple(result.shape), dtype_name(result.dtype)) for label, result in results.items()}
-    if case.upstream and all(forms.get(label) == (own.shape, own.dtype) for label, own in case.upstream.items()):
-        return case.upstream
-    return {label: upstream_from(case.recipe, n, *form) for n, (label, form) in enumerate(forms.items())}
-
-
-def backward(
-    results: list[torch.Tensor], upstream: list[torch.Tensor], leaves: Mapping[str, torch.Tensor]
-) -> dict[str, torch.Tensor | None]:
-    """Returns each leaf's gradient. Autograd runs on this thread, where our patches look for the op's frames."""
+def backward(results: list[torch.Tensor], upstream: list[torch.Tensor], *, retain_graph: bool = False) -> None:
+    """Adds to `.grad`, as training does. Autograd runs on this thread, where our patches look for the op's frames."""
     with torch.autograd.set_multithreading_enabled(False):
-        gradients = torch.autograd.grad(results, list(leaves.values()), upstream, allow_unused=True)
-    return dict(zip(leaves, gradients, strict=True))
+        torch.autograd.backward(results, upstream, retain_graph=retain_graph)
 
 
-def as_arrays(
-    gradients: Mapping[str, torch.Tensor | None], leaves: Mapping[str, torch.Tensor], fetch: Fetch = to_numpy
-) -> dict[str, Array]:
-    """The gradients by labels such as `x.grad`. A missing gradient counts as zeros."""
+@contextlib.contextmanager
+def zeroing_grad(results: list[torch.Tensor]) -> Iterator[None]:
+    """Drops the gradients that backward makes, so that those of a module's weights do not pile up over the cases."""
+    nodes = [result.grad_fn for result in results if result.grad_fn]
+    seen = set(nodes)
+    for node in nodes:
+        following = {each for each, _ in node.next_functions if each} - seen
+        seen |= following
+        nodes += following
+    bare = [node.variable for node in nodes if hasattr(node, "variable") and node.variable.grad is None]
+    try:
+        yield
+    finally:
+        for leaf in bare:
+            leaf.grad = None
+
+
+def gradients_of(leaves: Mapping[str, torch.Tensor], fetch: Fetch = to_numpy, suffix: str = "") -> dict[str, Array]:
+    """Each leaf's `.grad`, by labels such as `x.grad`. A missing one counts as zeros."""
     return {
-        f"{label}.grad": np.zeros(leaves[label].shape, DTYPES[dtype_name(leaves[label].dtype)])
-        if gradient is None
-        else fetch(gradient.to_dense() if gradient.is_sparse else gradient)
-        for label, gradient in gradients.items()
+        f"{label}.grad{suffix}": np.zeros(leaf.shape, DTYPES[dtype_name(leaf.dtype)])
+        if leaf.grad is None
+        else fetch(leaf.grad.to_dense() if leaf.grad.is_sparse else leaf.grad)
+        for label, leaf in leaves.items()
     }
+
+
+def with_halved_sums(gradients: dict[str, Array]) -> dict[str, Array]:
+    """Halves what two backward passes have added up, which is exact. A sum that had to overflow says nothing."""
+
+    def halved(total: Array, first: Array) -> Array:
+        overflows = np.abs(first.astype(np.float64)) > 0.49 * float(float_info(first.dtype.name).max)
+        return np.where(overflows, first, np.asarray(total.astype(np.float64) / 2).astype(total.dtype))
+
+    sums = {
+        at: halved(total, gradients[at.removesuffix(HALVED)]) for at, total in gradients.items() if at.endswith(HALVED)
+    }
+    return gradients | sums

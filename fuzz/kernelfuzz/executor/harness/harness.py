@@ -15,6 +15,7 @@ from kernelfuzz.declaration.errors import check_keywords
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, CallRequest, CaseStats, Mode, PendingCall
 from kernelfuzz.executor.harness.forward_backward import ForwardBackward
+from kernelfuzz.executor.harness.gradients import with_halved_sums
 from kernelfuzz.executor.harness.watchdog import Watchdog
 from kernelfuzz.model.case.case import Case, config_text
 from kernelfuzz.model.case.dtypes import DTYPES
@@ -27,7 +28,7 @@ from kernelfuzz.patches.torch.dynamo import watch_compiled_functions
 from kernelfuzz.patches.triton.autotune import pin_autotuners
 from kernelfuzz.patches.triton.classify_error import remember_sources
 from kernelfuzz.patches.triton.launches import watch_launches
-from kernelfuzz.protocol.executor_messages import CaseOptions, Pinned, Signal, UpstreamChosen
+from kernelfuzz.protocol.executor_messages import CaseOptions, Decided, Signal
 from kernelfuzz.sanitizer.allowed_memory import watch_addresses
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
@@ -52,7 +53,7 @@ _MAX_VARIANTS = 800
 class Harness:
     """Owns an executor's backend and its patches to Triton and torch, and makes every call of the op."""
 
-    def __init__(self, backend: Backend, signal: Callable[[Signal | Pinned | UpstreamChosen], None]) -> None:
+    def __init__(self, backend: Backend, signal: Callable[[Signal | Decided], None]) -> None:
         self.backend = backend
         self.watchdog = Watchdog()
         self.is_device_dead = False
@@ -64,7 +65,7 @@ class Harness:
         self.has_dirty_state = False
         self._signal, self._is_calling = signal, False
         self._allowed_memory = watch_addresses()
-        self._pins = pin_autotuners(lambda *pinned: signal(Pinned(*pinned)))
+        self._pins = pin_autotuners(lambda configs, autotuning: self.tell(configs=configs, autotuning=autotuning))
         self._launches = watch_launches(self._pins, runs_binaries=backend.runs_binaries)
         remember_sources()
         self._allocations = watch_allocations()
@@ -95,7 +96,12 @@ class Harness:
         report = CallReport(self._allowed_memory, options.skip, backwards=request.mode is Mode.BACKWARDS)
         started = PendingCall(Call(request.mode), report, self.stats)
         try:
-            self._call(op, request, options, started)
+            self._pins.forget()
+            if earlier := request.case.autotuning.earlier:
+                unseen = PendingCall(Call(Mode.PLAIN), report, CaseStats())
+                self._call(op, CallRequest(earlier, Mode.PLAIN), options.unlimited, unseen)
+            self._call(op, request, options if self.stats.may_decline else options.unlimited, started)
+            self._pins.forget()
         except BaseException as error:
             # Once a kernel has killed the device, every use of it raises. `collect` then reports the cause.
             if not (isinstance(error, RuntimeError) and self.backend.finish()):
@@ -113,10 +119,9 @@ class Harness:
         self.is_device_dead |= fatal is not None
         return [None if started.report.is_void and not fatal else self._complete(started, fatal) for started in wave]
 
-    def feed(self, upstream: dict[str, Tensor]) -> None:
-        """Tells the worker which upstream gradients the case has from here on."""
-        self.stats.upstream = upstream
-        self._signal(UpstreamChosen(upstream))
+    def tell(self, **fields: object) -> None:
+        """Tells the worker these fields of the verdict now, in case the executor does not live to give one."""
+        self._signal(Decided(fields))
 
     def _wait(self) -> str | None:
         fatal = self.backend.finish()
@@ -129,11 +134,10 @@ class Harness:
         call, report, stats, launches = started.call, started.report, started.stats, self._launches
         case, guard_page = request.case, request.mode is Mode.GUARD_PAGE
         self._allowed_memory.reset([])
-        passes = ForwardBackward(
-            op, case, functools.partial(self._place, request.poison, guard_page), self.backend.fetch, self.feed
-        )
+        place = functools.partial(self._place, request.poison, guard_page)
+        passes = ForwardBackward(op, case, stats, place, self.backend.fetch, self.tell)
         allocated: list[Allocation] = []
-        self._pins.reset(options.seed, case.configs)
+        self._pins.begin(case, options.seed, stats.remedy)
         is_sanitized = request.mode in (Mode.CHECKED, Mode.BACKWARDS)
         self.backend.begin(report if is_sanitized else None, seconds=options.seconds, waits=options.waits)
         launches.reset(request.flipped)
@@ -143,7 +147,8 @@ class Harness:
         launches.limit()  # A reference may launch kernels too.
         call.launches, call.latest_kernel, call.upstream = launches.count, launches.latest, passes.upstream
         call.was_declined = launches.has_declined
-        stats.configs, stats.has_compiled = dict(self._pins.used), stats.has_compiled or launches.has_compiled
+        stats.tuners, stats.earlier = self._pins.log, case.autotuning.earlier
+        stats.has_compiled |= launches.has_compiled
         stats.programs = max(stats.programs, launches.programs)
         stats.checks.add(Check.GUARD_PAGE if guard_page else Check.RED_ZONES)
         if any(buffer.held is not None for buffer in passes.inputs.values()):
@@ -155,11 +160,12 @@ class Harness:
                 check_keywords(op, "op", op.function, passes.arguments)
             # The error keeps this frame alive, and a batch may hold many errors. Far buffers and buffers with guard
             # pages are scarce, so release them.
-            for held in (passes.inputs, passes.arguments, allocated):
+            for held in (passes.inputs, passes.spent, passes.arguments, allocated):
                 held.clear()
             traceback.clear_frames(call.error.__traceback__)
             return
         call.returned, call.mutated, call.gradients = passes.returned, passes.mutated, passes.gradients
+        call.scalars, call.differentiable = passes.scalars, passes.differentiable
         call.memories = [*map(self._input_memory, passes.inputs.values()), *map(self._allocated_memory, allocated)]
         call.layouts = {label: layout_of(buffer.tensor) for label, buffer in passes.inputs.items()}
         call.formats, call.rounded_scalars = launches.formats | self.backend.formats, tuple(launches.rounded_scalars)
@@ -189,13 +195,14 @@ class Harness:
             self.has_dirty_state |= self._allowed_memory.keeps_any(report.written)
         if isinstance(call.error, KernelfuzzError):
             raise call.error
+        call.gradients = with_halved_sums(call.gradients)
         return call
 
     def _launched(self) -> Coverage:
         return Coverage(
             variants=frozenset(self._launches.variants),
-            configs=frozenset().union(*self._pins.declared.values()),
-            configs_run=frozenset((kernel, config_text(config)) for kernel, config in self._pins.used.items()),
+            configs=frozenset().union(*self._pins.log.declared.values()),
+            configs_run=frozenset((kernel, config_text(config)) for kernel, config in self._pins.log.configs.items()),
         )
 
     def _place(self, poison: Poison, guard_page: bool, label: str, tensor: Tensor) -> InputBuffer:

@@ -7,15 +7,17 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from kernelfuzz.checks.dtypes import check_dtype
+from kernelfuzz.checks.dtypes import is_comparable
 from kernelfuzz.checks.evidence import Output
+from kernelfuzz.checks.tolerance import perturb_inputs
 from kernelfuzz.checks.tolerance.bound import CLOSE, Tolerance, own_error
 from kernelfuzz.checks.tolerance.perturb_steps import largest_in
-from kernelfuzz.checks.tolerance.precision import Precision, precision_of
+from kernelfuzz.checks.tolerance.precision import UNITS, Precision, precision_of
 from kernelfuzz.checks.values import excesses
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.flatten_results import paired
+from kernelfuzz.executor.harness.gradients import HALVED
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array, family_of, float_info
@@ -25,6 +27,9 @@ from kernelfuzz.sanitizer.poison import Poison
 #: To show that all zeros would have failed takes the full allowed error, and so every probe. Once this many cases of a
 #: result have shown it, the part of the allowed error that is already known is used, which is cheaper.
 _PROVEN = 4
+#: A result that is zero but for the reference's rounding changes altogether when the inputs move by `_NUDGE`. Any other
+#: changes by less than `_STEADY` of its size.
+_NUDGE, _STEADY = 2.0**-16, 0.05
 
 
 @dataclass
@@ -51,7 +56,8 @@ class Comparator:
         self.op, self.case, self.expected = op, case, expected if first.returned else expected.in_place()
         self._first = first
         self._sources = paired(first.returned, self.expected.returned)
-        self._sources |= {label: label for label in self.expected.mutated | self.expected.gradients}
+        self._sources |= {label: label for label in self.expected.mutated}
+        self._sources |= {label: label.removesuffix(HALVED) for label in first.gradients if self.expected.gradients}
 
     def outputs(self, call: Call) -> list[Output]:
         expected, arrays = self.expected, call.arrays
@@ -61,12 +67,27 @@ class Comparator:
             if label in arrays
         ]
 
+    def source_of(self, output: Output) -> str:
+        """The oracle's label for the output."""
+        return self._sources[output.label]
+
+    def is_judged(self, output: Output) -> bool:
+        return self.source_of(output) not in self.expected.unjudged
+
+    def in_float32(self) -> "Comparator | None":
+        """For a case that is held to float64's precision, one that allows for float32's."""
+        if self._is_declared or self.op.exact or self._precision.unit >= UNITS["float32"]:
+            return None
+        return Comparator(replace(self.op, precision="float32"), self.case, self._first, self.expected, self._slack)
+
     def measure(self, output: Output, enough: float = 1.0) -> tuple[Array, Array | None]:
         """Returns each element's error as a multiple of its allowed error, and that allowed error.
 
         The latter is None if the result must be equal. Probing stops once the worst multiple is at most `enough`.
         """
         dtype = output.got.dtype.name
+        if not self.is_judged(output):
+            return np.zeros(output.got.shape), np.full(output.got.shape, np.inf)
         if self._is_exact(output):
             return excesses(output, None, Poison().fresh_byte(dtype)), None
         allowed = self._allowed(output, enough)
@@ -78,6 +99,8 @@ class Comparator:
 
     def apart(self, output: Output, other: Array) -> Array:
         """A mask of where two calls differ by more than rounding. Atomic sums vary that much even in an exact op."""
+        if not self.is_judged(output):
+            return np.zeros(output.got.shape, bool)
         pair, allowed = replace(output, got=other, expected=output.got), None
         if family_of(other.dtype.name) == "float":
             relative, absolute = own_error(output.got, other.dtype.name, self._precision)
@@ -87,18 +110,34 @@ class Comparator:
     def accuracy(self, call: Call) -> Accuracy:
         """For a call that passed: its worst error, and for which results all zeros would have passed too."""
         record, worst, zeros_fail, zeros_pass = _record_of(self.op), None, set[str](), set[str]()
-        for output in (
-            output for output in self.outputs(call) if output.got.size and check_dtype(output, exact=False) is None
-        ):
+        masked, noise = set[str](), set[str]()
+        for output in self.outputs(call):
+            if not (output.got.size and is_comparable(output) and self.is_judged(output)) or HALVED in output.label:
+                continue
             enough = -1 if record.zeros_fail[output.label] < _PROVEN else record.worst
             excess, allowed = self.measure(output, enough)
             if allowed is not None and excess.max() <= 1:
                 worst = max(worst or 0, float(excess.max()))
             zeros = excesses(replace(output, got=np.zeros_like(output.got)), allowed)
             (zeros_fail if zeros.max() > 1 else zeros_pass).add(output.label)
+            if zeros.max() <= 1 and not record.zeros_fail[output.label] and output.expected.astype(bool).any():
+                (noise if self._is_noise(output) else masked).add(output.label)
         record.worst = max(record.worst, worst or 0)
         record.zeros_fail.update(zeros_fail)
-        return Accuracy(worst, frozenset(zeros_fail), frozenset(zeros_pass))
+        return Accuracy(worst, *map(frozenset, (zeros_fail, zeros_pass, masked, noise)))
+
+    def _is_noise(self, output: Output) -> bool:
+        """Whether the expected values are zero but for rounding, like the gradient of a softmax's sum."""
+        expected = output.expected.astype(np.float64)
+        nudged = (arrays.get(self.source_of(output)) for arrays in self._nudged)
+        moves = (
+            largest_in(a.astype(np.float64) - expected) for a in nudged if a is not None and a.shape == expected.shape
+        )
+        return any(move >= _STEADY * largest_in(expected) for move in moves)
+
+    @cached_property
+    def _nudged(self) -> list[Mapping[str, Array]]:
+        return [self.expected.probe(perturb_inputs.at_random(seed, _NUDGE), None) or {} for seed in range(2)]
 
     @property
     def _is_declared(self) -> bool:
@@ -108,7 +147,7 @@ class Comparator:
         return (self.op.exact and not output.is_gradient) or family_of(output.got.dtype.name) != "float"
 
     def _allowed(self, output: Output, enough: float) -> Array:
-        op, dtype, source = self.op, output.got.dtype.name, self._sources[output.label]
+        op, dtype, source = self.op, output.got.dtype.name, self.source_of(output)
         is_open = np.zeros(output.got.shape, bool)
         if output.is_gradient:
             # Any value passes where the reference is not finite, which is usually autograd's 0 * inf. A kernel's NaN
@@ -145,17 +184,17 @@ class Comparator:
         formats = {
             *(tensor.dtype for tensor in tensors if family_of(tensor.dtype) == "float"),
             *(array.dtype.name for array in results),
-            *self._first.formats,
-            *self.expected.formats,
-            *filter(None, [self.op.precision]),
         }
+        if formats != {"float64"}:  # A kernel that is given float64 may not work in less, unless that is declared.
+            formats |= self._first.formats | self.expected.formats
+        formats.update(filter(None, [self.op.precision]))
         fewest = max(min((output.expected.size for output in self._floats), default=1), 1)
         terms = max((max([*tensor.shape, tensor.layout.size // fewest]) for tensor in tensors), default=1)
         return precision_of(formats, terms)
 
     @cached_property
     def _tolerance(self) -> Tolerance:
-        expected = {self._sources[output.label]: output.expected for output in self._floats}
+        expected = {self.source_of(output): output.expected for output in self._floats}
         floats = (tensor for tensor in self.case.tensors().values() if family_of(tensor.dtype) == "float")
         largest = max((largest_in(tensor.numpy().astype(np.float64)) for tensor in floats), default=0)
         return Tolerance(expected, self.expected.gradients, self._precision, self.expected.probe, largest)

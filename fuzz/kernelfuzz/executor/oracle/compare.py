@@ -6,12 +6,14 @@ from functools import cache, partial
 
 import numpy as np
 
-from kernelfuzz.checks.dtypes import check_dtype
+from kernelfuzz.checks.dtypes import check_dtype, is_comparable
 from kernelfuzz.checks.evidence import Output
 from kernelfuzz.checks.shapes import check_count, check_shape
 from kernelfuzz.checks.values import check_values, check_variation
 from kernelfuzz.executor.harness.call import Call
+from kernelfuzz.executor.harness.gradients import HALVED
 from kernelfuzz.executor.oracle.comparator import Comparator
+from kernelfuzz.executor.oracle.result_dtypes import allowed_dtypes
 from kernelfuzz.model.case.dtypes import Array, bits
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
@@ -37,27 +39,47 @@ def compare(comparator: Comparator, call: Call, rerun: Rerun, *, is_thorough: bo
         return
     rerun_once = cache(rerun)
     for output in comparator.outputs(call):
-        if failure := check_dtype(output, exact=comparator.op.exact and not output.is_gradient):
+        if failure := check_dtype(output, allowed_dtypes(comparator, call, output)):
             yield failure
         if failure := check_shape(output):
             yield failure
-        elif check_dtype(output, exact=False) is None:
+        elif is_comparable(output) and comparator.is_judged(output):
             excess, allowed = comparator.measure(output)
             if failure := check_values(output, excess, allowed):
-                yield _trace_to_poison(failure, call, output, excess > 1, rerun)
+                yield _trace_to_poison(_named(failure, comparator, output), call, output, excess > 1, rerun)
             elif _may_be_poison(call, output, is_thorough=is_thorough):
                 zeroed = rerun_once(Poison(fresh=False))
                 yield from filter(None, [_right_by_poison(comparator, call, output, zeroed, rerun)])
-    if expected.differentiable and not call.upstream:
+    wanted = [
+        output.label for output in comparator.outputs(call) if comparator.source_of(output) in expected.differentiable
+    ]
+    if wanted and not call.differentiable:
         details = ("the reference's results do. If the op has no backward pass, drop grad=True",)
         yield Failure(Kind.WRONG_GRADIENT, "no result requires grad", details, group="detached")
+    elif detached := [label for label in wanted if label not in call.differentiable]:
+        title = f"{detached[0]} is detached, so a loss on it trains nothing"
+        details = ("the reference's requires grad. If it is not meant to be differentiated, detach it there too",)
+        yield Failure(Kind.WRONG_GRADIENT, title, details, group=f"detached {detached[0]}")
+
+
+def _named(failure: Failure, comparator: Comparator, output: Output) -> Failure:
+    """Retitles a wrong value that only a second backward pass has, or that would be right in float32."""
+    if output.label.endswith(HALVED):
+        title = f"{output.label.removesuffix(HALVED)} is wrong after a second backward pass under retain_graph"
+        advice = "it should be twice that of the first. Backward must keep what it saved and add to .grad, or raise"
+        return replace(failure, title=title, details=(advice, *failure.details), group="second backward")
+    if (coarser := comparator.in_float32()) and coarser.measure(output)[0].max() <= 1:
+        title = f"{output.label} has only the precision of float32, though the tensors are float64"
+        advice = 'if the op is meant to work in float32, say so with precision="float32"'
+        return replace(failure, title=title, details=(advice, *failure.details))
+    return failure
 
 
 def wrong_values(comparator: Comparator, call: Call) -> Failure | None:
     """Checks the values alone, for a repeat of a call that has passed every other comparison."""
     for output in comparator.outputs(call):
         if failure := check_values(output, *comparator.measure(output)):
-            return failure
+            return _named(failure, comparator, output)
     return None
 
 

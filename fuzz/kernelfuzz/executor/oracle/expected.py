@@ -19,6 +19,12 @@ class Expected:
     #: The results that a gradient can pass through.
     differentiable: frozenset[str] = frozenset()
     gradients: dict[str, Array] = field(default_factory=dict)
+    #: The dtypes that a torch reference gives its tensors when it gets the inputs in their own dtypes.
+    dtypes: dict[str, str] = field(default_factory=dict)
+    #: The arrays whose values special values have left without a single right answer.
+    unjudged: frozenset[str] = frozenset()
+    #: Whether that goes for all of them. The op may then refuse the case.
+    has_no_answer: bool = False
     #: The number formats that the oracle's kernels computed in.
     formats: frozenset[str] = frozenset()
 

@@ -1,7 +1,7 @@
 """Runs an op's reference on a case, as it is and with perturbations."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,10 +15,10 @@ from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.errors import check_keywords, declaration_error
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.flatten_results import labelled, results_of
-from kernelfuzz.executor.harness.gradients import as_arrays, backward, differentiable, tracked
+from kernelfuzz.executor.harness.gradients import backward, differentiable, gradients_of, tracked
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, leaves, map_leaves
-from kernelfuzz.model.case.dtypes import DTYPES, Array, family_of
+from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.patches.torch.trace_reference import watch_steps
@@ -43,19 +43,45 @@ class Reference:
         returned, gradients = self._run(arguments, tracks)
         mutated, echoed = {}, {}
         for label, value in writable.items():
-            if _state(value) != before[label] or (self.op.reference and self._needs_to_write(label)):
+            is_known = argument_of(label) in self.case.always_compared
+            if is_known or _state(value) != before[label] or (self.op.reference and self._needs_to_write(label)):
                 mutated[label] = _array(value)
             if any(leaf is value for _, leaf in leaves(returned)):
                 echoed[label] = _array(value)
         results, through = results_of(self.op, returned, "reference"), differentiable(labelled(self.op, returned))
-        return Expected("the reference", self._probe, results, mutated, echoed, frozenset(through), gradients)
+        return Expected("the reference", self.probe, results, mutated, echoed, frozenset(through), gradients)
 
     def with_gradients(self, expected: Expected, upstream: Mapping[str, Tensor]) -> Expected:
         """Adds the gradients, always in float64: they are sums even if the op only moves values, so never exact."""
         wide = replace(self, is_wide=True, upstream=upstream).expect()
         return replace(expected, gradients=wide.gradients, probe=wide.probe)
 
-    def _probe(self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> dict[str, Array] | None:
+    def own_dtypes(self) -> dict[str, str]:
+        """Those of a torch reference's results for the inputs as they are. Empty if it cannot run on such dtypes."""
+        narrow = replace(self, is_wide=False)
+        try:
+            returned, _ = narrow._run(*narrow._arguments())
+            results = labelled(self.op, returned).items()
+            return {label: dtype_name(leaf.dtype) for label, leaf in results if isinstance(leaf, torch.Tensor)}
+        except (Invalid, Unspecified, DeclarationError):
+            return {}
+
+    def ignored(self, labels: Collection[str]) -> dict[str, Array]:
+        """Masks of the elements of these inputs on which no result seems to depend, as their gradient is zero."""
+        tracking = self.case.map(
+            lambda at, leaf: replace(leaf, grad=at in labels) if isinstance(leaf, Tensor) else leaf
+        )
+        wide, rng = replace(self, case=tracking, is_wide=True), np.random.default_rng(0)
+        arguments, tracks = wide._arguments()
+        try:
+            results = [*differentiable(labelled(self.op, wide._run(arguments, tracks)[0])).values()]
+            with suspend_fake():
+                backward(results, [to_torch(np.asarray(1 + rng.random(r.shape))).to(r.dtype) for r in results])
+        except (Invalid, Unspecified, DeclarationError, RuntimeError):  # It was not declared to be differentiable.
+            return {}
+        return {label: to_numpy(leaf.grad) == 0 for label, leaf in tracks.items() if leaf.grad is not None}
+
+    def probe(self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> dict[str, Array] | None:
         arguments, tracks = self._arguments(perturb_input)
         try:
             returned, gradients = self._run(arguments, tracks, perturb_input, perturb_step)
@@ -96,7 +122,8 @@ class Reference:
         upstream = [
             to_torch(self._values(self.upstream[at], perturb_input)).to(results[at].dtype) for at in self.upstream
         ]
-        return as_arrays(backward([results[label] for label in self.upstream], upstream, tracks), tracks)
+        backward([results[label] for label in self.upstream], upstream)
+        return gradients_of(tracks)
 
     def _values(self, tensor: Tensor, perturb_input: PerturbInput | None) -> Array:
         if not (self.is_wide and family_of(tensor.dtype) == "float"):

@@ -8,8 +8,10 @@ from kernelfuzz.checks.tolerance.perturb_inputs import PerturbInput
 from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, Mode
+from kernelfuzz.executor.harness.gradients import HALVED
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.oracle.expected import Expected
+from kernelfuzz.executor.oracle.special_values import holds_nan, is_finite, with_unjudged
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import DTYPES, Array, family_of, float_info
 from kernelfuzz.model.case.layout import Layout
@@ -41,14 +43,20 @@ def expected_from(harness: Harness, op: Op, plain: Case, call: Call, options: Ca
 
     tensors = plain.tensors()
     written = {label: array for label, array in call.mutated.items() if array.tobytes() != tensors[label].data}
-    return Expected(
+    expected = Expected(
         "the op's own on contiguous copies",
         probe,
         call.returned,
         written if call.returned else call.mutated,
-        differentiable=frozenset(call.upstream),
-        gradients=call.gradients,
+        differentiable=call.differentiable,
+        gradients={label: array for label, array in call.gradients.items() if not label.endswith(HALVED)},
         formats=call.formats,
+    )
+    if not plain.has_specials:
+        return expected
+    results = expected.returned | expected.mutated
+    return with_unjudged(
+        expected, has_answer=bool(results) and all(map(is_finite, results.values())) and not holds_nan(plain)
     )
 
 

@@ -1,9 +1,9 @@
 """A case: one concrete input of an op."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from kernelfuzz.model.case.tensor import Tensor
 
@@ -74,6 +74,29 @@ class Recipe:
     choices: tuple[int, int, int] = (0, 0, 0)
     #: If False, the gradients get the same values in a contiguous layout.
     is_laid_out: bool = True
+    #: A bit for each result that gets no gradient, as when the loss does not use it.
+    unused: int = 0
+
+
+@dataclass(frozen=True)
+class Stale:
+    """Asks for `value` in each element of these inputs that the reference ignores, such as a cache's free slots."""
+
+    labels: tuple[str, ...]
+    value: float
+
+
+@dataclass(frozen=True)
+class Autotuning:
+    """What a case's autotuners do besides launching their pinned configs."""
+
+    #: By kernel, the configs that are launched first, as when a first call benchmarks them.
+    trials: dict[str, tuple[Config, ...]] = field(default_factory=dict)
+    #: The op is called on this case first, and its autotuners keep what they chose for it.
+    earlier: "Case | None" = None
+
+    def __bool__(self) -> bool:
+        return bool(self.trials or self.earlier)
 
 
 @dataclass(frozen=True)
@@ -87,6 +110,19 @@ class Case:
     #: The gradients passed to backward, by the label of their result. Also empty when drawn.
     upstream: dict[str, Tensor] = field(default_factory=dict)
     recipe: Recipe = field(default=Recipe(), compare=False)
+    autotuning: Autotuning = Autotuning()
+    #: Whether `autotuning` is still for the executor to pick, as it is in a case that was just drawn.
+    picks_autotuning: bool = field(default=False, compare=False)
+    #: The inputs that were declared with `grad=True` and do not require grad here.
+    frozen: tuple[str, ...] = ()
+    #: Whether backward runs twice, the first time under `retain_graph`.
+    retains_graph: bool = False
+    #: Whether it has special values that the declaration did not ask for. Its results may then go unjudged.
+    has_specials: bool = False
+    #: None once the executor has filled those elements in.
+    stale: Stale | None = field(default=None, compare=False)
+    #: Arguments under `mutates` that the reference leaves alone here, and is known to write to in other cases.
+    always_compared: tuple[str, ...] = ()
 
     @property
     def arguments(self) -> Arguments:
@@ -105,13 +141,26 @@ class Case:
     def is_far(self) -> bool:
         return any(tensor.layout.is_far for tensor in self.tensors().values())
 
-    def map(self, convert: Callable[[str, Any], Any]) -> "Case":
+    def map(self, convert: Callable[[str, Any], Any]) -> Self:
         inputs, tuning = map_leaves(convert, self.inputs), map_leaves(convert, self.tuning)
         upstream = {label: convert(upstream_label(label), tensor) for label, tensor in self.upstream.items()}
         return replace(self, inputs=inputs, tuning=tuning, upstream=upstream)
 
     def with_tensor(self, label: str, tensor: Tensor) -> "Case":
         return self.map(lambda at, leaf: tensor if at == label else leaf)
+
+    def with_data(self, data: Mapping[str, bytes]) -> Self:
+        """The case with other values in the tensors that have these labels."""
+        return self.map(lambda at, leaf: replace(leaf, data=data[at]) if at in data else leaf) if data else self
+
+    def pinned_like(self, other: "Case") -> Self:
+        """The case with what was decided for `other` and does not depend on its tensors."""
+        decided = {name: getattr(other, name) for name in ("configs", "autotuning", "always_compared")}
+        return replace(self, picks_autotuning=False, **decided)
+
+    def thawed(self) -> Self:
+        thawed = self.map(lambda at, leaf: replace(leaf, grad=True) if at in self.frozen else leaf)
+        return replace(thawed, frozen=())
 
     @property
     def input_elements(self) -> int:
@@ -128,10 +177,14 @@ class Case:
             digest.update(tensor.data)
         if self.recipe != Recipe() and not self.upstream:
             digest.update(repr(self.recipe).encode())
+        if self.frozen or self.retains_graph or self.stale:
+            digest.update(repr((self.frozen, self.retains_graph, self.stale)).encode())
         return digest.digest()
 
     def pinned_digest(self) -> bytes:
         """A hash of the case and its pinned autotune configs, whatever the order of their keys in a file."""
         arguments, upstream = (dict(sorted(each.items())) for each in (self.arguments, self.upstream))
         configs = sorted((kernel, sorted(config.items())) for kernel, config in self.configs.items())
-        return Case(arguments, upstream=upstream).digest() + repr(configs).encode()
+        plain = Case(arguments, upstream=upstream, frozen=self.frozen, retains_graph=self.retains_graph)
+        earlier = self.autotuning.earlier.pinned_digest() if self.autotuning.earlier else b""
+        return plain.digest() + repr(configs + sorted(self.autotuning.trials)).encode() + earlier

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     OUT_OF_BOUNDS_WRITE = "out-of-bounds-write"
     OFFSET_OVERFLOW = "offset-overflow"
     RACE = "race"
+    AUTOTUNING = "autotuning"
     COMPILE_ERROR = "compile-error"
     LAUNCH_LIMIT = "launch-limit"
     ACCEPTED_INVALID = "accepted-invalid"

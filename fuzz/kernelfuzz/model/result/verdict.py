@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from kernelfuzz.model.case.case import Case, Configs
+from kernelfuzz.model.case.case import Autotuning, Case, Configs
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.result.build import Build
 from kernelfuzz.model.result.kind import Kind
@@ -64,6 +64,9 @@ class Accuracy:
     #: The results for which all zeros would have failed, and those for which they would have passed.
     zeros_fail: frozenset[str] = frozenset()
     zeros_pass: frozenset[str] = frozenset()
+    #: Among the latter, those that are not zero, and those that are zero but for the reference's own rounding.
+    masked: frozenset[str] = frozenset()
+    noise: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,10 @@ class Verdict:
     failure: Failure | None = None
     #: Why the case was refused or not checked, or a caveat on its pass.
     reason: str = ""
-    #: How many elements were checked against the reference. An empty result and a rightly rejected input have none.
+    #: Whether it was not checked because the user said so, with `kf.Unspecified` or `skip`.
+    is_exempt: bool = False
+    #: How many elements were checked against the reference. An empty result and a rightly rejected input have none, and
+    #: neither have results that special values left unjudged.
     compared: int = 0
     #: Whether the case passed because the op rejected an invalid input.
     is_rejection: bool = False
@@ -86,6 +92,11 @@ class Verdict:
     configs: Configs = field(default_factory=dict)
     #: The gradients that were passed to backward.
     upstream: dict[str, Tensor] = field(default_factory=dict)
+    #: As in the case that ran.
+    autotuning: Autotuning = field(default_factory=Autotuning)
+    always_compared: tuple[str, ...] = ()
+    #: By label, the values of the inputs whose stale elements were filled in.
+    filled: dict[str, bytes] = field(default_factory=dict)
     #: On the CPU: the variants launched, and whether the verdict depends on the compiler's back end.
     builds: tuple[Build, ...] = ()
     needs_back_end: bool = False
@@ -101,8 +112,17 @@ class Verdict:
         return self.reason == DECLINED.reason
 
     def pin(self, case: Case) -> Case:
-        """`case` with what only its run could decide: the autotune configs and the upstream gradients."""
-        return replace(case, configs=self.configs, upstream=self.upstream)
+        """`case` with what only its run could decide, such as the autotune configs and the upstream gradients."""
+        return replace(
+            case.with_data(self.filled),
+            configs=self.configs,
+            upstream=self.upstream,
+            autotuning=self.autotuning,
+            picks_autotuning=False,
+            has_specials=case.has_specials or bool(self.filled),
+            stale=None,
+            always_compared=self.always_compared,
+        )
 
 
 #: The end of the reason for a tainted failure that a new executor does not repeat.
@@ -119,6 +139,10 @@ def not_checked(reason: str) -> Verdict:
     return Verdict(Status.NOT_CHECKED, reason=reason)
 
 
+def exempt(reason: str) -> Verdict:
+    return Verdict(Status.NOT_CHECKED, reason=reason, is_exempt=True)
+
+
 def unless_skipped(failure: Failure, skip: frozenset[Kind]) -> Verdict:
     """The verdict for a failure. One of a skipped kind is neither a finding nor a pass."""
-    return not_checked(f"it fails with {failure.kind}, which is skipped") if failure.kind in skip else failed(failure)
+    return exempt(f"it fails with {failure.kind}, which is skipped") if failure.kind in skip else failed(failure)

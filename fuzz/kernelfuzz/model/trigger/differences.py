@@ -25,6 +25,9 @@ def differences(before: Case, after: Case) -> str:
     for kernel, config in after.configs.items():
         earlier = before.configs.get(kernel, {})
         parts += [f"{kernel}'s {key}={value!r}" for key, value in config.items() if earlier.get(key) != value]
+    parts += [f"{label} requiring grad" for label in before.frozen if label not in after.frozen]
+    parts += [f"{label} frozen" for label in after.frozen if label not in before.frozen]
+    parts += ["one backward pass"] if before.retains_graph and after.upstream and not after.retains_graph else []
     return "; ".join(parts)
 
 

@@ -12,7 +12,7 @@ from kernelfuzz.model.case.dtypes import DTYPES, family_of
 from kernelfuzz.model.case.layout import row_major
 from kernelfuzz.model.case.tensor import Tensor
 
-Category = Literal["strides", "offset", "values", "type", "argument", "config", "dtype", "size"]
+Category = Literal["strides", "offset", "values", "type", "argument", "backward", "config", "dtype", "size"]
 #: A bool says whether the feature's name is a true statement. A value that is not a number is stored as its text.
 Value = bool | int | float | str
 
@@ -21,11 +21,12 @@ class Aspect(NamedTuple):
     """A part of a case that an experiment can change."""
 
     category: Category
-    #: A tensor's label, or the name of an argument or an autotuned kernel.
+    #: A tensor's label, or the name of an argument, an autotuned kernel or a way to run backward.
     name: str = ""
 
 
 SIZE, DTYPE = Aspect("size"), Aspect("dtype")
+FROZEN, UNUSED, TWICE = (Aspect("backward", name) for name in ("frozen inputs", "unused results", "retain_graph"))
 #: Within an aspect, the feature with the plainest wording comes first.
 Features = dict[Aspect, dict[str, Value]]
 
@@ -60,6 +61,11 @@ def features(case: Case) -> Features:
         found[Aspect("type", name)], found[Aspect("argument", name)] = _types(name, value), _argument(name, value)
     for kernel, config in case.configs.items():
         found[Aspect("config", kernel)] = {f"{kernel}'s {key}": _value(value) for key, value in config.items()}
+    if inputs := [label for label, tensor in tensors.items() if tensor.wants_gradient or label in case.frozen]:
+        found[FROZEN] = {f"{label} requires grad": label not in case.frozen for label in inputs}
+        found[TWICE] = {"backward runs twice": case.retains_graph}
+    if case.upstream:
+        found[UNUSED] = {"len(upstream)": len(case.upstream)}
     return dict(found)
 
 

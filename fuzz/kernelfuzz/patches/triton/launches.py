@@ -17,8 +17,6 @@ from kernelfuzz.patches.triton.autotune import Pins
 from kernelfuzz.patches.triton.launch_limits import ALWAYS_FITS, check_grid
 
 _COARSE_DOT = re.compile(r"tt\.dot .*inputPrecision = (tf32|tf32x3|bf16x3)\b[^:]*: tensor<[\dx]*xf32")
-#: Triton passes a Python float as a float32, to a float64 kernel too.
-_FLOAT_PARAMETER = re.compile(r"tt\.func public .*: f32\b")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -137,4 +135,4 @@ def _costly(compile: Callable[..., Any], launches: Launches) -> Callable[..., An
 
 @functools.lru_cache(maxsize=1024)
 def _formats(ir: str) -> frozenset[str]:
-    return frozenset([*_COARSE_DOT.findall(ir), *(["float32"] if _FLOAT_PARAMETER.search(ir) else [])])
+    return frozenset(_COARSE_DOT.findall(ir))

@@ -61,6 +61,8 @@ def _op(op: OpSummary, device: str, summary: Summary) -> dict[str, object]:
         **{status.value: op.verdicts[status] for status in Status},
         "specialisations": {"launched": op.specialisations, "compiled": op.compiled} if device == "cpu" else None,
         "has_reference": op.op.has_reference,
+        "compared_cases": op.evidence.compared,
+        "gap": op.gap(is_replay=summary.is_replay),
         "gradient_cases": op.gradients[True],
         "worst_passing_ratio": op.worst,
         "zeros_would_pass": list(op.zeros_would_pass),

@@ -3,14 +3,37 @@
 import re
 from collections.abc import Iterator
 
-from kernelfuzz.model.case.case import Configs
 from kernelfuzz.model.repro import ReproImports
+from kernelfuzz.model.result.finding import Finding
+from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.report.repro.literals import literal
 
 _DEVICE = """\
 device = "cuda" if torch.cuda.is_available() else "cpu"
 if device == "cpu":
     os.environ["TRITON_INTERPRET"] = "1\""""
+
+_PIN = '''\
+def pin(kernel, winner{more}):
+    """Makes the autotuner choose the config that is most like `winner`, without timing any."""
+
+    def unlike(config, wanted):
+        return sum(config.all_kwargs().get(name) != value for name, value in wanted.items())
+
+    for tuner in [each for each in gc.get_objects() if issubclass(type(each), triton.runtime.Autotuner)]:
+        if tuner.base_fn.__name__ == kernel:
+{rigging}
+'''
+_ONE_CONFIG = "            tuner.configs = [min(tuner.configs, key=lambda config: unlike(config, winner))]"
+#: Where the autotuner's own steps matter. A library's subclass may keep timings on disk, so `_ONE_CONFIG` is the rule.
+_MADE_UP_TIMES = """\
+
+            def bench(*args, config, launch=tuner._bench, **kwargs):
+                if any(unlike(config, trial) == 0 for trial in trials):
+                    launch(*args, config=config, **kwargs)
+                return [unlike(config, winner)] * 3
+
+            tuner._bench, tuner.do_bench, tuner.cache_results = bench, lambda launch, **_: launch(), False"""
 
 #: A helper may use only helpers that come after it here, since `preamble` collects them in one pass.
 _HELPERS = {
@@ -30,6 +53,12 @@ def writable(leaf):
     """A copy in the same layout, since autograd lets nothing write to a leaf."""
     storage = leaf.new_zeros(leaf.untyped_storage().nbytes() // leaf.itemsize)
     return storage.as_strided(leaf.shape, leaf.stride(), leaf.storage_offset()).copy_(leaf)''',
+    "backward": """\
+def backward(results, upstream, leaves, retain_graph=False):
+    torch.autograd.backward(results, upstream, retain_graph=retain_graph)
+    for leaf in leaves:
+        leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad.to_dense().clone()
+    return [leaf.grad.clone() for leaf in leaves]""",
     "flat": """\
 def flat(result):
     if isinstance(result, (tuple, list, dict)):
@@ -52,13 +81,13 @@ def as_numpy(tensor):
 _MODULES = ("base64", "faulthandler", "gc", "os", "sys", "zlib")
 #: The names that the script itself uses. No argument's variable may have one of them.
 OWN_NAMES = (
-    *(*_HELPERS, *_MODULES, "np", "torch", "triton", "mock", "stub", "tuner", "wanted", "unlike", "device"),
-    *("result", "expected", "leaves", "upstream", "gradients", "attempt"),
+    *(*_HELPERS, *_MODULES, "np", "torch", "triton", "mock", "stub", "device", "pin"),
+    *("result", "expected", "leaves", "upstream", "gradients", "halves", "total", "attempt"),
 )
 
 
-def preamble(entry: ReproImports, configs: Configs, body: str) -> str:
-    setup = "\n\n".join([_DEVICE, "\n".join(_imports(entry)), *_pins(configs)])
+def preamble(entry: ReproImports, finding: Finding, body: str) -> str:
+    setup = "\n\n".join([_DEVICE, "\n".join(_imports(entry)), *_pins(finding)])
     definitions = [entry.definition] if entry.definition else []
     for name, source in _HELPERS.items():
         if re.search(rf"(?<![\w.]){name}\(", "\n".join([body, *definitions[bool(entry.definition) :]])):
@@ -81,12 +110,14 @@ def _imports(entry: ReproImports) -> Iterator[str]:
     yield from entry.imports
 
 
-def _pins(configs: Configs) -> Iterator[str]:
-    for number, (kernel, config) in enumerate(configs.items()):
-        yield ("" if number else "import triton\n\n# The autotune config of the failure.\n") + (
-            "for tuner in [each for each in gc.get_objects() if issubclass(type(each), triton.runtime.Autotuner)]:\n"
-            f"    if tuner.base_fn.__name__ == {kernel!a}:\n"
-            f"        wanted = {literal(config, str)}.items()\n"
-            "        unlike = lambda config: sum(config.all_kwargs().get(name) != value for name, value in wanted)\n"
-            "        tuner.configs = [min(tuner.configs, key=unlike)]"
-        )
+def _pins(finding: Finding) -> Iterator[str]:
+    case = finding.case
+    configs = case.configs | (case.autotuning.earlier.configs if case.autotuning.earlier else {})
+    if not configs:
+        return
+    tunes = bool(case.autotuning) or finding.failure.kind is Kind.AUTOTUNING
+    definition = _PIN.format(more=", trials=()" if tunes else "", rigging=_MADE_UP_TIMES if tunes else _ONE_CONFIG)
+    yield f"import triton\n\n\n{definition}"
+    for kernel, config in configs.items():
+        trials = f", trials={literal([*tried], str)}" if (tried := case.autotuning.trials.get(kernel)) else ""
+        yield f"pin({kernel!a}, {literal(config, str)}{trials})"

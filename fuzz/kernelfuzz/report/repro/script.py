@@ -5,11 +5,11 @@ import keyword
 import re
 import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from kernelfuzz.model.case.case import argument_of, upstream_label
-from kernelfuzz.model.case.dtypes import family_of
+from kernelfuzz.model.case.case import UPSTREAM, Case, argument_of, upstream_label
 from kernelfuzz.model.case.layout import Layout
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.repro import ExpectedResult, ExpectedResults, ReproImports
@@ -34,7 +34,10 @@ def script(
 ) -> str:
     """The whole script. `command` is the `fuzz replay` command for the finding."""
     kind = finding.failure.kind
-    body = _Body(finding, entry, answers).source(has_reference=has_reference)
+    body = _Body(finding.case, kind, entry, answers).source(has_reference=has_reference)
+    if earlier := finding.case.autotuning.earlier:
+        lines = _Body(earlier, Kind.AUTOTUNING, entry, answers).run(is_plain=False)
+        body = "\n".join(["# An earlier call, which fills the autotuner's cache.", *lines, "", body])
     if finding.flaky or kind is Kind.RACE:
         body = f"for attempt in range({_ATTEMPTS}):  # It may not fail every time.\n{textwrap.indent(body, '    ')}"
     if kind is Kind.UNWRITTEN_OUTPUT:
@@ -45,7 +48,7 @@ def script(
     if caveat := _caveat(kind, answers):
         ending = f"print({f'passed. {caveat} {command}'!a})"
     head = _comments(finding, [caveat, f"  {command}"] if caveat else [])
-    return f"{head}\n{preamble(entry, finding.case.configs, body)}\n\n\n{body}\n{ending}\n"
+    return f"{head}\n{preamble(entry, finding, body)}\n\n\n{body}\n{ending}\n"
 
 
 def _caveat(kind: Kind, answers: ExpectedResults) -> str:
@@ -80,8 +83,8 @@ def _comments(finding: Finding, caveat: list[str]) -> str:
 class _Body:
     """Writes the body of the script, from the inputs to the last check."""
 
-    def __init__(self, finding: Finding, entry: ReproImports, answers: ExpectedResults) -> None:
-        self._case, self._kind, self._entry, self._answers = finding.case, finding.failure.kind, entry, answers
+    def __init__(self, case: Case, kind: Kind, entry: ReproImports, answers: ExpectedResults) -> None:
+        self._case, self._kind, self._entry, self._answers = case, kind, entry, answers
         taken = {*OWN_NAMES, *vars(builtins), *keyword.kwlist, entry.name, *re.findall(r"\w+", " ".join(entry.imports))}
         self._variables: dict[str, str] = {}
         for name in self._case.arguments:
@@ -102,14 +105,17 @@ class _Body:
             return "\n".join([*self._arguments(is_plain=False), "", attempt])
         answers, lines = self._answers.answers, []
         if answers and not has_reference:
-            copies = ", ".join(f"as_numpy({self._got(answer)})" for answer in answers)
+            once = (
+                replace(answer, role="gradient") if answer.role == "second gradient" else answer for answer in answers
+            )
+            copies = ", ".join(f"as_numpy({self._got(answer)})" for answer in once)
             lines = [
                 "# What the op gives on contiguous copies.",
-                *self._run(is_plain=True),
+                *self.run(is_plain=True),
                 f"expected = [{copies}]",
                 "",
             ]
-        lines += self._run(is_plain=False)
+        lines += self.run(is_plain=False)
         for number, answer in enumerate(answers):
             lines += self._checks(answer, numbers(answer.expected) if has_reference else f"expected[{number}]")
         return "\n".join([*lines, *self._unchanged()])
@@ -145,7 +151,7 @@ class _Body:
         words = [f"{name}={source}" if name in plain else f"**{{{name!a}: {source}}}" for name, source in given.items()]
         return f"{self._entry.name}({', '.join(words)})"
 
-    def _run(self, *, is_plain: bool) -> Iterator[str]:
+    def run(self, *, is_plain: bool) -> Iterator[str]:
         yield from self._arguments(is_plain=is_plain)
         if self._leaves:
             yield f"leaves = [{', '.join(map(self._place, self._leaves))}]"
@@ -156,39 +162,44 @@ class _Body:
         yield f"result = {self._call()}"
         if not self._answers.is_labelled and (count := len(self._results)):
             yield f"assert len(flat(result)) == {count}"
+        for label in self._answers.differentiable if self._kind is Kind.WRONG_GRADIENT else ():
+            yield f"assert {self._result(label)}.requires_grad, {f'{label} does not require grad'!a}"
         if self._leaves and self._upstream:
-            fed = ", ".join(self._tensor(tensor, is_plain=is_plain) for tensor in self._upstream.values())
-            through = ", ".join(f"result{label.partition('result')[2]}" for label in self._upstream)
-            yield f"upstream = [{fed}]"
-            yield f"gradients = torch.autograd.grad([{through}], leaves, upstream, materialize_grads=True)"
-        elif self._kind is Kind.WRONG_GRADIENT:
-            yield 'assert any(each.requires_grad for each in flat(result)), "no result requires grad"'
+            yield from self._backward(is_plain=is_plain)
         if self._kind in (Kind.CRASH, Kind.HANG):
             yield 'if device == "cuda":\n    torch.cuda.synchronize()'
+
+    def _backward(self, *, is_plain: bool) -> Iterator[str]:
+        fed = ", ".join(self._tensor(tensor, is_plain=is_plain) for tensor in self._upstream.values())
+        through = ", ".join(f"result{label.partition('result')[2]}" for label in self._upstream)
+        yield f"upstream = [{fed}]"
+        if not self._case.retains_graph:
+            yield f"gradients = backward([{through}], upstream, leaves)"
+            return
+        yield f"gradients = backward([{through}], upstream, leaves, retain_graph=True)"
+        yield from [f"upstream = [{fed}]"] if UPSTREAM in self._answers.mutates else ()
+        yield f"try:\n    halves = [total / 2 for total in backward([{through}], upstream, leaves)]"
+        yield "except Exception:  # An op may refuse a second backward pass.\n    halves = gradients"
 
     @property
     def _results(self) -> list[str]:
         return [answer.label for answer in self._answers.answers if answer.role == "result"]
 
     def _got(self, answer: ExpectedResult) -> str:
-        if answer.role == "gradient":
-            return f"gradients[{self._leaves.index(answer.label)}]"
-        if answer.role == "mutated":
-            return self._place(answer.label)
+        if answer.role in ("gradient", "second gradient"):
+            return f"{'gradients' if answer.role == 'gradient' else 'halves'}[{self._leaves.index(answer.label)}]"
+        return self._place(answer.label) if answer.role == "mutated" else self._result(answer.label)
+
+    def _result(self, label: str) -> str:
         if self._answers.is_labelled:
-            return "result" + answer.label.partition("result")[2]
-        return f"flat(result)[{self._results.index(answer.label)}]"
+            return "result" + label.partition("result")[2]
+        return f"flat(result)[{self._results.index(label)}]"
 
     def _checks(self, answer: ExpectedResult, expected: str) -> Iterator[str]:
-        got, dtype = self._got(answer), answer.expected.dtype.name
-        name = f"{answer.label}.grad" if answer.role == "gradient" else answer.label
-        if self._kind is Kind.WRONG_DTYPE and answer.role != "gradient":
-            tests = {
-                "float": f"{got}.is_floating_point()",
-                "integer": f"{got}.dtype != torch.bool and not {got}.is_floating_point()",
-            }
-            exact = f"{got}.dtype == {torch_dtype(dtype)}"
-            yield f"assert {exact if self._answers.is_exact else tests.get(family_of(dtype), exact)}, {got}.dtype"
+        got = self._got(answer)
+        name = answer.label + {"gradient": ".grad", "second gradient": ".grad / 2"}.get(answer.role, "")
+        if self._kind is Kind.WRONG_DTYPE and answer.role == "result":
+            yield f"assert {got}.dtype in [{', '.join(map(torch_dtype, answer.dtypes))}], {got}.dtype"
         allowed = ""
         if answer.allowed is not None:
             rounded = np.array([float(f"{error * 1.005:.3g}") for error in answer.allowed.ravel().tolist()])

@@ -170,4 +170,6 @@ def _as_overflow(symptom: Failure) -> Failure:
 
 def _with_failure(verdict: Verdict, failure: Failure, options: CaseOptions) -> Verdict:
     outcome = unless_skipped(failure, options.skip)
-    return replace(verdict, status=outcome.status, failure=outcome.failure, reason=outcome.reason)
+    return replace(
+        verdict, status=outcome.status, failure=outcome.failure, reason=outcome.reason, is_exempt=outcome.is_exempt
+    )

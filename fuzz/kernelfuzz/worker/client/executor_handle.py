@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, Lost, Unavailable
@@ -24,14 +25,13 @@ from kernelfuzz.protocol.executor_messages import (
     LOAD_SECONDS,
     SLOW_FACTOR,
     CaseOptions,
+    Decided,
     GetExpected,
     Judged,
     Load,
-    Pinned,
     Run,
     RunTogether,
     Signal,
-    UpstreamChosen,
 )
 from kernelfuzz.util.stack_frames import is_tooling, last_dump, user_site
 
@@ -144,11 +144,11 @@ class ExecutorHandle:
         self, op: OpRef, case: Case, options: CaseOptions, deadline: float, timeout: float | None = None
     ) -> Verdict:
         """Runs one case. `deadline` is on the monotonic clock, which all processes share."""
-        chosen = Case({}, upstream=dict(case.upstream))
+        chosen: dict[str, Any] = {name: getattr(case, name) for name in ("upstream", "always_compared")}
         (verdict,), death = self._answer(Run(op, case, options), [options], deadline, timeout or self.timeout, chosen)
         if verdict is None:
             assert death is not None
-            return replace(death, configs=chosen.configs, upstream=chosen.upstream)
+            return replace(death, **chosen)
         return verdict
 
     def run_together(
@@ -156,12 +156,17 @@ class ExecutorHandle:
     ) -> tuple[Sequence[Verdict | None], Verdict | None]:
         """Runs a batch. Returns each case's verdict or None, and the failure that ended the executor, if one did."""
         verdicts, death = self._answer(
-            RunTogether(op, runs), [options for _, options in runs], deadline, self.timeout, Case({})
+            RunTogether(op, runs), [options for _, options in runs], deadline, self.timeout, {}
         )
         return verdicts, death if death and death.failure else None
 
     def _answer(
-        self, request: Run | RunTogether, options: Sequence[CaseOptions], deadline: float, timeout: float, chosen: Case
+        self,
+        request: Run | RunTogether,
+        options: Sequence[CaseOptions],
+        deadline: float,
+        timeout: float,
+        chosen: dict[str, Any],
     ) -> tuple[Sequence[Verdict | None], Verdict | None]:
         """The cases' verdicts, and the verdict on the executor's death if it died. It flags those that are tainted."""
         self._ready(request.op, deadline)
@@ -213,11 +218,11 @@ class ExecutorHandle:
         return None
 
     def _run(
-        self, request: Run | RunTogether, skip: frozenset[Kind], deadline: float, timeout: float, chosen: Case
+        self, request: Run | RunTogether, skip: frozenset[Kind], deadline: float, timeout: float, chosen: dict[str, Any]
     ) -> Judged | Verdict:
         """Sends the request and waits. Returns a Verdict if the executor died or fell silent before it answered.
 
-        It fills in `chosen` with the autotune configs and upstream gradients that the executor reports on the way.
+        It fills in `chosen` with what the executor decides on the way, such as autotune configs.
         """
         op = request.op
         executor = self._ready(op, deadline)
@@ -246,11 +251,8 @@ class ExecutorHandle:
                     if message.needs_restart or executor.leaks_processes():
                         self.discard()
                     return message
-                if isinstance(message, Pinned):
-                    chosen.configs[message.kernel] = message.config
-                elif isinstance(message, UpstreamChosen):
-                    chosen.upstream.clear()
-                    chosen.upstream.update(message.upstream)
+                if isinstance(message, Decided):
+                    chosen.update(message.fields)
                 elif message is not Signal.PROGRESS:
                     phase = message
         except _BROKEN:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from kernelfuzz.declaration.loading import load_op
-from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.case import Autotuning, Case
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.events import CaseJudged
 from kernelfuzz.model.result.finding import OpRef
@@ -112,4 +112,6 @@ def _is_hang(verdict: Verdict) -> bool:
 
 def bare(verdict: Verdict) -> Verdict:
     """The verdict without the IR and the tensors, which no reporter needs."""
-    return replace(verdict, builds=(), upstream={}) if verdict.builds or verdict.upstream else verdict
+    if not (verdict.builds or verdict.upstream or verdict.filled or verdict.autotuning):
+        return verdict
+    return replace(verdict, builds=(), upstream={}, filled={}, autotuning=Autotuning())

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import DTYPES, Array
 from kernelfuzz.model.case.layout import Layout, Shape, nonzero_numel, row_major
 from kernelfuzz.strategies.drawn import DrawnTensor
@@ -27,16 +26,6 @@ _OFFSETS = (0, 1, 2, 4, 8, 16)
 #: Rows are padded to multiples of these. An alignment bug passes only on aligned rows, so no other experiment can show
 #: that alignment is its trigger.
 _PITCHES = (8, 16, 32, 64, 128)
-
-
-def editable(case: Case) -> dict[str, DrawnTensor]:
-    """The tensors that may be edited. A draw that is used in two places is left out: the two are meant to be equal."""
-    drawn = {label: tensor for label, tensor in case.tensors().items() if isinstance(tensor, DrawnTensor)}
-    return {
-        label: tensor
-        for label, tensor in drawn.items()
-        if sum(other.freedom is tensor.freedom for other in drawn.values()) == 1
-    }
 
 
 def values_of(tensor: DrawnTensor) -> Array:

@@ -11,9 +11,9 @@ from kernelfuzz.model.case.case import Case, argument_of
 from kernelfuzz.model.case.dtypes import family_of
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.trigger.differences import differences
-from kernelfuzz.model.trigger.features import DTYPE, SIZE, Aspect, features
+from kernelfuzz.model.trigger.features import DTYPE, SIZE, UNUSED, Aspect, features
 from kernelfuzz.model.trigger.trigger import Need, Trigger
-from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor, NamedSizes
+from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor, NamedSizes, editable
 from kernelfuzz.strategies.hypothesis.provider import Address
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.client.executor_handle import OutOfTime
@@ -35,7 +35,7 @@ _CONFIG_SEEDS = 16
 #: run.
 _FEWEST_TURNS = 4
 #: The categories that a redraw can change. If it changes several, the earliest names the experiment's topic.
-_ORDER = ("dtype", "type", "argument", "values", "size")
+_ORDER = ("dtype", "type", "argument", "backward", "values", "size")
 
 
 class ExperimentTimeUp(BaseException):
@@ -86,7 +86,7 @@ class _Experimenter:
             self._use_ordinary_values()
             addresses = self._redrawer.choices(lambda case: bool(self._changed(case)))
             choices = (self._by_choice(address, self._redrawer.sizes) for address in addresses)
-            self._run([*self._resizings(), *self._edits(self._base), *choices, self._configs()])
+            self._run([*self._resizings(), *self._edits(self._base), *choices, self._configs(), self._all_results()])
             self._try_larger_sizes()
             self._drop_lucky_passes()
             is_complete = True
@@ -152,7 +152,7 @@ class _Experimenter:
 
     def _use_ordinary_values(self) -> None:
         """Gives each tensor of the base case ordinary values, if the case still fails with them."""
-        for label, tensor in edit_tensor.editable(self._base).items():
+        for label, tensor in editable(self._base).items():
             if tensor.freedom.domain:
                 usual = self._base.with_tensor(label, edit_tensor.with_ordinary_values(tensor, label))
                 if self._try(usual)[1] is ExperimentResult.FAILS:
@@ -170,7 +170,7 @@ class _Experimenter:
             seen := self._observe(larger, math.inf)
         ).outcome is ExperimentResult.FAILS:
             upstream = with_free_upstream(seen.case, self._op.upstream_layouts)
-            self._run((self._strides(upstream, *item) for item in edit_tensor.editable(upstream).items()), _NEAR)
+            self._run((self._strides(upstream, *item) for item in editable(upstream).items()), _NEAR)
             self._run([itertools.islice(self._by_choice(address, roomy), _FURTHER) for address in self._cures], _NEAR)
         for name in self._redrawer.sizes:
             passed = (
@@ -189,7 +189,7 @@ class _Experimenter:
         for topic in dict.fromkeys(seen.topic for seen in larger) if labels else ():
             suspect = [seen for seen in larger if seen.topic == topic]
             case = with_free_upstream(suspect[0].case, self._op.upstream_layouts)
-            series = (self._strides(case, *item) for item in edit_tensor.editable(case).items() if item[0] in labels)
+            series = (self._strides(case, *item) for item in editable(case).items() if item[0] in labels)
             others = (each.fillings[0] for each in itertools.chain(*series))
             if any(
                 self._try(other)[1] in (ExperimentResult.FAILS, ExperimentResult.FAILS_OTHERWISE) for other in others
@@ -197,7 +197,7 @@ class _Experimenter:
                 self._seen = [seen for seen in self._seen if seen not in suspect]
 
     def _edits(self, base: Case) -> Iterator[Iterator[_Experiment]]:
-        for label, tensor in edit_tensor.editable(base).items():
+        for label, tensor in editable(base).items():
             yield self._strides(base, label, tensor)
             yield _edited(base, Aspect("offset", label), edit_tensor.other_offsets(tensor))
             others = edit_tensor.other_values(tensor, label, is_ordinary=label in self._ordinary)
@@ -236,13 +236,20 @@ class _Experimenter:
             aspects, case = frozenset([Aspect("config", kernel)]), replace(self._base, configs=others)
             yield from (_Experiment("autotune config", aspects, (case,), seed) for seed in range(1, _CONFIG_SEEDS + 1))
 
+    def _all_results(self) -> Iterator[_Experiment]:
+        """Sends a gradient through the results that the case leaves unused, if it may have any."""
+        if self._base.recipe.unused and self._base.upstream:
+            case = replace(self._base, upstream={}, recipe=replace(self._base.recipe, unused=0))
+            if len(self._try(case)[0].upstream) > len(self._base.upstream):
+                yield _Experiment(_topic_of(UNUSED), frozenset([UNUSED]), (case,))
+
     def _changed(self, drawn: Case) -> frozenset[Aspect]:
         """The aspects in which `drawn` differs from the finding's case.
 
         Layouts and values that may be edited do not count, since `_fillings` gives them the base case's.
         """
         before, after = self._seen[0].features, features(drawn)
-        free = {label for label, tensor in edit_tensor.editable(drawn).items() if tensor.freedom.domain}
+        free = {label for label, tensor in editable(drawn).items() if tensor.freedom.domain}
         changed = set()
         for aspect in (aspect for aspect in before.keys() & after.keys() if aspect.category in _ORDER):
             shared = before[aspect].keys() & after[aspect].keys()
@@ -256,9 +263,10 @@ class _Experimenter:
 
     def _fillings(self, drawn: Case) -> tuple[Case, ...]:
         """The case with the base case's layouts and values; and, if values matter, also with its drawn values."""
-        models = edit_tensor.editable(self._base)
-        own = carried = replace(drawn, configs=self._base.configs, upstream=self._base.upstream)
-        for label, tensor in edit_tensor.editable(drawn).items():
+        models = editable(self._base)
+        has_specials = drawn.has_specials or self._base.has_specials
+        own = carried = replace(drawn.pinned_like(self._base), upstream=self._base.upstream, has_specials=has_specials)
+        for label, tensor in editable(drawn).items():
             if label in models:
                 tensor = edit_tensor.resembling(tensor, models[label])
                 is_usual = label in self._ordinary
@@ -279,8 +287,8 @@ class _Experimenter:
         if (nearest := nearest_pass(need, self._seen)) is None:
             return ""
         plain = nearest.case
-        models = edit_tensor.editable(self._smallest)
-        for label, tensor in edit_tensor.editable(plain).items():
+        models = editable(self._smallest)
+        for label, tensor in editable(plain).items():
             if label in models and need.aspect != Aspect("values", label):
                 plain = plain.with_tensor(label, edit_tensor.with_values_like(tensor, models[label]))
         passing = nearest.case
@@ -305,4 +313,4 @@ def _topic(size: str) -> str:
 def _topic_of(aspect: Aspect) -> str:
     if aspect in (SIZE, DTYPE):
         return "dtype" if aspect == DTYPE else "shape"
-    return aspect.name if aspect.category in ("argument", "type") else f"{aspect.category} of {aspect.name}"
+    return aspect.name if aspect.category in ("argument", "type", "backward") else f"{aspect.category} of {aspect.name}"

@@ -14,7 +14,7 @@ from kernelfuzz.strategies.drawn import NamedSizes
 #: The divisors that a condition may name: 1024 down to 2, since block sizes and alignments are powers of two.
 _DIVISORS = tuple(1 << power for power in range(10, 0, -1))
 #: In the order in which a trigger lists its needs. Sizes come last, and are inferred after the rest.
-_CATEGORIES = ("strides", "offset", "values", "type", "argument", "config", "dtype", "size")
+_CATEGORIES = ("strides", "offset", "values", "type", "argument", "backward", "config", "dtype", "size")
 #: The most equivalent conditions that a need keeps. More would match more duplicates, and more often mistake another
 #: bug for one.
 _MAX_FORMS = 5

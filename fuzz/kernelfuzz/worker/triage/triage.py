@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kernelfuzz.declaration.loading import load_op
-from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.case import Autotuning, Case
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure, Status, Verdict, not_checked
@@ -60,7 +60,7 @@ class Triage:
             case_runner.deadline,
         )
         self._job, self._op, self._send, self._first = job, load_op(job.op), send, verdict.pin(case)
-        self._failure, self._configs = verdict.failure, verdict.configs
+        self._failure = verdict.failure
         self._options = case_runner.options(job.op, waits=True, like=verdict.failure)
         self._waits = verdict.needs_back_end
         executor = case_runner.executor
@@ -74,11 +74,18 @@ class Triage:
         # For the run that confirms the smallest case.
         self._cross_checker.executor.prepare_successor(self._job.op.source)
         self._uses_cpu = not self._hangs and self._fails_on_the_cpu(self._first)
+        self._drop_idle_autotuning()
         try:
             self._conclude(*self._shrink())
         except _CpuDisagreed:
             self._uses_cpu = False
             self._conclude(*self._shrink())
+
+    def _drop_idle_autotuning(self) -> None:
+        """An executor tells if trial launches or an earlier call are the cause, unless the case was its end."""
+        if self._first.autotuning and self._failure.kind is not Kind.AUTOTUNING:
+            plain = replace(self._first, autotuning=Autotuning())
+            self._first = plain if self._is_same(self._run(plain, self._deadline)) else self._first
 
     def _fails_on_the_cpu(self, case: Case) -> bool:
         verdict = self._cross_checker.interpret(self._job.op, plain_case(case), self._options, self._deadline)
@@ -151,12 +158,12 @@ class Triage:
         return self._cross_checker.confirm_no_race(self._job.op, case, options, deadline, verdict)
 
     def _shrink_step(self, candidate: Case) -> tuple[Case, Failure | None]:
-        candidate = replace(candidate, configs=self._configs)
+        candidate = candidate.pinned_like(self._first)
         if self._is_explained(candidate):
             return candidate, None
         verdict = self._run(candidate, self._until)
-        ran = replace(candidate, upstream=verdict.upstream)
-        return ran, None if ran.upstream and self._is_explained(ran) else verdict.failure
+        ran = verdict.pin(candidate).pinned_like(self._first)
+        return ran, None if (ran.upstream or verdict.filled) and self._is_explained(ran) else verdict.failure
 
     def _improved(self, smaller: Case, failure: Failure) -> None:
         if not (self._hangs or self._uses_cpu):

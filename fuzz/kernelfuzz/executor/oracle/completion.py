@@ -1,0 +1,42 @@
+"""Adds to a reference's results what depends on the op's call, or is worth working out only once the op has run."""
+
+from dataclasses import replace
+
+from kernelfuzz.executor.harness.call import Call, CaseStats
+from kernelfuzz.executor.harness.flatten_results import paired
+from kernelfuzz.executor.oracle.expected import Expected
+from kernelfuzz.executor.oracle.reference import Reference
+from kernelfuzz.executor.oracle.special_values import has_one_answer, with_unjudged
+from kernelfuzz.executor.oracle.written_arguments import ever_written, note_writes
+from kernelfuzz.model.case.case import Case
+
+
+def completed(reference: Reference, expected: Expected, call: Call, stats: CaseStats) -> Expected:
+    """Adds the arguments that must stay as they are, the gradients and the dtypes, and says what is not judged."""
+    op, case = reference.op, reference.case
+    note_writes(op, [] if case.always_compared else expected.mutated)
+    if names := ever_written(op, _changed(case, call, expected)):
+        stats.always_compared = tuple(sorted({*case.always_compared, *names}))
+        reference = replace(reference, case=replace(case, always_compared=stats.always_compared))
+        expected = reference.expect()
+    sources = paired(call.returned or expected.returned, expected.returned)
+    fed = {sources[at]: tensor for at, tensor in call.upstream.items() if sources.get(at) in expected.differentiable}
+    if fed and all(tensor.shape == expected.returned[label].shape for label, tensor in fed.items()):
+        expected = reference.with_gradients(expected, fed)
+    if op.torch_reference and not op.exact and expected.returned:
+        expected = replace(expected, dtypes=reference.own_dtypes())
+    return with_unjudged(expected, has_answer=has_one_answer(reference)) if case.has_specials else expected
+
+
+def _changed(case: Case, call: Call, expected: Expected) -> list[str]:
+    """The tensors that the op changed and the reference left alone."""
+    tensors = case.tensors()
+    free = (label for label in call.mutated if label in tensors and label not in expected.mutated)
+    return [label for label in free if call.mutated[label].tobytes() != tensors[label].data]
+
+
+def uncompared_writes(case: Case, call: Call, expected: Expected) -> list[str]:
+    """Those of them that are not returned either, as when the reference says `x = ...` for `x[...] = ...`."""
+    changed = _changed(case, call, expected)
+    compared = {array.tobytes() for at, array in call.arrays.items() if at not in changed} if changed else set()
+    return [label for label in changed if call.mutated[label].tobytes() not in compared]
