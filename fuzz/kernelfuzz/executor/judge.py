@@ -56,7 +56,7 @@ def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Jud
     """Judges a case against the op's reference or, if it has none, against the op on contiguous inputs."""
     stats = harness.stats
     stats.upstream, stats.always_compared = case.upstream, case.always_compared
-    if case.stale and (filled := stale_values(Reference(op, case, is_wide=not op.exact))):
+    if case.stale and (filled := stale_values(Reference(op, case, is_wide=not op.exact), options.seed)):
         case, stats.filled = replace(case.with_data(filled), has_specials=True), filled
         harness.tell(filled=filled)
     judge = partial(_judge_within_rights, harness, op, options)

@@ -22,8 +22,8 @@ from kernelfuzz.strategies.values import Domain
 #: The share of cases that get special values at drawn places. Most of those leave the results unjudged, so more would
 #: check fewer values.
 _SCATTERED_SHARE = 0.16
-#: The share that get them where the reference does not look. Each costs a backward pass of the reference.
-_STALE_SHARE = 0.2
+#: The share that get them where the reference does not look. Those are judged like any other, so it can be high.
+_STALE_SHARE = 0.5
 
 
 def with_special_values(

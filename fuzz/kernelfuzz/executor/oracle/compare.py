@@ -63,7 +63,10 @@ def compare(comparator: Comparator, call: Call, rerun: Rerun, *, is_thorough: bo
 
 
 def _named(failure: Failure, comparator: Comparator, output: Output) -> Failure:
-    """Retitles a wrong value that only a second backward pass has, or that would be right in float32."""
+    """Retitles a wrong value whose cause is plain."""
+    given = None if output.label in comparator.expected.returned else comparator.case.tensors().get(output.label)
+    if given and np.array_equal(given.numpy().astype(float), output.expected.astype(float), equal_nan=True):
+        return replace(failure, title=f"{output.label} was written to, though the reference leaves it as it is")
     if output.label.endswith(HALVED):
         title = f"{output.label.removesuffix(HALVED)} is wrong after a second backward pass under retain_graph"
         advice = "it should be twice that of the first. Backward must keep what it saved and add to .grad, or raise"

@@ -7,6 +7,7 @@ ordinary numbers in place of the special ones.
 
 import math
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 
@@ -16,7 +17,7 @@ from kernelfuzz.declaration.code_constants import names_in
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.executor.oracle.reference import Reference
-from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.case import Case, Stale
 from kernelfuzz.model.case.dtypes import DTYPES, Array, family_of, float_info
 from kernelfuzz.model.case.tensor import Tensor
 
@@ -25,20 +26,37 @@ from kernelfuzz.model.case.tensor import Tensor
 _LARGE = 1234567.0
 #: What stands in for NaN in turn, as a multiple of that.
 _FOR_NAN = (1, -1, 0)
+#: Most references ignore nothing, and each look costs a backward pass. After this many in vain, one case in this many
+#: gets a look. Shrinking has the seed 0, and so always does.
+_MAX_MISSES = 12
 _HANDLES_NAN = re.compile(r"is(nan|inf|finite)|nan[a-z_]+|fmax|fmin")
 
 
-def stale_values(reference: Reference) -> dict[str, bytes]:
+@cache
+def _misses(op: Op) -> Counter[tuple[str, ...]]:
+    """By the inputs that were looked at, how often in a row none had stale elements."""
+    return Counter()
+
+
+def stale_values(reference: Reference, seed: int) -> dict[str, bytes]:
     """Carries out `Case.stale`: the new values of each input that has elements which the reference ignores."""
+    stale, misses = reference.case.stale, _misses(reference.op)
+    if stale is None or (misses[stale.labels] >= _MAX_MISSES and seed % _MAX_MISSES):
+        return {}
+    filled = _filled(reference, stale)
+    misses[stale.labels] = 0 if filled else misses[stale.labels] + 1
+    return filled
+
+
+def _filled(reference: Reference, stale: Stale) -> dict[str, bytes]:
     case = reference.case
-    assert case.stale is not None
     tensors, filled = case.tensors(), dict[str, bytes]()
-    for label, ignored in reference.ignored(case.stale.labels).items():
+    for label, ignored in reference.ignored(stale.labels).items():
         tensor, values = tensors[label], tensors[label].numpy()
         if ignored.any():
             positions = tensor.layout.positions()
             ignored = ~np.isin(positions, positions[~ignored])  # Elements may share an address.
-            values[ignored] = case.stale.value
+            values[ignored] = stale.value
             filled |= {label: values.tobytes()} if ignored.any() else {}
     return filled if filled and has_one_answer(replace(reference, case=case.with_data(filled))) else {}
 
