@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+import torch
+
 from kernelfuzz.model.result.verdict import Verdict
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.redzones import Allocator
@@ -18,6 +20,9 @@ class Backend(Allocator, Protocol):
     @property
     def formats(self) -> frozenset[str]:
         """The number formats that torch's own kernels compute in here and that no dtype shows, such as tf32."""
+
+    def align(self, storage: torch.UntypedStorage) -> None:
+        """Gives a storage that torch allocated a GPU's alignment, before the op learns its address."""
 
     def begin(self, report: CallReport | None, *, seconds: float, waits: bool) -> None:
         """Runs before each call of the op. Kernels may be given up after `seconds`; `waits` is `CaseOptions.waits`."""

@@ -33,6 +33,8 @@ class Probe:
     #: The least magnitude that the allowed error is scaled by. Sums cancel, and approximate maths has an absolute error
     #: near 0.
     scale: float = 0
+    #: The release of Triton from which binaries no longer do what was recorded.
+    before_triton: tuple[int, int] | None = None
 
     def run(self, device: torch.device) -> Array:
         with np.errstate(all="ignore"):

@@ -163,6 +163,9 @@ def _judge_as_shipped(
     if verdict.status is Status.PASSED or (earlier and checked.was_sanitized and not harness.is_device_dead):
         guard_page = harness.backend.has_guard_pages and not earlier and Kind.OUT_OF_BOUNDS_READ not in options.skip
         call = yield CallRequest(comparator.case, Mode.GUARD_PAGE if guard_page else Mode.PLAIN)
+        if guard_page and call.error is not None and call.fatal is None:
+            # Before a guard page, an input is aligned to 16 bytes only, which may be less than the op asserts.
+            call, guard_page = (yield CallRequest(comparator.case, Mode.PLAIN)), False
         harness.stats.checks |= {Check.PLAIN_BUILD} if checked.was_sanitized else set()
         if guard_page and call.fatal and "illegal memory access" in call.fatal:
             # It must be a load: a store would have changed the red zone that the first call had in that place.

@@ -44,7 +44,7 @@ _INTERNALS = {
             "triton.compiler.code_generator:CodeGenerator.visit_compound_statement": "self stmts",
             "triton.compiler.code_generator:CodeGenerator.visit_then_else_blocks": "self node",
             "triton.compiler:CompiledKernel.__getitem__": "self grid",
-            "triton.compiler:CompiledKernel.launch_metadata": "self grid",
+            "triton.compiler:CompiledKernel.launch_metadata": "self grid stream",
             "triton.compiler:CompiledKernel._init_handles": "self",
             "triton.backends.nvidia.compiler:CUDABackend.make_ttir": "mod metadata opt capability",
             "triton.backends.nvidia.compiler:CUDABackend.make_cubin": "self src metadata opt capability",
@@ -61,7 +61,8 @@ _INTERNALS = {
     TORCH: _Internals(
         signatures={
             "torch.jit._builtins:_register_builtin": "fn op",
-            "torch.utils._pytree:tree_any": "pred tree",
+            "torch.library:get_kernel": "op dispatch_key",
+            "torch.utils._pytree:tree_leaves": "tree",
             "torch.utils._python_dispatch:TorchDispatchMode.__torch_dispatch__": "self func types args kwargs",
         },
         names=(
@@ -70,6 +71,8 @@ _INTERNALS = {
             "torch:_is_functional_tensor",
             "torch:_C._dispatch_has_kernel_for_dispatch_key",
             "torch:_C._functorch.is_functorch_wrapped_tensor",
+            "torch:_C.DisableTorchFunctionSubclass",
+            "torch:_C._is_torch_function_enabled",
             "torch:_C._len_torch_function_stack",
             "torch._decomp:decomposition_table",
             "torch.cuda:_exchange_device",

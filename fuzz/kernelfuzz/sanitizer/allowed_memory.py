@@ -155,8 +155,8 @@ def nearest(address: int, pointers: list[Pointer], regions: list[Region]) -> Poi
     return min(candidates, key=lambda pointer: pointer.region.distance(address))
 
 
-def watch_addresses() -> AllowedMemory:
-    """Patches `data_ptr` to see which tensors the op exposes.
+def watch_addresses(align: Callable[[torch.UntypedStorage], None]) -> AllowedMemory:
+    """Patches `data_ptr` to see which tensors the op exposes. `align` gets their storages first.
 
     Call it before importing the op, which may build a table of addresses at import.
     """
@@ -165,16 +165,16 @@ def watch_addresses() -> AllowedMemory:
     def watched(address_of: Callable[[Any], int], storage_of: Callable[[Any], Any]) -> Callable[[Any], int]:
         @functools.wraps(address_of)
         def data_ptr(owner: Any) -> int:
-            address = address_of(owner)
             if is_dynamo_compiling():
-                return address
+                return address_of(owner)
             caller = sys._getframe(1).f_code
             if not is_launcher(caller.co_filename, caller.co_name):
                 # Not every kind of tensor has a storage, and not every storage has data.
                 with contextlib.suppress(RuntimeError):
                     _storage_address(storage := storage_of(owner))
                     allowed_memory.expose(storage)
-            return address
+                    align(storage)
+            return address_of(owner)
 
         return data_ptr
 

@@ -24,6 +24,8 @@ _MIN_REDZONE = 1 << 13
 _MAX_REDZONE = 1 << 20
 #: The elements of poison on each side of a far view's rows. Its gaps are too large to fill completely.
 _FAR_REDZONE = 32
+#: CUDA's allocator aligns every new tensor to this many bytes. Triton's variants tell only multiples of 16 apart.
+FRESH_ALIGNMENT, _VARIANT_ALIGNMENT = 512, 16
 
 Fetch = Callable[[torch.Tensor], Array]
 
@@ -44,14 +46,14 @@ class Allocator(Protocol):
         """As `to_numpy`. The array has its values only once the device has been waited for."""
 
 
-def _redzone_bytes(storage_bytes: int, *, guard_page: bool) -> tuple[int, int]:
+def _redzone_bytes(storage_bytes: int, alignment: int, *, guard_page: bool) -> tuple[int, int]:
     """The sizes of the red zones before and after a storage.
 
     Each is about as large as the storage, since a wrong stride or a doubled index overshoots in proportion. Before a
-    guard page there are only up to 15 bytes, which keep the pointer's alignment and so the kernel's variant.
+    guard page there are only the bytes that keep the storage's `alignment`.
     """
     redzone = min(_MAX_REDZONE, (storage_bytes // _MIN_REDZONE + 1) * _MIN_REDZONE)
-    return redzone, -storage_bytes % 16 if guard_page else redzone
+    return redzone, -storage_bytes % alignment if guard_page else redzone
 
 
 def _view(raw: torch.Tensor, span: slice, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
@@ -126,7 +128,7 @@ def _surroundings(positions: Array) -> Array:
 def place_input(label: str, drawn: Tensor, allocator: Allocator, poison: Poison, *, guard_page: bool) -> InputBuffer:
     itemsize, layout = DTYPES[drawn.dtype].itemsize, drawn.layout
     size = layout.storage_size * itemsize
-    front, back = _redzone_bytes(size, guard_page=guard_page and not layout.is_far)
+    front, back = _redzone_bytes(size, _VARIANT_ALIGNMENT, guard_page=guard_page and not layout.is_far)
     start, total = front // itemsize, front + size + back
     owned = start + layout.positions()
     held = _surroundings(owned) if layout.is_far else None
@@ -182,7 +184,7 @@ def move_between_redzones(
 ) -> Allocation:
     """Moves a new tensor into a buffer with red zones. It keeps its contents unless `fill` gives a byte."""
     old, layout = tensor.untyped_storage(), layout_of(tensor)
-    front, back = _redzone_bytes(old.nbytes(), guard_page=guard_page)
+    front, back = _redzone_bytes(old.nbytes(), FRESH_ALIGNMENT, guard_page=guard_page)
     span = slice(front, front + old.nbytes())
     raw = allocator.allocate(span.stop + back, guard_page=guard_page).fill_(redzone_byte)
     moved = _view(raw, span, tensor.dtype, layout)

@@ -53,6 +53,7 @@ _OUR_TOOLING = _own_files(
     "util/file_lock.py",
 )
 _INTERPRETER = _own_files("backends/cpu/interpreter/program.py")
+_GRADIENTS = _own_files("executor/harness/gradients.py")
 
 
 def is_ours(file: str) -> bool:
@@ -82,6 +83,11 @@ def is_tooling(file: str) -> bool:
 
 def is_interpreter(file: str) -> bool:
     return file in _INTERPRETER
+
+
+def runs_backward(frame: FrameType) -> bool:
+    """Whether it is our call of autograd, below which torch works for the op without a frame of the op's."""
+    return frame.f_code.co_filename in _GRADIENTS and frame.f_code.co_name == "backward"
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:

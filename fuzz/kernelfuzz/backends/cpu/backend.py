@@ -24,7 +24,7 @@ from kernelfuzz.model.result.verdict import Status, Verdict
 from kernelfuzz.model.target import TARGETS
 from kernelfuzz.patches.triton.classify_error import is_compiler_error
 from kernelfuzz.sanitizer.call_report import CallReport, Stopped
-from kernelfuzz.sanitizer.redzones import to_numpy
+from kernelfuzz.sanitizer.redzones import FRESH_ALIGNMENT, to_numpy
 
 #: The guard pages on both sides of a buffer, which cost only address space. A store that clears the red zone then
 #: crashes its own case, every time. On the heap it would corrupt some later case's memory.
@@ -100,6 +100,11 @@ class CpuBackend:
 
     def fetch(self, tensor: torch.Tensor) -> Array:
         return to_numpy(tensor)
+
+    def align(self, storage: torch.UntypedStorage) -> None:
+        """The host's allocator aligns to 64 bytes. Sharing moves a storage to whole pages, with all of its views."""
+        if storage.data_ptr() % FRESH_ALIGNMENT and storage.resizable():
+            storage.share_memory_()
 
     def begin(self, report: CallReport | None, *, seconds: float, waits: bool) -> None:
         self._gpu.report, self._gpu.seconds, self._gpu.waits, self._gpu.caveat = report, seconds, waits, ""

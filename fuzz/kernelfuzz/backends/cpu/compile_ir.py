@@ -120,7 +120,8 @@ class FrontEnd:
         # without a dialect makes it so.
         module.set_attr("generic", ir.builder(context).get_unit_attr())
         try:
-            return Lowered(text, name, Program(module.str(), fuses=parsed.enable_fp_fusion), statement_map)
+            program = Program(module.str(), fuses=parsed.enable_fp_fusion, has_tma=self._target.has_tma)
+            return Lowered(text, name, program, statement_map)
         except Exception as error:
             raise Unmodelled(f"kernelfuzz cannot read the IR of {name} ({describe(error)}); please report it") from None
 

@@ -22,7 +22,7 @@ from triton.runtime.errors import PTXASError
 
 from kernelfuzz.backends.cpu.compile_binary import compile_in_child
 from kernelfuzz.backends.cpu.compile_ir import FrontEnd, positions, triton_target
-from kernelfuzz.backends.cpu.fake_cuda.tensors import is_host_only
+from kernelfuzz.backends.cpu.fake_cuda.host_tensors import check_reachable
 from kernelfuzz.backends.cpu.fake_cuda.unsupported import StandIn
 from kernelfuzz.backends.cpu.interpreter.bounds import BoundsChecker
 from kernelfuzz.backends.cpu.interpreter.parser import ELEMENTS
@@ -30,7 +30,7 @@ from kernelfuzz.backends.cpu.interpreter.rules.descriptors import Descriptor
 from kernelfuzz.model.errors import CannotCheck, Unmodelled
 from kernelfuzz.model.result.build import Build, CompileResult, Rejected
 from kernelfuzz.model.target import TARGETS, Target
-from kernelfuzz.patches.triton.launch_limits import exceeded_limit
+from kernelfuzz.patches.triton.launch_limits import check_cooperative_grid, exceeded_limit
 from kernelfuzz.sanitizer.allowed_memory import parameters, pointer_parameters
 from kernelfuzz.sanitizer.call_report import FOREIGN_MEMORY, CallReport
 from kernelfuzz.util.disk_cache import COMPILE_RESULTS
@@ -127,12 +127,15 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         self._init_handles()
         grid, given = [*map(operator.index, (x, y, z))], rest[6:]  # Skips a stream, handles and Triton's hooks.
         arguments = list(self._arguments(given))
-        if any(map(is_host_only, given)):
-            self._gpu.caution(f"a GPU would refuse the host tensor that {self.name} is given; is a device= missing?")
+        for path, name in self._names.items():
+            check_reachable(reduce(operator.getitem, path, given), path[0], name)
         if min(grid) <= 0:
             return
         target = TARGETS[self._build.target]
-        if self._program.makes_descriptors and target.is_nvidia and target.capability >= (9, 0):
+        if self._build.options.get("launch_cooperative_grid"):
+            self._gpu.needed_back_end = True
+            check_cooperative_grid(math.prod(grid), self._build, self._compiled(wait=self._gpu.waits))
+        if self._program.makes_descriptors and target.has_tma:
             _allocation._allocator.get()(128, 128, 0)  # It raises unless the op has set an allocator.
         launch, start = self._program.launch, time.monotonic()
         launch.deadline, launch.patience, launch.widths = start + self._gpu.seconds, _patience(given), self._widths()
@@ -205,16 +208,15 @@ class _Driver(StandIn, DriverBase):  # type: ignore[misc]
         return self._target.capability
 
     def get_device_properties(self, device: object = None) -> dict[str, object]:
-        return {
+        only_amd = {"arch": self._target.name, "max_threads_per_sm": self._target.resident_threads}
+        return ({} if self._target.is_nvidia else only_amd) | {
             "max_shared_mem": self._target.shared_memory,
             "multiprocessor_count": self._target.multiprocessors,
             "warpSize": self._target.warp_size,
             "max_num_regs": 65536,
-            "max_threads_per_sm": 2048,
             "sm_clock_rate": 1_980_000,
             "mem_clock_rate": 2_619_000,
             "mem_bus_width": 5120,
-            "arch": self._target.name,
         }
 
     def get_active_torch_device(self) -> torch.device:

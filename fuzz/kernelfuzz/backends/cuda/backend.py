@@ -77,6 +77,9 @@ class CudaBackend:
         if self._staging:
             self._staging.clear()
 
+    def align(self, storage: torch.UntypedStorage) -> None:
+        """Does nothing, since CUDA's allocator made it."""
+
     def begin(self, report: CallReport | None, *, seconds: float, waits: bool) -> None:
         """A GPU always waits for the compiler, and its kernels cannot be given up."""
         if self._checker:

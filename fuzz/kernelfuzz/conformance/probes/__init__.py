@@ -1,7 +1,11 @@
-"""The probes, a part of Triton's language to a file."""
+"""The probes that apply to the installed Triton, a part of its language to a file."""
 
 from kernelfuzz.conformance.probes import arithmetic, blocks, casts, control, maths, memory
+from kernelfuzz.model.versions import TRITON
 
 PROBES = {
-    probe.name: probe for module in (arithmetic, casts, maths, blocks, control, memory) for probe in module.probes.found
+    probe.name: probe
+    for module in (arithmetic, casts, maths, blocks, control, memory)
+    for probe in module.probes.found
+    if probe.before_triton is None or TRITON.release < probe.before_triton
 }

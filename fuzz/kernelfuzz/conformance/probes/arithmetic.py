@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from kernelfuzz.conformance.probe import FLOATS, INTEGERS, Probes
-from kernelfuzz.conformance.values import MODERATE, POSITIVE, between
+from kernelfuzz.conformance.values import MODERATE, between
 
 probes = Probes()
 
@@ -33,10 +33,10 @@ def correctly_rounded(x, y, z):
     return tl.div_rn(x, y), tl.sqrt_rn(x), tl.floor(x), tl.ceil(x)
 
 
-@probes.formulas(["float32", "float64"], POSITIVE, ulps=2, scale=30)
+@probes.formulas(FLOATS)
 @triton.jit
 def float_remainder(x, y, z):
-    return x % y, -x % y, x % -y
+    return x % y, -x % y, x % 0.1
 
 
 @probes.formulas(INTEGERS)

@@ -49,6 +49,19 @@ def histogram(x, y, z):
     return tl.histogram(x, 256), tl.histogram(x, 256, mask=y < 100)
 
 
+@probes.formulas(["int32"], between(-300, 300), before_triton=(3, 8))
+@triton.jit
+def histogram_out_of_range(x, y, z):
+    return tl.histogram(x, 256), _spread(tl.histogram(x, 16))
+
+
+@probes.kernel(["float32", "int32"], between(-99, 99))
+@triton.jit
+def reordering_cat(x_ptr, y_ptr, z_ptr, out_ptr):
+    index = tl.arange(0, 128)
+    tl.store(out_ptr + tl.arange(0, 256), tl.cat(tl.load(x_ptr + index), tl.load(y_ptr + index), can_reorder=True))
+
+
 @probes.formulas(["float32", "int32", "bfloat16"], between(-99, 99))
 @triton.jit
 def sort(x, y, z):
@@ -133,6 +146,16 @@ def rounded_scan(x, y, z):
 @triton.jit
 def _then(gain, total, next_gain, next_total):
     return gain * next_gain, total * next_gain + next_total
+
+
+@probes.kernel(["int32"], arguments={"N": 32, "num_warps": 1})
+@triton.jit
+def order_of_a_reduction(x_ptr, y_ptr, z_ptr, out_ptr, N: tl.constexpr):
+    index = tl.arange(0, N)
+    tl.store(out_ptr, tl.reduce((tl.load(x_ptr + index) * 2 + 3, tl.load(y_ptr + index) + index), 0, _then)[1])
+
+
+probes.add("order_across_warps", lambda *tensors: order_of_a_reduction[(1,)](*tensors, 128), ["int32"], between(0, 99))
 
 
 @probes.formulas(["int32"])

@@ -87,6 +87,12 @@ def libdevice_fast(x, y, z):
     return fast[0], fast[1], fast[2], fast[3], libdevice.fast_dividef(x, y), libdevice.fast_powf(x, y)
 
 
+@probes.formulas(["float32"], between(-3, 3), ulps=32)
+@triton.jit
+def fast_power(x, y, z):
+    return libdevice.fast_powf(x, tl.floor(y)), libdevice.fast_powf(tl.floor(x), tl.floor(y))
+
+
 @probes.formulas(WIDE, MODERATE)
 @triton.jit
 def libdevice_exact(x, y, z):

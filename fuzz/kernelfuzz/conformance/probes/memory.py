@@ -107,5 +107,21 @@ def _device_descriptors(x: torch.Tensor, y: torch.Tensor, z: torch.Tensor, out: 
     _making_descriptors[(1,)](x, out, 13)
 
 
+@triton.jit
+def _to_ragged_rows(source, target, ADD: tl.constexpr):
+    tile = source.load([-1, 0])
+    if ADD:
+        target.atomic_add([0, 0], tile)
+    else:
+        target.store([0, 0], tile)
+
+
+def _ragged_rows(x: torch.Tensor, y: torch.Tensor, z: torch.Tensor, out: torch.Tensor) -> None:
+    source = TensorDescriptor(x, [14, 13], [16, 1], [8, 16])
+    for part, columns, adds in ((out, 5, False), (out[256:], 9, True)):
+        _to_ragged_rows[(1,)](source, TensorDescriptor(part, [7, columns], [32, 1], [8, 16]), adds)
+
+
+probes.add("ragged_rows", _ragged_rows, ["float32", "float16"], between(1, 9))
 probes.add("host_descriptors", _host_descriptors, ["float32", "float16", "int32"], SMALL)
 probes.add("device_descriptors", _device_descriptors, ["float32", "bfloat16"], SMALL)

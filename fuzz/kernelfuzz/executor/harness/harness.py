@@ -64,7 +64,7 @@ class Harness:
         #: Whether we stopped a kernel early while the op keeps a buffer that it writes to, such as a counter or a lock.
         self.has_dirty_state = False
         self._signal, self._is_calling = signal, False
-        self._allowed_memory = watch_addresses()
+        self._allowed_memory = watch_addresses(backend.align)
         self._pins = pin_autotuners(lambda configs, autotuning: self.tell(configs=configs, autotuning=autotuning))
         self._launches = watch_launches(self._pins, runs_binaries=backend.runs_binaries)
         remember_sources()

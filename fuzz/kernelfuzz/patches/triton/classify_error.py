@@ -13,7 +13,7 @@ from kernelfuzz.model.errors import Trap
 from kernelfuzz.model.result.build import Rejected
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
-from kernelfuzz.patches.triton.launch_limits import GridTooLarge
+from kernelfuzz.patches.triton.launch_limits import TOO_MANY_BLOCKS, GridTooLarge
 from kernelfuzz.util.stack_frames import Place, is_tooling, is_users, raised_at, user_site
 
 #: By its source text, each function that the compiler has read.
@@ -52,7 +52,7 @@ def failure_from(error: BaseException) -> Failure:
     root = chain[-1]
     stack = [place for link in chain[::-1] for place in _compiled_line(link)] + raised_at(root) + raised_at(error)
     name, message = type(root).__name__, str(root)
-    if isinstance(error, OutOfResources | GridTooLarge):
+    if isinstance(error, OutOfResources | GridTooLarge) or TOO_MANY_BLOCKS in message:
         kind = Kind.LAUNCH_LIMIT
     elif is_compiler_error(error):
         kind = Kind.COMPILE_ERROR

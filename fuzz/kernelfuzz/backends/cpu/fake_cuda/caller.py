@@ -4,13 +4,14 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import torch
 
 from kernelfuzz.patches.torch import allocations
 from kernelfuzz.patches.torch.patch_function import Function
-from kernelfuzz.util.stack_frames import is_users
+from kernelfuzz.util.stack_frames import is_ours, is_users, outward, runs_backward
 
 _suspended: list[bool] = []
 
@@ -39,8 +40,31 @@ def for_the_op(faked: Function, real: Function) -> Function:
     return answer
 
 
+def fake_attributes(module: ModuleType, **values: object) -> None:
+    """Makes the op, and no other code, see these values in the module."""
+
+    def attribute(name: str) -> property:
+        def assign(owner: ModuleType, value: object) -> None:
+            vars(owner)[name] = value
+
+        return property(for_the_op(lambda owner: values[name], lambda owner: vars(owner)[name]), assign)
+
+    module.__class__ = type("module", (type(module),), {name: attribute(name) for name in values})
+
+
 def _op_asks() -> bool:
     asker = sys._getframe(2)
     if asker.f_globals is vars(allocations) and asker.f_code.co_name == "wrapper":  # Our wrapper; look past it.
         asker = sys._getframe(3)
     return is_users(asker.f_code.co_filename)
+
+
+def is_op_behind_call() -> bool:
+    """Whether torch was called for the op, perhaps through other libraries, and not for kernelfuzz's own work."""
+    for frame in outward(sys._getframe(1)):
+        file = frame.f_code.co_filename
+        if is_users(file) or runs_backward(frame):
+            return is_faking()
+        if is_ours(file) and frame.f_globals["__package__"] not in (__package__, allocations.__package__):
+            return False
+    return False

@@ -1,19 +1,17 @@
 """Answers what code asks `torch.cuda` about its GPU. Streams, events and device guards do nothing."""
 
 import contextlib
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, Self
 
 import torch
 import torch.utils._triton
 
-from kernelfuzz.backends.cpu.fake_cuda.caller import for_the_op
+from kernelfuzz.backends.cpu.fake_cuda.caller import fake_attributes, for_the_op
 from kernelfuzz.backends.cpu.fake_cuda.unsupported import StandIn
 from kernelfuzz.model.errors import Unmodelled
 from kernelfuzz.model.target import Target
 from kernelfuzz.patches.torch.patch_function import Function
-
-_MEMORY = 80 << 30
 
 
 def _returning(value: object) -> Function:
@@ -67,10 +65,10 @@ def _properties(target: Target) -> _Properties:
         minor=minor,
         multi_processor_count=target.multiprocessors,
         warp_size=target.warp_size,
-        total_memory=_MEMORY,
-        L2_cache_size=50 << 20,
+        total_memory=target.memory_gib << 30,
+        L2_cache_size=target.l2_cache_mib << 20,
         max_threads_per_block=1024,
-        max_threads_per_multi_processor=2048,
+        max_threads_per_multi_processor=target.resident_threads,
         regs_per_multiprocessor=65536,
         shared_memory_per_block=48 << 10,
         shared_memory_per_block_optin=target.shared_memory,
@@ -93,7 +91,7 @@ def fake_queries(target: Target) -> None:
             "get_device_capability": target.capability,
             "get_device_properties": properties,
             "get_arch_list": [target.name],
-            "mem_get_info": (_MEMORY, _MEMORY),
+            "mem_get_info": (properties.total_memory,) * 2,
             "is_current_stream_capturing": False,
         },
         torch.backends.cuda: {"is_built": True},
@@ -103,7 +101,7 @@ def fake_queries(target: Target) -> None:
             **shared,
             "current_accelerator": torch.device("cuda"),
             "current_device_index": 0,
-            "set_device_index": None,
+            **dict.fromkeys(("set_device_index", "set_stream")),
         },
     }
     for module, values in answers.items():
@@ -111,17 +109,7 @@ def fake_queries(target: Target) -> None:
             setattr(module, name, for_the_op(_returning(value), getattr(module, name)))
     for name in ("_exchange_device", "_maybe_exchange_device"):  # All that a device guard does.
         setattr(torch.cuda, name, _returning(0))
-    _fake_attributes(torch.cuda, Stream=_Stream, Event=_Stream, default_generators=_Generators())
+    fake_attributes(torch.cuda, Stream=_Stream, Event=_Stream, default_generators=_Generators())
     torch.Generator = _Generator  # type: ignore[misc]
-    _fake_attributes(torch.accelerator, device_index=_Stream)
-    _fake_attributes(torch.version, cuda="12.8" if target.is_nvidia else None, hip=None if target.is_nvidia else "7.0")
-
-
-def _fake_attributes(module: ModuleType, **values: object) -> None:
-    def attribute(name: str) -> property:
-        def assign(owner: ModuleType, value: object) -> None:
-            vars(owner)[name] = value
-
-        return property(for_the_op(_returning(values[name]), lambda owner: vars(owner)[name]), assign)
-
-    module.__class__ = type("module", (type(module),), {name: attribute(name) for name in values})
+    fake_attributes(torch.accelerator, device_index=_Stream)
+    fake_attributes(torch.version, cuda="12.8" if target.is_nvidia else None, hip=None if target.is_nvidia else "7.0")

@@ -1,21 +1,28 @@
-"""Makes host tensors say that they are on `cuda:0`, and torch's functions accept that device.
+"""Makes tensors in host memory say that they are on `cuda:0`, and torch's functions accept that device."""
 
-A tensor says otherwise only where it is certain that a GPU machine would have it on the host: the op made it there or
-moved it there, or it is a view of such a tensor. What is computed from it claims the GPU again.
-"""
-
+import contextlib
 import functools
 from typing import Any
 
 import torch
 import torch.utils._device
 
-from kernelfuzz.backends.cpu.fake_cuda.caller import for_the_op
+from kernelfuzz.backends.cpu.fake_cuda.caller import fake_attributes, for_the_op, suspend_fake
+from kernelfuzz.backends.cpu.fake_cuda.host_tensors import (
+    claims_gpu,
+    is_pinned,
+    place_on_gpu,
+    place_on_host,
+    refusing_gpu_tensors,
+)
 from kernelfuzz.patches.torch.patch_function import Function, replace_function
 
 _CUDA = torch.device("cuda", 0)
-#: An attribute of a tensor on the host. Its value says whether the tensor is pinned.
-_ON_HOST = "_kernelfuzz_on_host"
+_HOST_ONLY = ("from_numpy", "frombuffer", "get_rng_state")
+#: The classes that make host tensors, as in `torch.LongTensor([1])`.
+_LEGACY_TYPES = [
+    f"{kind}Tensor" for kind in ["Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"]
+]
 
 
 def fake_tensors() -> None:
@@ -24,7 +31,7 @@ def fake_tensors() -> None:
         setattr(torch.Tensor, name, property(for_the_op(_answering(on_gpu, real), real)))
     factories = {factory.__name__ for factory in torch.utils._device._device_constructors()}
     likes = (name for name in dir(torch) if name.endswith("_like"))
-    for name in {*factories, "normal", "from_numpy", *likes} & {*dir(torch)}:
+    for name in {*factories, "normal", *_HOST_ONLY, *likes} & {*dir(torch)}:
         replace_function(torch, name, _making)
     for name in (name for name in dir(torch.Tensor) if name.startswith("new_")):
         replace_function(torch.Tensor, name, _making)
@@ -33,31 +40,21 @@ def fake_tensors() -> None:
         "get_device": for_the_op(_answering(0, torch.Tensor.get_device), torch.Tensor.get_device),
         "to": for_the_op(functools.partial(_move, to), _moving_for_torch(to)),
         "type_as": for_the_op(lambda tensor, other: _move(to, tensor, other), torch.Tensor.type_as),
-        "type": for_the_op(functools.partial(_typed, torch.Tensor.type), torch.Tensor.type),
+        "type": for_the_op(functools.partial(_typed, torch.Tensor.type, to), torch.Tensor.type),
         "cpu": for_the_op(lambda tensor, **options: _move(to, tensor, "cpu", **options), torch.Tensor.cpu),
         "cuda": lambda tensor, *_, **__: _move(to, tensor, _CUDA),
         "pin_memory": lambda tensor, *_: _placed(tensor.clone(), tensor, "cpu", pinned=True),
-        "is_pinned": lambda tensor, *_: _host_tag(tensor) is True,
+        "is_pinned": lambda tensor, *_: is_pinned(tensor),
+        "numpy": for_the_op(refusing_gpu_tensors(torch.Tensor.numpy), torch.Tensor.numpy),
+        "__array__": for_the_op(refusing_gpu_tensors(torch.Tensor.__array__), torch.Tensor.__array__),
+        "__init__": for_the_op(lambda made, *_, **__: place_on_host(made), lambda *_, **__: None),
         "record_stream": lambda *_: None,
     }
     for name, replacement in replacements.items():
         setattr(torch.Tensor, name, replacement)
+    fake_attributes(torch, **{name: _LegacyType(name, (), {"real": getattr(torch, name)}) for name in _LEGACY_TYPES})
     default = torch.utils._device.DeviceContext
     default.__init__ = _taking_cuda(default.__init__)  # type: ignore[method-assign]
-
-
-def claims_gpu(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_cpu and _host_tag(value) is None
-
-
-def is_host_only(value: object) -> bool:
-    """Whether it is a tensor that a GPU's kernel could not be given."""
-    return isinstance(value, torch.Tensor) and _host_tag(value) is False and value.numel() > 0
-
-
-def _host_tag(tensor: torch.Tensor) -> bool | None:
-    """None for a tensor that claims the GPU. For one on the host, whether it is pinned."""
-    return getattr(tensor if tensor._base is None else tensor._base, _ON_HOST, None)
 
 
 def _answering(on_gpu: object, real: Function) -> Function:
@@ -76,16 +73,19 @@ def _kind_of(tensor: torch.Tensor) -> str:
 
 
 def _placed(made: torch.Tensor, source: object, kind: str | None, *, pinned: bool = False) -> torch.Tensor:
-    """Tags `made` as being on the device type `kind`.
+    """Marks `made` as being on the device type `kind`.
 
     A move between devices copies, so a write to the result must not reach the original.
     """
     if made is source:
         if kind in (None, _kind_of(made)):
             return made
-        made = made.clone()
-    if kind == "cpu" and made._base is None:
-        setattr(made, _ON_HOST, pinned)
+        with suspend_fake():
+            made = made.clone()
+    if kind == "cpu":
+        place_on_host(made, pinned=pinned)
+    elif kind == "cuda":
+        place_on_gpu(made)
     return made
 
 
@@ -112,12 +112,14 @@ def _making(factory: Function) -> Function:
         return factory(*args, **kwargs)
 
     def make_and_place(*args: Any, **kwargs: Any) -> Any:
-        kind, given = _kind(kwargs.get("device")), (*args, *kwargs.values())
+        given, kind = (*args, *kwargs.values()), _kind(kwargs.get("device"))
         # Without `device=`, the device comes from a tensor argument or from a default device, which is a torch function
         # mode. With neither, the tensor is on the host.
-        if kind is None and not (any(map(claims_gpu, given)) or torch._C._len_torch_function_stack()):
+        is_default = torch._C._len_torch_function_stack() and factory.__name__ not in _HOST_ONLY
+        if kind is None and not (any(map(claims_gpu, given)) or is_default):
             kind = "cpu"
-        made = make(*args, **kwargs)
+        with suspend_fake() if kind == "cpu" else contextlib.nullcontext():
+            made = make(*args, **kwargs)
         if kwargs.get("out") is not None or not made.is_cpu:
             return made
         return _placed(made, next(iter(given), None), kind, pinned=bool(kwargs.get("pin_memory")))
@@ -131,9 +133,26 @@ def _move(to: Function, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     return _placed(_taking_cuda(to)(tensor, *args, **kwargs), tensor, kind or _kind_of(tensor))
 
 
-def _typed(real: Function, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    answer = real(tensor, *args, **kwargs)
+def _typed(real: Function, to: Function, tensor: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(dtype, _LegacyType):
+        return _move(to, tensor, "cpu", dtype.real.dtype)
+    answer = real(tensor, dtype, *args, **kwargs)
     return answer.replace("torch.", "torch.cuda.") if isinstance(answer, str) and claims_gpu(tensor) else answer
+
+
+class _LegacyType(type):
+    """What the op gets for a class such as `torch.LongTensor`, which cannot be patched."""
+
+    real: Any
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return _placed(cls.real(*args, **kwargs), None, "cpu")
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, cls.real) and not claims_gpu(instance)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.real, name)
 
 
 def _moving_for_torch(to: Function) -> Function:

@@ -16,6 +16,7 @@ _WANTS_GPU = re.compile(
 )
 #: The name of the function that `torch.compile` returns, in torch 2.11 to 2.13.
 _TRACED_CALL = "compile_wrapper"
+_AS_ON_GPU = "_kernelfuzz_as_on_gpu"
 _ASKS_WHERE = re.compile(r"device|is_cuda|is_cpu")
 _WANTS_HOST = re.compile(r"\b(is_)?cpu\b|\bhost\b|^not \S*is_cuda\n", re.IGNORECASE)
 
@@ -24,7 +25,15 @@ class StandIn:
     """Stands in for something that only a GPU has. An attribute that it lacks is not the op's fault."""
 
 
+def as_on_gpu(error: Exception) -> Exception:
+    """Marks an error that the fake device raises because a real one would."""
+    vars(error)[_AS_ON_GPU] = True
+    return error
+
+
 def unsupported_reason(error: BaseException) -> str | None:
+    if _AS_ON_GPU in vars(error):
+        return None
     described = textwrap.shorten(describe(error), 120, placeholder=" ...")
     if any(frame.f_code.co_name == _TRACED_CALL for frame, _ in walk_tb(error.__traceback__)):
         return f"torch.compile sees that the tensors are on the CPU ({described})"

@@ -43,7 +43,7 @@ Step = Callable[[], None]
 class Program:
     """A kernel's IR, translated once and then run for each launch."""
 
-    def __init__(self, text: str, *, fuses: bool) -> None:
+    def __init__(self, text: str, *, fuses: bool, has_tma: bool) -> None:
         """With `fuses`, a product is added without being rounded first, as the compiler does by default."""
         module, self._size = parse(text)
         functions = module.regions[0][0].operations
@@ -57,7 +57,7 @@ class Program:
         self._products = {op.results[0]: op.operands for op in operations if fuses and op.name == "arith.mulf"}
         self._parameters = kernel.regions[0][0].arguments
         may_poll = any(operation.name == "scf.while" for operation in operations)
-        self.launch = LaunchState(Provenance(operations, self._parameters), self._uses, may_poll)
+        self.launch = LaunchState(Provenance(operations, self._parameters), self._uses, may_poll, has_tma)
         self._values = self.launch.values
         # What depends on the arguments alone is computed once a launch.
         self._invariant = set(self._parameters)

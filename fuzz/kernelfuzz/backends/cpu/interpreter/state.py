@@ -14,6 +14,7 @@ from kernelfuzz.model.result.access import Verb
 from kernelfuzz.model.result.coverage import CoveragePoint
 from kernelfuzz.util.stack_frames import Place
 
+WARP_LANES = 32
 #: From an operation's operands to its result, or to a sequence of them if it has regions or several.
 Evaluate = Callable[..., Any]
 #: A rule that needs nothing but the operation, and whose evaluation has no side effect.
@@ -63,6 +64,8 @@ class LaunchState:
     used: Container[int]
     #: Whether the kernel has a `while` loop, in which it may wait for a flag.
     may_poll: bool
+    #: Whether the target has a tensor memory accelerator. Elsewhere, descriptors become pointers and masks.
+    has_tma: bool
     #: The origins of the pointers that it writes through.
     written: set[int | None] = field(default_factory=set)
     #: The coverage since this was last cleared: the points that were hit, and the lines of each block entered.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelfuzz.backends.cuda.bounds_check.provenance import Origin, Other, origins
 from kernelfuzz.backends.ptx import PtxAccess, global_accesses, source_files
@@ -15,6 +15,8 @@ _OTHER_ACCESS = re.compile(
     r"(?<![\w.%$])(?:(?:ld|st|atom|red)\.(?![\w.:]*(?:global|shared|local|param|const))|multimem\.|cp\.\S*bulk\S*global)"
 )
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
+#: Before sm_90, a bfloat16 `atomic_add` loads and swaps the aligned 4 bytes that hold its element.
+_WORD_AROUND = re.compile(r"and\.b64\s+(%\w+), (%\w+), -4;")
 #: Triton adds this many pointer parameters after the kernel's own.
 _SCRATCH_POINTERS = 2
 
@@ -34,6 +36,8 @@ class Site:
 class Instruction:
     site: Site
     access: PtxAccess
+    #: Whether it accesses the aligned 4 bytes around the address that is checked.
+    is_widened: bool = False
 
 
 class Reader:
@@ -50,10 +54,17 @@ class Reader:
 
     def instructions(self, body: str) -> Iterator[Instruction]:
         provenance = origins(body, self._symbols)
-        for access in global_accesses(body, self._files):
+        halves = {word: half for word, half in _WORD_AROUND.findall(body) if re.search(_swap_at(word), body)}
+        for found in global_accesses(body, self._files):
+            is_widened = found.register in halves
+            access = replace(found, register=halves[found.register], width=2) if is_widened else found
             if (origin := provenance.get(access.register, Other.NUMBER)) is not Other.INTERNAL:
                 pointer = origin if self._traces_origins and isinstance(origin, int) else None
-                yield Instruction(Site(access.verb, access.width, pointer, access.place), access)
+                yield Instruction(Site(access.verb, access.width, pointer, access.place), access, is_widened)
+
+
+def _swap_at(register: str) -> str:
+    return rf"\.cas\.b32\s+%\w+, \[{register}\]"
 
 
 def has_other_accesses(ptx: str) -> bool:

@@ -98,4 +98,5 @@ def _checking(group: list[Instruction], number: int, run: int) -> str:
         *loads,
         f"$kf_known{number}:\n",
     ]
-    return "\n".join(quick + slow)
+    words = [f"and.b64 %kf_at{lane}, %kf_at{lane}, -4;\n" for lane, each in enumerate(group) if each.is_widened]
+    return "\n".join(quick + slow + words)

@@ -146,8 +146,20 @@ def _library_function(name: str, dtype: np.dtype[Any]) -> Evaluate | None:
     return None
 
 
+def _flushed(x: Any) -> Any:
+    return x * (np.abs(x) >= _SMALLEST_NORMAL)
+
+
+#: Fast functions that differ from the precise ones by more than their last bits.
+_APPROXIMATIONS: dict[str, Evaluate] = {
+    "__nv_fast_powf": lambda x, y: _flushed(np.exp2(y * np.log2(_flushed(x)))),
+}
+
+
 def _extern(operation: Operation) -> Evaluate:
     symbol = operation.text("symbol")
+    if symbol in _APPROXIMATIONS:
+        return _APPROXIMATIONS[symbol]
     name = re.fullmatch(r"__(?:nv|ocml|ockl|triton_hip)_(?:fast_)?(.*?)(?:_[fu]\d\d)?", symbol)
     if function := name and _library_function(name[1], operation.result.dtype):
         return function
@@ -162,7 +174,7 @@ def _own(operation: Operation) -> Evaluate:
         return lambda x: exp2(x * _LOG2_E)
     function = _widened(_FUNCTIONS[name], dtype)
     if name in ("floor", "ceil") and dtype == np.float32:  # They flush a subnormal first, which moves them by 1.
-        return lambda x: function(x * (np.abs(x) >= _SMALLEST_NORMAL))
+        return lambda x: function(_flushed(x))
     return function
 
 

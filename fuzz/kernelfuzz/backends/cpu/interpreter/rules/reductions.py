@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernelfuzz.backends.cpu.interpreter.parser import Operation
-from kernelfuzz.backends.cpu.interpreter.state import Evaluate, LaunchState
+from kernelfuzz.backends.cpu.interpreter.state import WARP_LANES, Evaluate, LaunchState
 from kernelfuzz.model.errors import Unmodelled
 
 
@@ -34,13 +34,18 @@ def _lifted(operation: Operation, launch: LaunchState, function: Evaluate) -> Ev
 
 
 def _reduce(operation: Operation, launch: LaunchState, function: Evaluate) -> Evaluate:
+    """The order is that of a GPU whose threads hold one element each: the farthest lanes first, and then the warps."""
     axis, combine = operation.number("axis"), _lifted(operation, launch, function)
 
     def reduce(*blocks: Any) -> Sequence[Any]:
         parts = [block if axis == block.ndim - 1 else np.moveaxis(block, axis, -1) for block in blocks]
-        while parts[0].shape[-1] > 1:
-            parts = combine(*[part[..., ::2] for part in parts], *[part[..., 1::2] for part in parts])
-        return [part[..., 0][()] for part in parts]
+        lanes = min(parts[0].shape[-1], WARP_LANES)
+        parts = [part.reshape(*part.shape[:-1], -1, lanes) for part in parts]
+        for _ in ("lanes", "warps"):
+            while half := parts[0].shape[-1] // 2:
+                parts = combine(*[part[..., :half] for part in parts], *[part[..., half:] for part in parts])
+            parts = [part[..., 0] for part in parts]
+        return [part[()] for part in parts]
 
     return reduce
 
