@@ -86,7 +86,8 @@ _ATOMIC = ("int32", "uint32", "int64", "uint64")
 FORMULAS = [
     *_each("{a} + {b}; {a} - {b}; {a} * {b}; {a} + {k}; {k} - {a}; {a} * {k}; -{a}; tl.abs({a})", NUMBERS),
     *_each("{a} * {b} + {c}; {c} - {a} * {k}; tl.fma({a}, {b}, {c}); {a} % {b}; {a} % {k}", FLOATS),
-    *_each("{a} / {b}; {a} / {k}; {k} / {a}; tl.fdiv({a}, {b})", FLOATS, (), 3),
+    *_each("{a} / {b}; {a} / {k}; {k} / {a}", FLOATS, (), 3),
+    *_each("tl.fdiv({a}, {b})", WIDE, (), 3),
     *_each("tl.div_rn({a}, {b}); tl.sqrt_rn({a})", ("float32",)),
     *_each("tl.maximum({a}, {b}); tl.minimum({a}, {k}); tl.where({a} < {b}, {c}, {a}); looped({a}, {b}, n)", NUMBERS),
     *_each("tl.clamp({a}, -{k}, {k}); tl.clamp({a}, -1.0, 2.0, tl.PropagateNan.ALL)", ("float32", *HALVES)),
@@ -127,7 +128,7 @@ FORMULAS = [
     *_each(f"{_SQUARE}.T.reshape(256); tl.flip({_ROWS}, 1).reshape(256)", NUMBERS),
     *_each("tl.interleave(*tl.split({a}.reshape(128, 2))); tl.gather({a}, index * 7 % 256, 0)", NUMBERS),
     *_each(f"tl.sort(number({_SQUARE})).reshape(256)", ("float32", "float16", "int32", "uint8")),
-    *_each("tl.histogram({a}, 256); tl.histogram({a}, 256, mask={b} > 0)", ("int32", "int8", "uint8")),
+    *_each("tl.histogram({a}, 256); tl.histogram({a}, 256, mask={b} > 0)", ("int32", "uint32")),
     *_each("spread(tl.histogram({a}, 16))", ("int32",)),
     *_each(f"spread(tl.max({_SQUARE}, 0)); spread(tl.min({_SQUARE}, 1)); spread(tl.max({{a}}))", NUMBERS),
     *_each(f"spread(tl.argmax(number({_SQUARE}), 0)); spread(tl.argmin(number({{a}}), 0))", NUMBERS, ("int32",)),

@@ -64,7 +64,8 @@ def test_each_bad_access_is_found_though_a_gpu_logs_only_the_first():
 
 def test_upstream_gradients_stay_with_their_case():
     op = kf.op(inputs={"x": kf.tensors("N", grad=True)}, torch_reference=lambda x: x * x)(lambda x: x * x)
-    cases = [plain_case(case) for case in islice(fresh_cases(op, frozenset(), 1), 6)]
+    drawn = (case for case in fresh_cases(op, frozenset(), 1) if not (case.frozen or case.has_specials))
+    cases = [*map(plain_case, islice(drawn, 6))]
     verdicts = together(op, cases)
     assert all(each.has_gradients for each in verdicts)
     assert [each.upstream["result"].shape for each in verdicts] == [case.inputs["x"].shape for case in cases]

@@ -70,7 +70,7 @@ def test_a_file_as_an_editor_saves_it_reads_the_same(encoding):
         (dumps(FINDING)[:80], "not valid JSON"),
         ("[]", "not a corpus file"),
         ("[" * 100_000, "nested too deeply"),
-        (dumps(FINDING).replace('"format": 1', '"format": 2'), "upgrade kernelfuzz"),
+        (dumps(FINDING).replace('"format": 2', '"format": 3'), "upgrade kernelfuzz"),
         (dumps(FINDING).replace('"case"', '"cse"'), "missing required field `case`"),
         (dumps(FINDING).replace('"tensor"', '"pickle"'), "argument x: .*'pickle'"),
         (dumps(FINDING).replace('"BLOCK": 16', '"BLOCK": [16]'), "configs"),

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelfuzz.model.case.case import Case, TorchDtype
+from kernelfuzz.model.case.case import Autotuning, Case, TorchDtype
 from kernelfuzz.model.result.finding import Environment, Finding, OpId
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.maps import StorageMap, WrongMap
@@ -30,6 +30,7 @@ from support import PLANTED, ROOT, finding, fuzz, tensor
 #: These files never change: every later release must open them.
 FORMAT_1 = ROOT / "tests/store/format-1"
 LEAST, MOST = ((FORMAT_1 / name).read_text(encoding="utf-8") for name in ("least.json", "most.json"))
+SECOND = (ROOT / "tests/store/format-2/most.json").read_text(encoding="utf-8")
 
 
 def test_format_1_opens_whole():
@@ -63,6 +64,25 @@ def test_format_1_opens_whole():
     )
 
 
+def test_format_2_opens_whole_and_is_what_is_written():
+    earlier = Case({"x": tensor([1]), "w": tensor([2])}, configs={"kernel": {"BLOCK": 32}})
+    case = Case(
+        {"x": replace(tensor([-np.inf, 1]), grad=True), "w": tensor([3, 4])},
+        configs={"kernel": {"BLOCK": 32}},
+        upstream={"result[1]": tensor(1)},
+        autotuning=Autotuning({"kernel": ({"BLOCK": 32}, {"BLOCK": 64})}, earlier),
+        frozen=("w",),
+        retains_graph=True,
+        has_specials=True,
+        always_compared=("w",),
+    )
+    needs = (Need(Aspect("backward", "retain_graph"), (Condition("backward runs twice", "==", (True,)),), "one pass"),)
+    assert loads(SECOND) == finding(case, kind=Kind.AUTOTUNING, triggers=(Trigger(needs, ()),))
+    assert dumps(loads(SECOND)) == SECOND
+    with pytest.raises(ValueError, match='"frozen" has \'x\', which is not a tensor without "grad"'):
+        loads(SECOND.replace('"frozen": ["w"]', '"frozen": ["x"]'))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [('"format": 1', '"format": 1, "known": true', "reason as text"), ("[1, 2]", "[[1, 2]]", "flat")],
@@ -90,7 +110,7 @@ _JSON = st.recursive(
 
 @st.composite
 def damaged(draw):
-    document = json.loads(MOST)
+    document = json.loads(draw(st.sampled_from([MOST, SECOND])))
     for _ in range(draw(st.integers(1, 2))):
         node, key = draw(st.sampled_from(list(places(document))))
         if draw(st.integers(0, 5)) == 5:
@@ -105,7 +125,7 @@ def damaged(draw):
 #: A refusal names the place in the file, the key or the argument, or what is wrong with the file as a whole.
 CAUSE = re.compile(
     r"at `\$|field `\w+`|^argument (?s:.*): .|not valid JSON|not a number in JSON|not a corpus file|has format \d"
-    r"|must be a tensor|is given twice|in both inputs and tuning"
+    r"|must be a tensor|is given twice|in both inputs and tuning|not a tensor without"
 )
 
 
@@ -145,7 +165,7 @@ def test_each_bad_file_is_named_with_its_cause_and_the_others_replay(tmp_path):
         "backward": (LEAST.replace('"strides": [1]', '"strides": [-1]'), "outside its storage"),
         "cut": (LEAST[:90], "cut short"),
         "empty": ("", "not valid JSON"),
-        "newer": (LEAST.replace('"format": 1', '"format": 2'), "upgrade kernelfuzz"),
+        "newer": (LEAST.replace('"format": 1', '"format": 3'), "upgrade kernelfuzz"),
         "stranger": (LEAST.replace("double", "os:abort"), "its op 'os:abort' is not loaded"),
         "builtin": (LEAST.replace("false", "true"), "the built-in 'double', which is not among"),
         "renamed": (LEAST.replace('"x"', '"y"'), "it has the argument 'y'"),

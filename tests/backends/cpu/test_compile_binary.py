@@ -108,6 +108,23 @@ def test_a_grid_at_the_limit_runs_and_an_empty_one_is_not_a_launch(grid, expecte
     assert outcome(op) == "passed"
 
 
+@pytest.mark.parametrize(("warps", "resident"), [(1, 32), (32, 2)])
+def test_a_cooperative_grid_must_fit_on_the_gpu_at_once(warps, resident):
+    def launching(more):
+        @kf.op(inputs={}, reference=lambda: 0)
+        def op():
+            out = torch.zeros((), dtype=torch.int32, device="cuda")
+            programs = torch.cuda.get_device_properties().multi_processor_count * resident + more
+            last_program_kernel[(programs,)](out, num_warps=warps, launch_cooperative_grid=True)
+            return out
+
+        return op
+
+    failure = verdict(launching(1)).failure
+    assert (failure.kind, "too many blocks in cooperative launch" in failure.title) == ("launch-limit", True)
+    assert outcome(launching(0)) == "passed"
+
+
 @triton.jit
 def square_kernel(x_ptr, out_ptr, DEPTH: tl.constexpr, PRECISION: tl.constexpr):
     rows, depth = tl.arange(0, 64), tl.arange(0, DEPTH)

@@ -100,7 +100,10 @@ def test_a_result_in_eight_bits_must_be_rounded_and_not_cut_off():
     def cut_off(x):
         return (x.view(torch.int32) & -(1 << 20)).view(torch.float32).to(torch.float8_e4m3fn)
 
-    declare, x = kf.op(inputs={}, reference=lambda x: x), tensor(np.linspace(-448, 448, 3000))
+    declare, x = (
+        kf.op(inputs={}, reference=lambda x: x, result_dtypes="float8_e4m3fn"),
+        tensor(np.linspace(-448, 448, 3000)),
+    )
     assert outcome(declare(lambda x: x.to(torch.float8_e4m3fn)), x=x) == "passed"
     assert outcome(declare(lambda x: x.bfloat16().to(torch.float8_e4m3fn)), x=x) == "passed"
     assert outcome(declare(cut_off), x=x) == "wrong-value"

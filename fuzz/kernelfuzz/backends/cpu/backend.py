@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 import torch
 
+from kernelfuzz.backends.cpu.fake_cuda.cuda_kernels import run_cuda_kernels
 from kernelfuzz.backends.cpu.fake_cuda.device_queries import fake_queries
 from kernelfuzz.backends.cpu.fake_cuda.dispatch import fake_dispatch
 from kernelfuzz.backends.cpu.fake_cuda.tensors import fake_tensors
@@ -49,6 +50,7 @@ def simulate_gpu(target: str) -> SoftGpu:
     fake_queries(TARGETS[target])
     fake_tensors()
     gpu = install_driver(TARGETS[target])
+    run_cuda_kernels()
     fake_dispatch(gpu.caution)
     return gpu
 

@@ -36,7 +36,7 @@ def correctly_rounded(x, y, z):
 @probes.formulas(FLOATS)
 @triton.jit
 def float_remainder(x, y, z):
-    return x % y, -x % y, x % 0.1
+    return x % y, y % z, x % 0.1
 
 
 @probes.formulas(INTEGERS)
@@ -93,6 +93,18 @@ def extrema_with_nan(x, y, z):
 @triton.jit
 def clamp(x, y, z):
     return tl.clamp(x, -1.0, 2.0), tl.clamp(x, -1.0, 2.0, propagate_nan=tl.PropagateNan.ALL)
+
+
+@probes.formulas(FLOATS[:3])
+@triton.jit
+def symmetric_clamp(x, y, z):
+    return (tl.clamp(x, -2.0, 2.0),)
+
+
+@probes.formulas(["float32", "float64"])
+@triton.jit
+def fma_at_the_edges(x, y, z):
+    return (tl.fma(x, y, z),)
 
 
 @probes.formulas(FLOATS, MODERATE)

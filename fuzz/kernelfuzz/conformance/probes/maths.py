@@ -35,8 +35,26 @@ def waves(x, y, z):
 @probes.formulas(["float32"], ulps=4, scale=1)
 @triton.jit
 def maths_at_the_edges(x, y, z):
-    x = tl.where(tl.abs(x) < 1e-37, 0.0, x)  # Some of these flush subnormals.
     return tl.exp(x), tl.log(x), tl.sqrt(x), tl.rsqrt(x), tl.erf(x), libdevice.tanh(x), 1 / x
+
+
+@probes.formulas(["float32"], between(1e-45, 3e-38), ulps=4)
+@triton.jit
+def subnormals(x, y, z):
+    rounded = libdevice.add_rn(x, y), libdevice.sub_rd(x, x), tl.exp2(x * 1e38 - 128)
+    return tl.sqrt(x), tl.rsqrt(x), libdevice.fast_log2f(x), rounded[0], rounded[1], rounded[2]
+
+
+@probes.formulas(["float32"], ulps=16, scale=1)
+@triton.jit
+def fast_at_the_edges(x, y, z):
+    return libdevice.fast_sinf(x), libdevice.fast_cosf(x), libdevice.fast_expf(x), libdevice.fast_dividef(x, y)
+
+
+@probes.formulas(["float64"], between(0.01, 7), ulps=16, scale=1)
+@triton.jit
+def bessel(x, y, z):
+    return libdevice.j0(x), libdevice.j1(x), libdevice.y0(x), libdevice.y1(x)
 
 
 @probes.formulas(["float32"], POSITIVE, ulps=4, scale=1)
@@ -119,7 +137,7 @@ def libdevice_directed(x, y, z):
 @probes.formulas(WIDE, out=["int32"])
 @triton.jit
 def libdevice_classes(x, y, z):
-    return libdevice.isnan(x), libdevice.isinf(x), libdevice.signbit(tl.where(x == x, x, 0.0)) != 0
+    return libdevice.isnan(x), libdevice.isinf(x), libdevice.signbit(tl.where(x == x, x, 0.0)) != 0, libdevice.ilogb(x)
 
 
 @probes.formulas(["int32", "int64"], out=["int64"])

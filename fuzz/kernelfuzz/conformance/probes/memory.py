@@ -40,6 +40,13 @@ def atomic_add(x_ptr, y_ptr, z_ptr, out_ptr):
     tl.atomic_add(out_ptr + 64 + index % 5, x)
 
 
+@probes.kernel(["float32", "float16", "float64"])
+@triton.jit
+def atomic_add_at_the_edges(x_ptr, y_ptr, z_ptr, out_ptr):
+    index = tl.arange(0, 256)
+    tl.atomic_add(out_ptr + index, tl.load(x_ptr + index))
+
+
 @probes.kernel(["float32", "int32", "uint32", "int64"], between(-99, 99), grid=(4,))
 @triton.jit
 def atomic_extrema(x_ptr, y_ptr, z_ptr, out_ptr):

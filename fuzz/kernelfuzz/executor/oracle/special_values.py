@@ -2,12 +2,13 @@
 
 Kernels and references differ in how NaN and infinities spread, and rightly so. What must hold is that a value which the
 reference masks or never reads does no harm. So results are judged only if they are finite, and are the same with
-ordinary numbers in place of the special ones.
+ordinary numbers in place of the special ones. The zeros that a reference gives for a row of -inf count as such.
 """
 
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -63,7 +64,7 @@ def _filled(reference: Reference, stale: Stale) -> dict[str, bytes]:
 
 def has_one_answer(reference: Reference) -> bool:
     """Whether the reference's results are finite, and do not depend on how it treats NaN and infinities."""
-    if not _is_steady(reference):
+    if not _is_steady(reference) or _hangs_on_a_sign(reference):
         return False
     # A reference that replaces NaN may pass by chance, as when the NaN that it drops was to be multiplied by zero.
     return not _handles_nan(reference.op) or _is_steady(replace(reference, case=reference.case.map(_without_zeros)))
@@ -106,14 +107,10 @@ def _is_steady(reference: Reference) -> bool:
         return False  # An index or a comparison is finite whatever it makes of a NaN.
 
     def is_same(for_nan: int) -> bool:
-        def ordinary(label: str, leaf: object) -> object:
-            if not isinstance(leaf, Tensor):
-                return leaf
-            return replace(leaf, data=_with_stand_ins(leaf.numpy(), leaf.dtype, for_nan).tobytes())
-
-        others = replace(reference, case=reference.case.map(ordinary)).probe(None, None) or {}
+        ordinary = {at: _with_stand_ins(each.numpy(), each.dtype, for_nan).tobytes() for at, each in tensors.items()}
+        others = replace(reference, case=reference.case.with_data(ordinary)).probe(None, None) or {}
         ours = {at: _with_stand_ins(a, tensors[at].dtype, for_nan) if at in tensors else a for at, a in arrays.items()}
-        return others.keys() == ours.keys() and all(_is_close(ours[label], others[label]) for label in ours)
+        return others.keys() == ours.keys() and all(_is_close(ours[at], others[at], has_nan) for at in ours)
 
     # A reference that says what a NaN means, such as `nansum`, treats it like one of the stand-ins.
     return (any if _handles_nan(reference.op) else all)(map(is_same, _FOR_NAN if has_nan else _FOR_NAN[:1]))
@@ -127,8 +124,33 @@ def _with_stand_ins(values: Array, dtype: str, for_nan: int) -> Array:
     return np.asarray(wide).astype(values.dtype)
 
 
-def _is_close(first: Array, second: Array) -> bool:
-    return first.shape == second.shape and np.allclose(first.astype(float), second.astype(float), rtol=1e-6, atol=0)
+def _is_close(special: Array, ordinary: Array, has_nan: bool) -> bool:
+    if special.shape != ordinary.shape:
+        return False
+    is_masked_out = (special == 0) & (not has_nan and family_of(special.dtype.name) == "float")
+    return bool((np.isclose(special.astype(float), ordinary.astype(float), rtol=1e-6, atol=0) | is_masked_out).all())
+
+
+def _hangs_on_a_sign(reference: Reference) -> bool:
+    """Whether an infinity is harmless only for the sign of what multiplies it, as -inf in a key is for a query > 0."""
+    tensors = reference.case.tensors()
+    if all(is_finite(tensor.numpy()) for tensor in tensors.values()):
+        return False
+
+    def is_finite_after(change: Callable[[Tensor], Array]) -> bool:
+        floats = {at: change(each).tobytes() for at, each in tensors.items() if family_of(each.dtype) == "float"}
+        arrays = replace(reference, case=reference.case.with_data(floats)).probe(None, None)
+        return arrays is not None and all(is_finite(array) for label, array in arrays.items() if label not in tensors)
+
+    return not is_finite_after(_negated) and is_finite_after(
+        lambda each: _with_stand_ins(_negated(each), each.dtype, 0)
+    )
+
+
+def _negated(tensor: Tensor) -> Array:
+    """Its values with the finite ones negated."""
+    values = tensor.numpy().astype(np.float64)
+    return np.where(np.isfinite(values), -values, values).astype(DTYPES[tensor.dtype])
 
 
 def _without_zeros(label: str, leaf: object) -> object:

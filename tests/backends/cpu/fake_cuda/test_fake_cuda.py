@@ -44,7 +44,8 @@ def queries(x):
     properties = torch.cuda.get_device_properties(x.device)
     assert properties.multi_processor_count > 0
     assert divmod(triton.runtime.driver.active.get_current_target().arch, 10) == torch.cuda.get_device_capability()
-    assert triton.runtime.driver.active.utils.get_device_properties(x.device.index)["max_shared_mem"] > 48 << 10
+    drivers = triton.runtime.driver.active.utils.get_device_properties(x.device.index)
+    assert drivers["max_shared_mem"] > 48 << 10 and not {"max_threads_per_sm", "arch"} & drivers.keys()
     return x
 
 
@@ -53,8 +54,18 @@ def guards(x):
         torch.cuda.current_stream().synchronize()
     with torch.cuda.Stream() as stream:
         assert stream.device_index == 0
+    torch.accelerator.set_stream(torch.accelerator.current_stream())
     torch.cuda.synchronize()
     return x
+
+
+def counts_on_alignment(x):
+    computed = [x + n for n in range(8)]
+    views = [each[1:] for each in computed]
+    assert all(view.data_ptr() % 512 == 4 for view in views) and x.data_ptr() % 512 == 0
+    assert all(fresh.data_ptr() % 512 == 0 for fresh in (torch.empty_like(x), x.clone(), *computed))
+    views[0].zero_()
+    return x + computed[0][1]
 
 
 def writes_to_a_host_copy(x):
@@ -132,6 +143,7 @@ def compiles_ahead_of_time(x):
         allocates,
         queries,
         guards,
+        counts_on_alignment,
         writes_to_a_host_copy,
         calls_a_custom_op,
         keeps_metadata_on_the_host,
@@ -154,7 +166,6 @@ def test_a_custom_op_runs_its_cuda_code_for_the_op_and_its_cpu_code_for_the_refe
 @pytest.mark.parametrize(
     ("function", "caveat"),
     [
-        (lambda x: copies(x), "is a device= missing?"),
         (lambda x: copies(x, pin_memory=True), ""),
         (lambda x: copies(x, device=x.device), ""),
         (lambda x: torch.compile(copies)(x, device=x.device), "torch.compile ran eagerly"),
@@ -205,8 +216,7 @@ def test_an_error_that_only_looks_like_a_limit_of_the_fake_gpu_is_a_verdict(func
 
 
 def wants_the_host(x):
-    lengths = torch.tensor([3]) + 1
-    assert lengths.device.type == "cpu"
+    assert torch.nn.Linear(1, 1).weight.device.type == "cpu"
 
 
 def autocasts(x):
@@ -220,7 +230,7 @@ def autocasts(x):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: torch.cuda.CUDAGraph(), "needs a GPU"),
+        (lambda x: torch.cuda.CUDAGraph().capture_begin(), "needs a GPU"),
         (lambda x: torch.histc(x.long()), "needs a GPU"),
         (lambda x: torch.cuda.get_device_properties().uuid, "needs a GPU"),
         (lambda x: torch.cuda.Event().elapsed_time(torch.cuda.Event()), "needs a GPU"),

@@ -22,10 +22,12 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(triton, "compile", compile_for_a_gpu)
 
 
-def compiled(kernel, types, **constants):
+def compiled(kernel, types, capability=90, **constants):
     signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
     aligned = {(n,): [["tt.divisibility", 16]] for n, kind in enumerate(types) if "<" not in kind}
-    return triton.compile(triton.compiler.ASTSource(kernel, signature, constants, aligned), GPUTarget("cuda", 90, 32))
+    return triton.compile(
+        triton.compiler.ASTSource(kernel, signature, constants, aligned), GPUTarget("cuda", capability, 32)
+    )
 
 
 def sites(kernel):
@@ -55,6 +57,18 @@ def test_each_access_has_its_width_its_pointer_and_its_line_and_libdevices_own_a
         ("atomic", 4, 2, "lock"),
         ("store", 4, None, "apart"),
     }
+
+
+@triton.jit
+def bfloat16_kernel(out_ptr, n):
+    index = tl.arange(0, 256)
+    tl.atomic_add(out_ptr + index, 1.0, mask=index < n)  # swapped
+
+
+def test_an_atomic_that_swaps_the_word_around_its_element_is_checked_as_that_element():
+    kernel = compiled(bfloat16_kernel, ["*bf16", "i32"], 80)
+    assert ".cas.b32" in kernel.asm["ptx"]
+    assert sites(kernel) == {("load", 2, 0, "swapped"), ("atomic", 2, 0, "swapped")}
 
 
 def test_a_pipelined_load_and_one_through_a_table_of_addresses():

@@ -49,7 +49,7 @@ class HostTensor(torch.Tensor):
                 for leaf in tree_leaves(result):
                     place_on_host(leaf)
             elif getattr(func, "__self__", None) is _DATA and func.__name__ == "__set__" and on_gpu:
-                args[0].__class__ = torch.Tensor
+                place_on_gpu(args[0])
         return result
 
 
@@ -74,7 +74,7 @@ def place_on_host(value: object, *, pinned: bool = False) -> None:
 
 def place_on_gpu(tensor: torch.Tensor) -> None:
     if type(tensor) is HostTensor:
-        tensor.__class__ = torch.Tensor
+        tensor.__class__ = torch.Tensor  # type: ignore[assignment]
 
 
 def is_pinned(tensor: torch.Tensor) -> bool:

@@ -1,5 +1,7 @@
 """Float arithmetic that rounds once, where NumPy's would round twice or in another direction."""
 
+import math
+from fractions import Fraction
 from typing import Any
 
 import ml_dtypes
@@ -7,6 +9,7 @@ import numpy as np
 
 #: Splits a float64 into two halves whose products are exact (Veltkamp's method).
 _VELTKAMP = 2.0**27 + 1
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 
 def _to_odd(rounded: Any, error: Any) -> Any:
@@ -45,6 +48,11 @@ def directed(value: Any, dtype: np.dtype[Any], mode: str) -> Any:
     return np.where(overshot, np.nextafter(rounded, toward), rounded)
 
 
+def flushed(value: Any) -> Any:
+    """With zeros for float32's subnormals, as in an instruction that has `.ftz`. Other dtypes are left as they are."""
+    return value * (np.abs(value) >= _SMALLEST_NORMAL) if value.dtype == np.float32 else value
+
+
 def saturated(value: Any, dtype: np.dtype[Any]) -> Any:
     largest = float(ml_dtypes.finfo(dtype).max)
     return np.clip(value.astype(np.float64), -largest, largest)
@@ -57,7 +65,22 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
     total, rest = _two_sum(product, c)
     correction = odd_sum(rest, lost)
-    return np.where(np.abs(correction) > 0, total + correction, total)
+    result = np.where(np.abs(correction) > 0, total + correction, total)
+    # The halves and their products overflow and underflow before the exact product does.
+    is_extreme = (np.fmax(np.abs(product), np.fmax(np.abs(a), np.abs(b))) > 1e290) | (np.abs(product) < 1e-290)
+    if (is_extreme := is_extreme & np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)).any():
+        result[is_extreme] = [*map(_exact_fma, *(np.asarray(each)[is_extreme] for each in (a, b, c)))]
+    return result
+
+
+def _exact_fma(a: float, b: float, c: float) -> float:
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
 
 
 def _halves(value: Any) -> tuple[Any, Any]:

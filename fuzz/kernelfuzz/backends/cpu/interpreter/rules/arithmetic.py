@@ -55,8 +55,10 @@ _maximum, _minimum = _extremum(np.maximum, operator.and_), _extremum(np.minimum,
 
 
 def _clamp(operation: Operation) -> Evaluate:
-    above, below = (_maximum, _minimum) if operation.number("propagateNan") else (maxnum, minnum)
-    return lambda value, low, high: below(above(value, low), high)
+    if operation.number("propagateNan"):
+        return lambda value, low, high: _minimum(_maximum(value, low), high)
+    # Bounds of ±high compile to one minimum of magnitudes, which turns NaN into the upper bound, not the lower.
+    return lambda value, low, high: np.where((value != value) & (low == -high), high, minnum(maxnum(value, low), high))
 
 
 def _compare_integers(operation: Operation) -> Evaluate:

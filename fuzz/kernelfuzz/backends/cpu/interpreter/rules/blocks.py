@@ -53,7 +53,7 @@ def _histogram(operation: Operation) -> Evaluate:
     low_bits = max(bins, WARP_LANES) - 1 if TRITON.release < (3, 8) else -1
 
     def histogram(values: Any, mask: Any = True) -> Any:
-        values = values & low_bits
+        values = values.astype(np.int64) & low_bits
         counted = values[mask & (values >= 0) & (values < bins)]
         return np.bincount(counted, minlength=bins).astype(dtype)
 

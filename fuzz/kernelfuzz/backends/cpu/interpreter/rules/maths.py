@@ -1,5 +1,6 @@
 """Rules for maths functions, Triton's own and libdevice's. Each is computed in float64 and rounded once."""
 
+import ctypes
 import math
 import re
 from functools import reduce
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from kernelfuzz.backends.cpu.interpreter.parser import Operation
-from kernelfuzz.backends.cpu.interpreter.rounding import directed, fma, odd_sum
+from kernelfuzz.backends.cpu.interpreter.rounding import directed, flushed, fma, odd_sum
 from kernelfuzz.backends.cpu.interpreter.rules.arithmetic import high_product
 from kernelfuzz.backends.cpu.interpreter.rules.casts import to_integer
 from kernelfuzz.backends.cpu.interpreter.state import Evaluate, PureRule
@@ -17,11 +18,16 @@ from kernelfuzz.model.case.dtypes import bits
 from kernelfuzz.model.errors import Unmodelled
 
 _LOG2_E = np.float32(math.log2(math.e))
-_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
+_LIBM = ctypes.CDLL("libm.so.6")
 
 
 def _special(name: str) -> Evaluate:
     return lambda value: getattr(torch.special, name)(torch.from_numpy(np.array(value))).numpy()
+
+
+def _bessel(name: str) -> Evaluate:
+    """The C library's, since torch's are good to ten digits only."""
+    return np.vectorize(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)((name, _LIBM)), [float])
 
 
 def _gamma(x: Any) -> Any:
@@ -54,13 +60,14 @@ _NUMPY_NAMES = """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh
 _FUNCTIONS: dict[str, Evaluate] = {
     **{name: getattr(np, name) for name in _NUMPY_NAMES.split()},
     **{name: _special(name) for name in ("erf", "erfc", "erfcx", "erfinv", "i0", "i1")},
-    **{name: _special(f"bessel_{name}") for name in ("j0", "j1", "y0", "y1")},
+    **{name: _bessel(name) for name in ("j0", "j1", "y0", "y1")},
     **{f"cyl_bessel_{name}": _special(name) for name in ("i0", "i1")},
     **dict.fromkeys(("nearbyint", "llrint"), np.rint),
     **dict.fromkeys(("round", "llround"), _round),
     **dict.fromkeys(("powi", "pown"), np.pow),
     **dict.fromkeys(("ldexp", "scalbn"), lambda x, n: np.ldexp(x, n.astype(np.int32))),
-    **dict.fromkeys(("logb", "ilogb"), _logb),
+    "logb": _logb,
+    "ilogb": lambda x: np.where(np.isnan(x), -np.inf, _logb(x)),
     **dict.fromkeys(("norm3d", "norm4d"), _norm),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), lambda *sides: 1 / _norm(*sides)),
     "lgamma": _special("gammaln"),
@@ -130,6 +137,9 @@ def _with_mode(name: str, mode: str, dtype: np.dtype[Any]) -> Evaluate | None:
     if mode == "n" and name in ("fma", "fmaf"):
         return fma
     function = (_BASIC_FLOAT32 if dtype.itemsize == 4 else _BASIC).get(name if name in _BASIC else name[1:])
+    if function and mode == "d" and dtype.itemsize == 4 and name.endswith(("add", "sub")):  # An exact 0 is then -0.
+        upward = _widened(function, dtype, "u")
+        return lambda x, y: -upward(-x, -y)
     return _widened(function, dtype, mode) if function and (mode == "n" or dtype.itemsize == 4) else None
 
 
@@ -146,36 +156,54 @@ def _library_function(name: str, dtype: np.dtype[Any]) -> Evaluate | None:
     return None
 
 
-def _flushed(x: Any) -> Any:
-    return x * (np.abs(x) >= _SMALLEST_NORMAL)
+def _in_turns(function: Evaluate) -> Evaluate:
+    """The hardware's sine takes the angle as a float32 number of turns, which leaves a large one no fraction."""
+
+    def evaluate(x: Any) -> Any:
+        turns = directed(x.astype(np.float64) * np.float32(0.5 / math.pi), np.dtype(np.float32), "z")
+        return function(2 * math.pi * np.fmod(turns.astype(np.float64), 1)).astype(np.float32)
+
+    return evaluate
 
 
-#: Fast functions that differ from the precise ones by more than their last bits.
+_exp2, _log2 = (_widened(function, np.dtype(np.float32)) for function in (np.exp2, np.log2))
+#: Fast functions whose steps make them differ from the precise ones by more than their last bits.
 _APPROXIMATIONS: dict[str, Evaluate] = {
-    "__nv_fast_powf": lambda x, y: _flushed(np.exp2(y * np.log2(_flushed(x)))),
+    "__nv_fast_expf": lambda x: _exp2(x * _LOG2_E),
+    "__nv_fast_exp10f": lambda x: _exp2(x * np.float32(math.log2(10))),
+    "__nv_fast_powf": lambda x, y: _exp2(y * _log2(x)),
+    "__nv_fast_fdividef": lambda x, y: x * flushed(1 / y),
+    "__nv_fast_sinf": _in_turns(np.sin),
+    "__nv_fast_cosf": _in_turns(np.cos),
 }
+#: Of the float32 functions, Triton's own and libdevice's, those that take a subnormal for zero and return none.
+_FLUSHING = re.compile(
+    r"fast_.*|.*_r[nzdu]|(exp2|r?sqrt|floor|ceil|fabs|fmod|remainder|pow|erfc|asin|atan2?|lgamma|ilogb|saturate)f?"
+)
+
+
+def _flushing(name: str, function: Evaluate) -> Evaluate:
+    if not _FLUSHING.fullmatch(name):
+        return function
+    if "pow" in name:  # Its exponent stays as it is.
+        return lambda x, y: flushed(function(flushed(x), y))
+    return lambda *operands: flushed(function(*map(flushed, operands)))
 
 
 def _extern(operation: Operation) -> Evaluate:
     symbol = operation.text("symbol")
-    if symbol in _APPROXIMATIONS:
-        return _APPROXIMATIONS[symbol]
     name = re.fullmatch(r"__(?:nv|ocml|ockl|triton_hip)_(?:fast_)?(.*?)(?:_[fu]\d\d)?", symbol)
-    if function := name and _library_function(name[1], operation.result.dtype):
-        return function
+    if function := _APPROXIMATIONS.get(symbol) or (name and _library_function(name[1], operation.result.dtype)):
+        return _flushing(symbol.removeprefix("__nv_"), function) if symbol.startswith("__nv_") else function
     raise Unmodelled(f"the CPU does not model the library function {symbol}", operation.site)
 
 
 def _own(operation: Operation) -> Evaluate:
-    name, dtype = re.split(r"[._]", operation.name)[-1], operation.result.dtype
+    name, dtype = operation.name.partition(".")[2], operation.result.dtype
     if name == "exp" and dtype == np.float32:
         # A GPU has only exp2, and the product's rounding costs exp(80) some 30 ulps.
-        exp2 = _widened(np.exp2, dtype)
-        return lambda x: exp2(x * _LOG2_E)
-    function = _widened(_FUNCTIONS[name], dtype)
-    if name in ("floor", "ceil") and dtype == np.float32:  # They flush a subnormal first, which moves them by 1.
-        return lambda x: function(_flushed(x))
-    return function
+        return lambda x: _exp2(x * _LOG2_E)
+    return _flushing(name, _widened(_FUNCTIONS[name.removeprefix("precise_")], dtype))
 
 
 _OWN = ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "erf", "floor", "ceil")

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelfuzz.backends.cpu.interpreter.hints import check_vectors
 from kernelfuzz.backends.cpu.interpreter.parser import Operation
+from kernelfuzz.backends.cpu.interpreter.rounding import flushed
 from kernelfuzz.backends.cpu.interpreter.rules.arithmetic import as_unsigned
 from kernelfuzz.backends.cpu.interpreter.state import AccessChecker, AccessInfo, Evaluate, LaunchState, at
 from kernelfuzz.model.case.dtypes import bits
@@ -31,7 +32,7 @@ UPDATES: dict[int, Evaluate] = {
     2: operator.or_,
     3: operator.xor,
     4: operator.add,
-    5: operator.add,
+    5: lambda old, new: flushed(flushed(old) + flushed(new)),
     6: np.maximum,
     7: np.minimum,
     8: as_unsigned(np.maximum),

@@ -1,0 +1,111 @@
+"""Runs the kernels that are registered for CUDA with torch's dispatcher, behind its own functions or custom ops."""
+
+import contextlib
+import warnings
+import weakref
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves
+
+from kernelfuzz.backends.cpu.fake_cuda.caller import is_op_behind_call, suspend_fake
+from kernelfuzz.backends.cpu.fake_cuda.host_tensors import claims_gpu
+from kernelfuzz.patches.torch.patch_function import Function
+
+_HOST_KEYS = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU"}
+_SERVING_THE_HOST = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd", "")
+
+
+def run_cuda_kernels() -> None:
+    torch.library.Library.impl = _preferring_cuda(torch.library.Library.impl)  # type: ignore[method-assign]
+
+
+def _preferring_cuda(register: Function) -> Function:
+    """An op of torch's, or a custom one, runs its CUDA kernel for the op and its other kernel for the reference."""
+    #: By the op's name and a dispatch key of the host. Each kernel goes with the library that registered it.
+    for_cuda: dict[tuple[str, str], tuple[weakref.ref[Any], Function]] = {}
+
+    def wrapper(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
+        name = op_name if isinstance(op_name, str) else op_name.name()
+        name, key = f"{library.ns}::{name.rpartition('::')[2]}", dispatch_key or library.dispatch_key
+        is_torchs = library.ns == "aten" and getattr(fn, "__module__", "").startswith("torch.")
+        if is_torchs or fn is torch.library.fallthrough_kernel:
+            return register(library, op_name, fn, dispatch_key, **options)
+        earlier = for_cuda.get((name, "CPU"))
+        earlier = earlier if earlier and getattr(earlier[0](), "m", None) else None
+        # A CPU kernel takes the place of what was put there for the CUDA one.
+        register(
+            library,
+            op_name,
+            fn,
+            dispatch_key,
+            **options | ({"allow_override": True} if earlier and key == "CPU" else {}),
+        )
+        kernel = fn if options.get("with_keyset") else lambda keys, *args, **kwargs: fn(*args, **kwargs)
+        choices: dict[str, tuple[Function, Function]] = {}
+        if key in _HOST_KEYS:
+            # Autograd passes over a composite kernel once the device has a kernel of its own.
+            for host_key in {_HOST_KEYS[key], *(["AutogradCPU"] if _is_composite(name) else [])}:
+                for_cuda[name, host_key] = weakref.ref(library), kernel
+                choices[host_key] = kernel, _present_kernel(name, host_key) or kernel
+        elif key in _SERVING_THE_HOST and earlier:
+            choices["CPU"] = earlier[1], kernel
+        for host_key, kernels in choices.items():
+            with warnings.catch_warnings(action="ignore"):
+                register(library, op_name, _choosing(name, *kernels), host_key, with_keyset=True, allow_override=True)
+        return None
+
+    return wrapper
+
+
+def _is_composite(name: str) -> bool:
+    with contextlib.suppress(RuntimeError):  # The op is not defined yet.
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"))
+    return False
+
+
+def _present_kernel(name: str, key: str) -> Function | None:
+    try:
+        kernel = torch.library.get_kernel(name, key)
+    except RuntimeError:
+        return None
+
+    def call(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        numbers, first = _numbers_for_tensors(name, args), next((a for a in args if isinstance(a, torch.Tensor)), None)
+        with suspend_fake():
+            args = tuple(_as_tensor(arg, first) if at in numbers else arg for at, arg in enumerate(args))
+        return kernel.call_boxed(keys, *args, **kwargs)
+
+    return call
+
+
+def _numbers_for_tensors(name: str, args: Sequence[Any]) -> list[int]:
+    """In `x + 1`, torch passes 1 as a tensor. A kernel in Python gets the number, which torch's own do not take."""
+    if not (name.startswith("aten::") and any(isinstance(arg, Number) for arg in args)):
+        return []
+    parameters = torch._C._get_schema(*name.partition(".")[::2]).arguments
+    return [at for at, arg in enumerate(args) if isinstance(arg, Number) and str(parameters[at].type) == "Tensor"]
+
+
+def _as_tensor(number: Any, beside: torch.Tensor | None) -> torch.Tensor:
+    """A tensor without dimensions that gives the dtype that the number would, and keeps its digits where it can."""
+    whole = torch.from_numpy(np.array(number))
+    if beside is None or (beside.ndim and torch.result_type(beside, number) == beside.dtype):
+        return whole
+    return whole.to(torch.result_type(beside, number))
+
+
+def _choosing(name: str, on_gpu: Function, on_host: Function) -> Function:
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        is_factory = not (tensors or _numbers_for_tensors(name, args))
+        if not (is_op_behind_call() and (is_factory or any(map(claims_gpu, tensors)))):
+            return on_host(keys, *args, **kwargs)
+        if kwargs.get("device") == torch.device("cpu"):  # What "cuda" was turned into.
+            kwargs["device"] = torch.device("cuda", 0)
+        return on_gpu(keys, *args, **kwargs)
+
+    return kernel
