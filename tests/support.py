@@ -25,6 +25,7 @@ from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.store import corpus
+from kernelfuzz.store.format import dumps, loads
 from kernelfuzz.strategies.drawn import plain_case
 from kernelfuzz.strategies.hypothesis.provider import Chooser
 from kernelfuzz.worker.generate.fresh import COPY_CHANCE, draw_case, fresh_cases
@@ -90,6 +91,18 @@ def outcome(*args, **kwargs):
     """The kind of failure, or else the status."""
     result = verdict(*args, **kwargs)
     return result.failure.kind if result.failure else result.status
+
+
+def search(op, count=150):
+    """Judges drawn cases as a run does. Returns the first that fails, pinned, with its failure, or else two Nones."""
+    for seed, case in enumerate(drawn_cases(op, count), 1):
+        if (judged := verdict(op, plain_case(case), options=CaseOptions(seed=seed))).failure:
+            return judged.pin(plain_case(case)), judged.failure
+    return None, None
+
+
+def saved_and_read(case):
+    return loads(dumps(finding(case))).case
 
 
 def source_line(site):

@@ -74,6 +74,32 @@ def bad_config(x):
     return out
 
 
+TWO = [triton.Config({"AMOUNT": 1}, num_warps=warps) for warps in (1, 2)]
+in_place_kernel = triton.autotune(TWO, key=[], restore_value=[] if FAULT else ["out_ptr"])(add_kernel)
+
+
+@adding
+def no_restore(x):
+    out = x.clone()
+    in_place_kernel[(1,)](out, out, len(x), 1)
+    return out
+
+
+def by_length(configs, arguments, **_):
+    return [config for config in configs if config.kwargs["AMOUNT"] == arguments["n"]]
+
+
+LENGTHS = [triton.Config({"AMOUNT": n}) for n in (2, 3)]
+keyed_kernel = triton.autotune(LENGTHS, [] if FAULT else ["n"], {"early_config_prune": by_length})(add_kernel)
+
+
+@kf.op(inputs={"x": kf.tensors("N")}, reference=lambda x: x + len(x))
+def short_key(x):
+    out = torch.empty_like(x)
+    keyed_kernel[(1,)](x, out, len(x), 1)
+    return out
+
+
 @kf.op(inputs={"x": kf.tensors("N")}, reference=lambda x: x, exact=True)
 def wrong_dtype(x):
     return x.double() if FAULT else x.clone()
@@ -92,6 +118,37 @@ def in_place(x):
 @kf.op(inputs={"x": kf.tensors("N", grad=True)}, torch_reference=lambda x: (x * x, x + 1))
 def wrong_gradient(x):
     return x * (x.detach() if FAULT else x), x + 1
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.doubled = 2 * x
+        return x * x
+
+    @staticmethod
+    def backward(context, gradient):
+        return context.doubled.mul_(gradient).clone() if FAULT else context.doubled * gradient
+
+
+@kf.op(inputs={"x": kf.tensors("N", grad=True)}, torch_reference=lambda x: x * x)
+def second_backward(x):
+    return Square.apply(x)
+
+
+@kf.op(inputs={"x": kf.tensors("N", grad=True)}, torch_reference=lambda x: (x * x, x + 1))
+def detached(x):
+    return x * x, (x.detach() if FAULT else x) + 1
+
+
+@adding
+def coarse_dtype(x):
+    return (x + 1).half() if FAULT else x + 1
+
+
+@kf.op(inputs={"x": kf.tensors("N")}, torch_reference=lambda x: x[1:] + 1)
+def stale_slot(x):
+    return x[1:] + 1 + (x[0] * 0 if FAULT else 0)
 
 
 def refuse(x):

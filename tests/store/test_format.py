@@ -76,7 +76,7 @@ def test_format_2_opens_whole_and_is_what_is_written():
         has_specials=True,
         always_compared=("w",),
     )
-    needs = (Need(Aspect("backward", "retain_graph"), (Condition("backward runs twice", "==", (True,)),), "one pass"),)
+    needs = (Need(Aspect("backward", "retain_graph"), (Condition("backward runs twice", "is", (True,)),), "one pass"),)
     assert loads(SECOND) == finding(case, kind=Kind.AUTOTUNING, triggers=(Trigger(needs, ()),))
     assert dumps(loads(SECOND)) == SECOND
     with pytest.raises(ValueError, match='"frozen" has \'x\', which is not a tensor without "grad"'):

@@ -112,7 +112,7 @@ def test_values_keep_to_their_bounds(dtype, low, high):
 
 
 def test_default_ranges_are_reached():
-    floats = np.concatenate([t.numpy() for t in draws(kf.tensors((8,)))])
+    floats = np.concatenate([t.numpy() for t in draws(kf.tensors((8,), allow_nan=False, allow_infinity=False))])
     integers = np.concatenate([t.numpy() for t in draws(kf.tensors((8,), dtypes="int64"))])
     assert (floats.min(), floats.max(), integers.min(), integers.max()) == (-1000, 1000, -(2**63), 2**63 - 1)
 

@@ -12,7 +12,7 @@ from kernelfuzz.campaign.op_specs import builtin_sources
 from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.declaration.repro_imports import repro_imports_of
 from kernelfuzz.executor.repro_expected import answers
-from kernelfuzz.model.case.case import Case, TorchDtype
+from kernelfuzz.model.case.case import Autotuning, Case, TorchDtype
 from kernelfuzz.model.repro import ExpectedResults, ReproImports
 from kernelfuzz.model.result.finding import Source
 from kernelfuzz.model.result.kind import Kind
@@ -24,6 +24,7 @@ from support import ROOT, finding, harness, run_scripts, tensor, verdict
 
 PLAIN = Case({"x": tensor([0.1, 2, 3])})
 STEPPED = Case({"x": tensor([0.1, 2, 3], strides=(2,), offset=5)})
+TRAINED = replace(PLAIN.inputs["x"], grad=True)
 ODD = {"a b": {"it's": (None, slice(1, 2), TorchDtype("int8"), np.float32(2), float("inf"))}}
 CASES = {
     "ignores_stride": (STEPPED, "out-of-bounds-read"),
@@ -38,6 +39,15 @@ CASES = {
     "has_no_reference": (STEPPED, "wrong-value"),
     "in_place": (STEPPED, "wrong-value"),
     "wrong_gradient": (Case({"x": replace(STEPPED.inputs["x"], grad=True)}), "wrong-gradient"),
+    "second_backward": (
+        Case({"x": TRAINED}, upstream={"result": tensor([3, 3, 3])}, retains_graph=True),
+        "wrong-gradient",
+    ),
+    "detached": (Case({"x": TRAINED}), "wrong-gradient"),
+    "coarse_dtype": (PLAIN, "wrong-dtype"),
+    "stale_slot": (Case({"x": tensor([np.nan, 2])}, has_specials=True), "wrong-value"),
+    "no_restore": (replace(PLAIN, autotuning=Autotuning({"add_kernel": ({"AMOUNT": 1},)})), "autotuning"),
+    "short_key": (replace(PLAIN, autotuning=Autotuning(earlier=Case({"x": tensor([1, 2])}))), "autotuning"),
     "accepts": (PLAIN, "accepted-invalid"),
     "odd_arguments": (Case({"torch": [tensor(4, "int64")]}, ODD), "wrong-value"),
 }

@@ -38,7 +38,9 @@ def expected_from(harness: Harness, op: Op, plain: Case, call: Call, options: Ca
         if perturb_input is None or harness.is_device_dead:
             return None
         perturbed = plain.map(lambda _, leaf: _perturbed(leaf, perturb_input))
+        upstream = harness.stats.upstream
         again = harness.call(op, perturbed, options, Poison(), Mode.CHECKED) if perturbed != plain else call
+        harness.stats.upstream = upstream  # The case keeps its own.
         return None if again.oob_accesses else again.arrays
 
     tensors = plain.tensors()

@@ -8,7 +8,6 @@ ordinary numbers in place of the special ones. The zeros that a reference gives 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -137,20 +136,16 @@ def _hangs_on_a_sign(reference: Reference) -> bool:
     if all(is_finite(tensor.numpy()) for tensor in tensors.values()):
         return False
 
-    def is_finite_after(change: Callable[[Tensor], Array]) -> bool:
-        floats = {at: change(each).tobytes() for at, each in tensors.items() if family_of(each.dtype) == "float"}
-        arrays = replace(reference, case=reference.case.with_data(floats)).probe(None, None)
+    def is_finite_when_negated(*, keeps_specials: bool) -> bool:
+        floats = {
+            at: each.numpy().astype(np.float64) for at, each in tensors.items() if family_of(each.dtype) == "float"
+        }
+        negated = {at: np.where(np.isfinite(x), -x, x if keeps_specials else 1) for at, x in floats.items()}
+        data = {at: values.astype(DTYPES[tensors[at].dtype]).tobytes() for at, values in negated.items()}
+        arrays = replace(reference, case=reference.case.with_data(data)).probe(None, None)
         return arrays is not None and all(is_finite(array) for label, array in arrays.items() if label not in tensors)
 
-    return not is_finite_after(_negated) and is_finite_after(
-        lambda each: _with_stand_ins(_negated(each), each.dtype, 0)
-    )
-
-
-def _negated(tensor: Tensor) -> Array:
-    """Its values with the finite ones negated."""
-    values = tensor.numpy().astype(np.float64)
-    return np.where(np.isfinite(values), -values, values).astype(DTYPES[tensor.dtype])
+    return not is_finite_when_negated(keeps_specials=True) and is_finite_when_negated(keeps_specials=False)
 
 
 def _without_zeros(label: str, leaf: object) -> object:
