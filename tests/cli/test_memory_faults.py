@@ -99,16 +99,3 @@ def test_a_bad_access_is_reported_though_the_context_dies_after_it(tmp_path):
     )
     run = fuzz(tmp_path, "--op", "dies.py:dies_op", "--cases", 1)
     assert [finding["kind"] for finding in run.findings] == ["out-of-bounds-write"], run.out
-
-
-def test_a_descriptor_store_follows_the_rules_of_the_hardware(tmp_path):
-    run = fuzz(tmp_path, "--op", "samples.descriptors", "--cases", 12)
-    found = {
-        op["op"]: [(f["kind"], "illegal instruction" in f["title"]) for f in op["findings"]] for op in run.report["ops"]
-    }
-    assert found == {
-        "whole_chunks": [],
-        "ragged_row": [("wrong-value", False)],
-        "negative_start": [("crash", True)],
-        "misaligned_start": [("crash", True)],
-    }

@@ -15,7 +15,7 @@ from kernelfuzz.executor.circumstances import with_circumstances
 from kernelfuzz.executor.harness.call import Call, CallRequest, Judgement, Mode
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.oracle.comparator import Comparator
-from kernelfuzz.executor.oracle.compare import compare, variation
+from kernelfuzz.executor.oracle.compare import compare, variation, wrong_values
 from kernelfuzz.executor.oracle.completion import completed, uncompared_writes
 from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.scalar_rounding import scalar_slack
@@ -147,6 +147,13 @@ def _judge_checked(harness: Harness, comparator: Comparator, call: Call, options
             causes = [replace(race, details=(*race.details, *verdict.failure.details))]
         if causes:
             return unless_skipped(causes[0], skip)
+    if verdict.failure and verdict.failure.kind in WRONG_NUMBERS and call.pitfalls:
+        harness.stats.may_decline = False
+        for pitfall, site in call.pitfalls.items():
+            again = yield CallRequest(comparator.case, Mode.CHECKED, avoided=pitfall)
+            if again.forms == call.forms and not wrong_values(comparator, again):
+                title = f"{verdict.failure.title}, because {pitfall}"
+                return failed(replace(verdict.failure, title=title, site=site, group=pitfall))
     return verdict
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kernelfuzz.model.result.access import AccessSite, OutOfBounds, Race, Verb
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.model.result.pitfall import Pitfall
 from kernelfuzz.model.result.verdict import Check
 from kernelfuzz.sanitizer.allowed_memory import AllowedMemory
 from kernelfuzz.util.stack_frames import Place, access_at, is_users
@@ -22,6 +23,9 @@ class CallReport:
     skip: frozenset[Kind]
     #: On the CPU: a launch's programs run last to first, unless they may wait for each other.
     backwards: bool = False
+    #: On the CPU: the pitfall to run as its source reads, and those that kernels came to, each with its line.
+    avoided: Pitfall | None = None
+    pitfalls: dict[Pitfall, str | None] = field(default_factory=dict)
     #: The first out-of-bounds access of each kind.
     oob_accesses: dict[Kind, OutOfBounds] = field(default_factory=dict)
     races: list[Race] = field(default_factory=list)

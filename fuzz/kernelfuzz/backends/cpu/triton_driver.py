@@ -140,6 +140,8 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         launch, start = self._program.launch, time.monotonic()
         launch.deadline, launch.patience, launch.widths = start + self._gpu.seconds, _patience(given), self._widths()
         launch.checker = self._checker(grid, given)
+        report = self._gpu.report
+        launch.pitfalls, launch.avoided = (report.pitfalls, report.avoided) if report else ({}, None)
         launch.hits.clear()
         try:
             self._program.run(grid, arguments)
@@ -149,8 +151,8 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
             raise Unmodelled(f"kernelfuzz failed to interpret {self.name} ({error!r}); please report it") from error
         finally:
             self._gpu.seconds -= time.monotonic() - start
-        if self._gpu.report:
-            self._gpu.report.launch_coverage.add(self._covered())
+        if report:
+            report.launch_coverage.add(self._covered())
 
     def _checker(self, grid: list[int], given: tuple[Any, ...]) -> BoundsChecker | None:
         if (report := self._gpu.report) is None:

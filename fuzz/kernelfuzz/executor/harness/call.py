@@ -13,6 +13,7 @@ from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.result.access import OutOfBounds, Race
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.model.result.pitfall import Pitfall
 from kernelfuzz.model.result.verdict import Check, Failure, Verdict
 from kernelfuzz.patches.triton.autotune import Remedy, TunerLog
 from kernelfuzz.sanitizer.call_report import CallReport
@@ -40,6 +41,8 @@ class CallRequest:
     poison: Poison = field(default_factory=Poison)
     #: One of an earlier call's `rounded_scalars`, to be rounded to float32 the other way.
     flipped: float | None = None
+    #: One of an earlier call's `pitfalls`, which the CPU is to run as its source reads.
+    avoided: Pitfall | None = None
 
 
 @dataclass
@@ -51,6 +54,7 @@ class Call:
     latest_kernel: Callable[..., Any] | None = None
     oob_accesses: list[OutOfBounds] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
+    pitfalls: dict[Pitfall, str | None] = field(default_factory=dict)
     #: Whether a kernel ran with checks inside it.
     was_sanitized: bool = False
     #: Whether the call was stopped, to avoid a compile or because it launched too many programs.

@@ -93,7 +93,9 @@ class Harness:
 
     def start(self, op: Op, request: CallRequest, options: CaseOptions) -> PendingCall:
         """Calls the op without waiting for the device. `collect` completes the call."""
-        report = CallReport(self._allowed_memory, options.skip, backwards=request.mode is Mode.BACKWARDS)
+        report = CallReport(
+            self._allowed_memory, options.skip, backwards=request.mode is Mode.BACKWARDS, avoided=request.avoided
+        )
         started = PendingCall(Call(request.mode), report, self.stats)
         try:
             self._pins.forget()
@@ -175,6 +177,7 @@ class Harness:
         stats.checks |= report.checks
         stats.caveat = stats.caveat or report.caveat
         call.oob_accesses, call.races = list(report.oob_accesses.values()), report.races
+        call.pitfalls = report.pitfalls
         call.was_sanitized = Check.BOUNDS in report.checks
         if fatal is not None:
             return Call(
@@ -183,7 +186,7 @@ class Harness:
                 call.latest_kernel,
                 call.oob_accesses,
                 call.races,
-                call.was_sanitized,
+                was_sanitized=call.was_sanitized,
                 fatal=fatal,
                 upstream=call.upstream,
             )

@@ -22,7 +22,14 @@ _TESTS: dict[Relation, Callable[..., bool]] = {
     "no power of two": lambda value: type(value) is int and value & (value - 1) != 0,
 }
 _BOUNDS = (">=", ">", "<=", "<")
-_NEGATIONS = ((" == ", " != "), (" has an ", " has no "), (" has a ", " has no "), (" is ", " is not "))
+_NEGATIONS = (
+    (" == ", " != "),
+    (" has an ", " has no "),
+    (" has a ", " has no "),
+    (" is ", " is not "),
+    (" requires grad", " is frozen"),
+    (" runs twice", " runs once"),
+)
 #: A lower bound of up to this is a circumstance and not a cause: the bug only needs a value large enough to show.
 _ROOM = 4
 

@@ -1,4 +1,4 @@
-"""Runs a failing case again to find the cause behind its symptom: a race, or an offset overflow."""
+"""Runs a failing case again to find the cause behind its symptom: a race, a pitfall, or an offset overflow."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from kernelfuzz.model.errors import DeclarationError, KernelfuzzError
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import OpRef, Source
 from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.model.result.pitfall import Pitfall
 from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Check, Failure, Status, Verdict, unless_skipped
 from kernelfuzz.model.target import DEFAULT_TARGET
 from kernelfuzz.process.spawner import Spawner
@@ -123,7 +124,8 @@ class CrossChecker:
     def look_for_race(self, op: OpRef, case: Case, options: CaseOptions, deadline: float, verdict: Verdict) -> Verdict:
         """Has the CPU look for a race in a GPU's case, since it knows which program touched what, and on which line.
 
-        A GPU shows a race only by its results, which may well be wrong in the same way each time.
+        A GPU shows a race only by its results, which may well be wrong in the same way each time. The CPU also
+        tells if a pitfall is the cause of a wrong value.
         """
         if self._interpreter is None or Check.BOUNDS not in verdict.checks or op in self._uninterpretable:
             return verdict
@@ -135,6 +137,9 @@ class CrossChecker:
                 cpu_failure = self._interpreter.run(op, case, asked, deadline).failure
         except KernelfuzzError:
             self._uninterpretable.add(op)
+        if cpu_failure and cpu_failure.group in [*Pitfall] and (seen := verdict.failure):
+            named = replace(seen, title=cpu_failure.title, site=cpu_failure.site, group=cpu_failure.group)
+            return replace(verdict, failure=named) if seen.kind is cpu_failure.kind else verdict
         if cpu_failure is None or cpu_failure.kind is not Kind.RACE:
             return verdict
         if verdict.failure is None:

@@ -236,12 +236,15 @@ def _bounds(feature: str, bad: Sequence[Value], good: Sequence[Value]) -> Iterat
         return
     is_whole = all(type(value) is int for value in (*failing, *passing))
     below, above = [n for n in passing if n < min(failing)], [n for n in passing if n > max(failing)]
-    if len(bad) == 1 and is_whole and (below or failing == [0]) and above:
+    is_pinned = len(bad) == 1 and is_whole and above
+    if is_pinned and failing == [0]:
         yield Condition(feature, "in", tuple(failing))
     if below:
         yield Condition(feature, ">=", (max(below) + 1,)) if is_whole else Condition(feature, ">", (max(below),))
     if above:
         yield Condition(feature, "<=", (min(above) - 1,)) if is_whole else Condition(feature, "<", (min(above),))
+    if is_pinned and below:  # After the bounds, since other needs may account for all passes on one side.
+        yield Condition(feature, "in", tuple(failing))
 
 
 def _patterns(

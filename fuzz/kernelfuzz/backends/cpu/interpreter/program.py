@@ -20,6 +20,7 @@ from kernelfuzz.backends.cpu.interpreter.rules import (
     descriptors,
     maths,
     memory,
+    pitfalls,
     reductions,
 )
 from kernelfuzz.backends.cpu.interpreter.state import Evaluate, LaunchState
@@ -27,7 +28,7 @@ from kernelfuzz.model.errors import Unmodelled
 from kernelfuzz.util.stack_frames import Place
 
 _PURE = arithmetic.RULES | casts.RULES | maths.RULES | blocks.RULES
-_OTHERS = control.RULES | reductions.RULES | memory.RULES | descriptors.RULES
+_OTHERS = control.RULES | reductions.RULES | memory.RULES | descriptors.RULES | pitfalls.RULES
 _NAMES = {
     "tt.elementwise_inline_asm": "inline assembly",
     "tt.dot_scaled": "tl.dot_scaled",

@@ -12,6 +12,7 @@ from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.errors import Unmodelled
 from kernelfuzz.model.result.access import Verb
 from kernelfuzz.model.result.coverage import CoveragePoint
+from kernelfuzz.model.result.pitfall import Pitfall
 from kernelfuzz.util.stack_frames import Place
 
 WARP_LANES = 32
@@ -80,8 +81,17 @@ class LaunchState:
     patience: int = 0
     #: By source line and whether it loads, the bytes that the binary moves at once. For a kernel with hints only.
     widths: Mapping[tuple[Place, bool], int] = field(default_factory=dict)
+    #: As in CallReport.
+    pitfalls: dict[Pitfall, str | None] = field(default_factory=dict)
+    avoided: Pitfall | None = None
     #: The kernel's values, by number.
     values: list[Any] = field(default_factory=list)
+
+    def falls_into(self, pitfall: Pitfall, operation: Operation) -> bool:
+        """Notes that the operation has this pitfall, and returns whether it is to do what a binary does."""
+        if pitfall not in self.pitfalls:
+            self.pitfalls[pitfall] = operation.site
+        return pitfall is not self.avoided
 
     def check_time(self, still_needed: float = 0) -> None:
         if time.monotonic() + still_needed > self.deadline:

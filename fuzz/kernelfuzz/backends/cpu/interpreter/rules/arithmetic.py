@@ -33,12 +33,6 @@ def _quotient(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
 
-def _remainder(a: Any, b: Any) -> Any:
-    """Not `fmod`: the quotient is rounded before it is cut, so `1.0 % 0.1` is just below 0. Halves are widened."""
-    x, y = (value.astype(np.float32) if value.itemsize < 4 else value for value in (a, b))
-    return np.where(np.isinf(y), x, fma(-np.trunc(x / y), y, x)).astype(a.dtype)
-
-
 def high_product(a: Any, b: Any) -> Any:
     """The high half of the product, signed or unsigned as the operands' dtype is."""
     wide = np.dtype(f"{a.dtype.kind}8") if a.itemsize < 8 else np.dtype(object)
@@ -159,7 +153,6 @@ _PLAIN: dict[str, Evaluate] = {
     "arith.subf": operator.sub,
     "arith.mulf": operator.mul,
     **dict.fromkeys(("arith.divf", "tt.precise_divf", "tt.approx_divf"), operator.truediv),
-    "arith.remf": _remainder,
     "arith.negf": operator.neg,
     "arith.maxnumf": maxnum,
     "arith.minnumf": minnum,

@@ -6,9 +6,8 @@ import numpy as np
 
 from kernelfuzz.backends.cpu.interpreter.parser import Operation
 from kernelfuzz.backends.cpu.interpreter.rules.arithmetic import always
-from kernelfuzz.backends.cpu.interpreter.state import WARP_LANES, Evaluate, PureRule
+from kernelfuzz.backends.cpu.interpreter.state import Evaluate, PureRule
 from kernelfuzz.model.errors import Unmodelled
-from kernelfuzz.model.versions import TRITON
 
 #: The value of `inputPrecision` that means tf32, and a mask of the float32 bits that tf32 keeps.
 _TF32 = 0
@@ -47,19 +46,6 @@ def _gather(operation: Operation) -> Evaluate:
     return lambda source, index: np.take_along_axis(source, index.astype(np.int64) % source.shape[axis], axis)
 
 
-def _histogram(operation: Operation) -> Evaluate:
-    (bins,), dtype = operation.result.shape, operation.result.dtype
-    # Before Triton 3.8 only a value's low bits pick its bin, of which there are at least as many as a warp has lanes.
-    low_bits = max(bins, WARP_LANES) - 1 if TRITON.release < (3, 8) else -1
-
-    def histogram(values: Any, mask: Any = True) -> Any:
-        values = values.astype(np.int64) & low_bits
-        counted = values[mask & (values >= 0) & (values < bins)]
-        return np.bincount(counted, minlength=bins).astype(dtype)
-
-    return histogram
-
-
 def _dot(operation: Operation) -> Evaluate:
     dtype = operation.result.dtype
     if operation.operand_types[0].element == "f32" and operation.number("inputPrecision") == _TF32:
@@ -82,11 +68,8 @@ RULES: dict[str, PureRule] = {
     **dict.fromkeys(("tt.reshape", "tt.expand_dims", "tt.unsplat"), _reshape),
     "tt.make_range": _range,
     "tt.trans": _transpose,
-    # The order is the compiler's choice. Each thread keeps its elements of both halves, which interleaves them.
-    "tt.cat": always(lambda a, b: np.stack([a, b], -1).ravel()),
     "tt.join": always(lambda a, b: np.stack([a, b], -1)),
     "tt.split": always(lambda pairs: (pairs[..., 0], pairs[..., 1])),
     "tt.gather": _gather,
-    "tt.histogram": _histogram,
     "tt.dot": _dot,
 }

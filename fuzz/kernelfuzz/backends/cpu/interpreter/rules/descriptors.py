@@ -10,6 +10,7 @@ from kernelfuzz.backends.cpu.interpreter.parser import Operation
 from kernelfuzz.backends.cpu.interpreter.rules.memory import UPDATES, Access
 from kernelfuzz.backends.cpu.interpreter.state import Evaluate, LaunchState
 from kernelfuzz.model.errors import Trap, Unmodelled
+from kernelfuzz.model.result.pitfall import Pitfall
 
 _ALIGNMENT = 16
 _PAD_NAN = "2"
@@ -32,19 +33,20 @@ def _make(operation: Operation, launch: LaunchState) -> Evaluate:
     return lambda base, *sizes: Descriptor(int(base), [*map(int, sizes[:rank])], [*map(int, sizes[rank:])], nan)
 
 
-def _tile(operation: Operation, descriptor: Descriptor, starts: Sequence[Any], has_tma: bool) -> tuple[Any, Any]:
+def _tile(operation: Operation, descriptor: Descriptor, starts: Sequence[Any], launch: LaunchState) -> tuple[Any, Any]:
     """The pointers and mask of a tile. A start that is a block, as in a gather, lists the coordinates themselves."""
     block, size = operation.operand_types[0].shape, operation.operand_types[0].target.itemsize
     steps = [descriptor.base, int(starts[-1]) * size, *(stride * size for stride in descriptor.strides[:-1])]
     if any(step % _ALIGNMENT for step in steps):
-        if has_tma and steps[1] % _ALIGNMENT:
+        if launch.has_tma and steps[1] % _ALIGNMENT:
             raise Trap(_REFUSED, operation.site, "a descriptor's tile must start at a multiple of 16 bytes in its row")
         raise Unmodelled("a tensor descriptor that is not aligned to 16 bytes is undefined", operation.site)
     *lengths, row = descriptor.shape
-    if has_tma and operation.name not in _LOADS:
+    if launch.has_tma and operation.name not in _LOADS:
         if any(np.any(start < 0) for start in starts):
             raise Trap(_REFUSED, operation.site, "a store through a descriptor may not start at a negative coordinate")
-        row += -row % (_ALIGNMENT // size)  # The last 16 bytes of a row are written whole.
+        if (spill := -row % (_ALIGNMENT // size)) and launch.falls_into(Pitfall.RAGGED_ROW, operation):
+            row += spill
     block = (1,) * (len(starts) - len(block)) + block
     axes = np.ix_(*(start + np.arange(length) for start, length in zip(starts, block, strict=True)))
     pointers, mask = np.int64(descriptor.base), np.True_
@@ -57,7 +59,7 @@ def _load(operation: Operation, launch: LaunchState) -> Evaluate:
     access, shape = Access(operation, launch), operation.result.shape
 
     def load(descriptor: Descriptor, *starts: Any) -> Any:
-        pointers, mask = _tile(operation, descriptor, starts, launch.has_tma)
+        pointers, mask = _tile(operation, descriptor, starts, launch)
         other = np.full(mask.shape, np.nan, access.dtype) if descriptor.pads_with_nan else None
         return access.load(pointers, mask, other).reshape(shape)
 
@@ -68,7 +70,7 @@ def _store(operation: Operation, launch: LaunchState) -> Evaluate:
     access = Access(operation, launch)
 
     def store(descriptor: Descriptor, values: Any, *starts: Any) -> None:
-        pointers, mask = _tile(operation, descriptor, starts, launch.has_tma)
+        pointers, mask = _tile(operation, descriptor, starts, launch)
         access.store(pointers, values.reshape(mask.shape), mask)
 
     return store
@@ -86,7 +88,7 @@ def _reduce(operation: Operation, launch: LaunchState) -> Evaluate:
     change = UPDATES[_REDUCTIONS[operation.number("kind")][is_unsigned]]
 
     def reduce(descriptor: Descriptor, values: Any, *starts: Any) -> None:
-        pointers, mask = _tile(operation, descriptor, starts, launch.has_tma)
+        pointers, mask = _tile(operation, descriptor, starts, launch)
         access.update(change, pointers, mask, values.reshape(mask.shape))
 
     return reduce

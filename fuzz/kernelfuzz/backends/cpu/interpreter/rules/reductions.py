@@ -8,6 +8,8 @@ import numpy as np
 from kernelfuzz.backends.cpu.interpreter.parser import Operation
 from kernelfuzz.backends.cpu.interpreter.state import WARP_LANES, Evaluate, LaunchState
 from kernelfuzz.model.errors import Unmodelled
+from kernelfuzz.model.result.pitfall import Pitfall
+from kernelfuzz.util.stack_frames import is_users
 
 
 def _lifted(operation: Operation, launch: LaunchState, function: Evaluate) -> Evaluate:
@@ -36,9 +38,13 @@ def _lifted(operation: Operation, launch: LaunchState, function: Evaluate) -> Ev
 def _reduce(operation: Operation, launch: LaunchState, function: Evaluate) -> Evaluate:
     """The order is that of a GPU whose threads hold one element each: the farthest lanes first, and then the warps."""
     axis, combine = operation.number("axis"), _lifted(operation, launch, function)
+    is_own = is_users(operation.stack[0][0])  # Triton's own functions do not depend on the order.
 
     def reduce(*blocks: Any) -> Sequence[Any]:
         parts = [block if axis == block.ndim - 1 else np.moveaxis(block, axis, -1) for block in blocks]
+        if is_own and not launch.falls_into(Pitfall.REDUCTION, operation):
+            while parts[0].shape[-1] > 1:
+                parts = combine(*[part[..., ::2] for part in parts], *[part[..., 1::2] for part in parts])
         lanes = min(parts[0].shape[-1], WARP_LANES)
         parts = [part.reshape(*part.shape[:-1], -1, lanes) for part in parts]
         for _ in ("lanes", "warps"):
