@@ -43,7 +43,13 @@ def token_shift(x):
     return fla_token_shift(x)
 
 
-@kf.op(inputs={"x": kf.tensors("B T D")}, sizes=SIZES, dtypes=FLOATS, torch_reference=lambda x: x.logsumexp(-1))
+@kf.op(
+    inputs={"x": kf.tensors("B T D")},
+    sizes=SIZES,
+    dtypes=FLOATS,
+    torch_reference=lambda x: x.logsumexp(-1),
+    result_dtypes="float32",  # Unless it is given another.
+)
 def logsumexp(x):
     return logsumexp_fwd(x)
 
