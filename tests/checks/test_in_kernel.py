@@ -7,6 +7,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernelfuzz as kf
 from samples import out_of_bounds
@@ -248,3 +249,22 @@ def test_a_load_over_several_lines_is_quoted_whole():
     failure = verdict(op, x=STEPPED).failure
     assert source_line(failure.site) == "x = tl.load("
     assert failure.details[0] == "x = tl.load(x_ptr + 1, mask=tl.program_id(0) == 0)"
+
+
+@triton.jit
+def bfloat16_kernel(source, out_ptr, n):
+    index = tl.arange(0, 8)
+    tl.atomic_add(out_ptr + index, source.load([0]), mask=index < n)
+
+
+@pytest.mark.parametrize(("n", "expected"), [(5, "passed"), (6, WRITE)])
+def test_a_bfloat16_atomic_is_held_to_its_own_element(n, expected):
+    """With a descriptor, a GPU checks a build for sm_89, whose atomic swaps the 4 bytes around the element."""
+
+    @kf.op(inputs={}, reference=lambda x: x[:5])
+    def op(x):
+        out = x.new_zeros(5)
+        bfloat16_kernel[(1,)](TensorDescriptor.from_tensor(x, [8]), out, n)
+        return out
+
+    assert outcome(op, x=tensor(range(1, 9), "bfloat16")) == expected

@@ -79,6 +79,7 @@ _INTERNALS = {
             "torch.cuda:_exchange_device",
             "torch.cuda:_maybe_exchange_device",
             "torch.jit._builtins:_get_builtin_table",
+            "torch.overrides:_get_current_function_mode_stack",
             "torch.utils._device:DeviceContext",
             "torch.utils._device:_device_constructors",
             "torch.utils._python_dispatch:TorchDispatchMode._should_skip_dynamo",

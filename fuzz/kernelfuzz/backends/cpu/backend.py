@@ -16,6 +16,7 @@ import torch
 from kernelfuzz.backends.cpu.fake_cuda.cuda_kernels import run_cuda_kernels
 from kernelfuzz.backends.cpu.fake_cuda.device_queries import fake_queries
 from kernelfuzz.backends.cpu.fake_cuda.dispatch import fake_dispatch
+from kernelfuzz.backends.cpu.fake_cuda.host_tensors import refuse_mixing
 from kernelfuzz.backends.cpu.fake_cuda.tensors import fake_tensors
 from kernelfuzz.backends.cpu.fake_cuda.unsupported import unsupported_reason
 from kernelfuzz.backends.cpu.triton_driver import SoftGpu, install_driver
@@ -110,9 +111,11 @@ class CpuBackend:
 
     def begin(self, report: CallReport | None, *, seconds: float, waits: bool) -> None:
         self._gpu.report, self._gpu.seconds, self._gpu.waits, self._gpu.caveat = report, seconds, waits, ""
+        refuse_mixing(True)
 
     def end(self) -> None:
         self._gpu.report, self._gpu.seconds = None, math.inf  # A reference may launch kernels too.
+        refuse_mixing(False)
 
     def finish(self) -> str | None:
         return None

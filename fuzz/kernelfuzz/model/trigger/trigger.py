@@ -122,6 +122,8 @@ class Need:
         category, name = self.aspect
         if category in ("size", "dtype"):
             return f"certain {category}s"
+        if category == "backward":
+            return f"a certain choice of {name}"
         return f"a certain {name}" if category == "argument" else f"certain {category.removesuffix('s')}s of {name}"
 
 

@@ -1,5 +1,7 @@
 """What torch and Triton take and refuse of host tensors. Each test holds on a real GPU too."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -25,6 +27,11 @@ def judged(action):
     return verdict(kf.op(inputs={}, reference=lambda x: x)(op), x=X)
 
 
+def by_default(device):
+    with torch.device(device):
+        return torch.ones(4)
+
+
 def rebound():
     held = torch.zeros(4)
     held.data = held.data.cuda()
@@ -42,6 +49,9 @@ ON_THE_HOST = {
     "legacy type": lambda x: torch.LongTensor([1, 2, 3, 4]).float(),
     "cast by type": lambda x: x.type(torch.FloatTensor),
     "copied to": lambda x: torch.empty(4).copy_(x),
+    "sized by the gpu": lambda x: torch.arange(x.long().max()).float(),
+    "copied": lambda x: copy.deepcopy(torch.ones(4)),
+    "by default": lambda x: by_default("cpu"),
     "shaped as": lambda x: torch.ones(1).expand_as(x),
 }
 ON_THE_GPU = {
@@ -53,6 +63,8 @@ ON_THE_GPU = {
     "indexed": lambda x: x[torch.tensor([0, 1, 2, 3])],
     "copied to": lambda x: torch.empty_like(x).copy_(torch.ones(4)),
     "shaped as": lambda x: x.clone().view_as(torch.ones(4)),
+    "by default": lambda x: by_default("cuda"),
+    "converted": lambda x: torch.as_tensor(x, dtype=torch.float16).float(),
     "rebound": lambda x: rebound(),
     "weight": lambda x: torch.nn.LayerNorm(4).cuda().weight.detach(),
     "parameter": lambda x: torch.nn.ParameterList([torch.nn.Parameter(torch.ones(4))]).to(x.device)[0].detach(),
@@ -113,3 +125,7 @@ def filled(lengths: torch.Tensor) -> torch.Tensor:
 def test_what_a_gpu_allows_is_not_refused(action):
     result = judged(action)
     assert result.status == "passed", result
+
+
+def test_code_outside_the_op_may_use_a_tensor_that_torch_made_on_the_host():
+    assert (torch.nn.LayerNorm(2).weight.detach() + torch.ones(2)).numpy().tolist() == [2, 2]

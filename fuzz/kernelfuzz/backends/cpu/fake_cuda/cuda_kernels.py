@@ -25,8 +25,8 @@ def run_cuda_kernels() -> None:
 
 def _preferring_cuda(register: Function) -> Function:
     """An op of torch's, or a custom one, runs its CUDA kernel for the op and its other kernel for the reference."""
-    #: By the op's name and a dispatch key of the host. Each kernel goes with the library that registered it.
-    for_cuda: dict[tuple[str, str], tuple[weakref.ref[Any], Function]] = {}
+    #: By the op's name: its CUDA kernel, with the library that registered it, which may since have been destroyed.
+    for_cuda: dict[str, tuple[weakref.ref[Any], Function]] = {}
 
     def wrapper(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
         name = op_name if isinstance(op_name, str) else op_name.name()
@@ -34,25 +34,20 @@ def _preferring_cuda(register: Function) -> Function:
         is_torchs = library.ns == "aten" and getattr(fn, "__module__", "").startswith("torch.")
         if is_torchs or fn is torch.library.fallthrough_kernel:
             return register(library, op_name, fn, dispatch_key, **options)
-        earlier = for_cuda.get((name, "CPU"))
-        earlier = earlier if earlier and getattr(earlier[0](), "m", None) else None
+        has_cuda_kernel = name in for_cuda and getattr(for_cuda[name][0](), "m", None) is not None
         # A CPU kernel takes the place of what was put there for the CUDA one.
-        register(
-            library,
-            op_name,
-            fn,
-            dispatch_key,
-            **options | ({"allow_override": True} if earlier and key == "CPU" else {}),
-        )
+        options |= {"allow_override": True} if has_cuda_kernel and key == "CPU" else {}
+        register(library, op_name, fn, dispatch_key, **options)
         kernel = fn if options.get("with_keyset") else lambda keys, *args, **kwargs: fn(*args, **kwargs)
         choices: dict[str, tuple[Function, Function]] = {}
+        if key == "CUDA":
+            for_cuda[name] = weakref.ref(library), kernel
         if key in _HOST_KEYS:
             # Autograd passes over a composite kernel once the device has a kernel of its own.
             for host_key in {_HOST_KEYS[key], *(["AutogradCPU"] if _is_composite(name) else [])}:
-                for_cuda[name, host_key] = weakref.ref(library), kernel
                 choices[host_key] = kernel, _present_kernel(name, host_key) or kernel
-        elif key in _SERVING_THE_HOST and earlier:
-            choices["CPU"] = earlier[1], kernel
+        elif key in _SERVING_THE_HOST and has_cuda_kernel:
+            choices["CPU"] = for_cuda[name][1], kernel
         for host_key, kernels in choices.items():
             with warnings.catch_warnings(action="ignore"):
                 register(library, op_name, _choosing(name, *kernels), host_key, with_keyset=True, allow_override=True)

@@ -5,6 +5,7 @@ marked by its class, so that the others, which claim the GPU, cost nothing.
 """
 
 import contextlib
+import copy
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -26,9 +27,19 @@ _ONE_DEVICE = """cat concat concatenate stack hstack vstack matmul mm bmm mv dot
     truediv floordiv floor_divide lshift rshift"""
 #: These run the op's own code, or hand back a tensor that lives elsewhere.
 _NOT_COMPUTING = ("backward", "grad", "__get__", "__set__", "register_hook")
+_DATA = vars(torch._C.TensorBase)["data"]
+_refusing = [False]
 
 
 class HostTensor(torch.Tensor):
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """torch's own wants `new_empty` to keep the class."""
+        with torch._C.DisableTorchFunctionSubclass():
+            copied = self.detach().clone().requires_grad_(self.requires_grad)
+        vars(copied).update(copy.deepcopy(vars(self), memo))
+        place_on_host(copied)
+        return copied
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -39,7 +50,7 @@ class HostTensor(torch.Tensor):
             if is_certain and _must_not_mix(func, given, on_gpu):
                 # Where a module keeps its parameters is not tracked.
                 on_gpu = [tensor for tensor in on_gpu if not isinstance(tensor, torch.nn.Parameter)]
-                if on_gpu and is_users(sys._getframe(1).f_code.co_filename):
+                if on_gpu and _refusing[0] and is_users(sys._getframe(1).f_code.co_filename):
                     found = "Expected all tensors to be on the same device, but found at least two devices"
                     raise as_on_gpu(RuntimeError(f"{found}, cuda:0 and cpu!"))
             stays = is_certain and is_computing and not on_gpu and not _names_a_device(func, kwargs)
@@ -53,7 +64,9 @@ class HostTensor(torch.Tensor):
         return result
 
 
-_DATA = torch._C.TensorBase.__dict__["data"]
+def refuse_mixing(refuses: bool) -> None:
+    """For a call of the op alone. Imports and strategies often use host tensors that torch made, which are unmarked."""
+    _refusing[0] = refuses
 
 
 def is_tracking() -> bool:
@@ -93,7 +106,8 @@ def refusing_gpu_tensors(convert: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a conversion to NumPy."""
 
     def converted(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if claims_gpu(tensor) and is_tracking() and not (kwargs.get("force") or isinstance(tensor, torch.nn.Parameter)):
+        is_exempt = kwargs.get("force") or isinstance(tensor, torch.nn.Parameter)
+        if claims_gpu(tensor) and _refusing[0] and is_tracking() and not is_exempt:
             advice = "Use Tensor.cpu() to copy the tensor to host memory first."
             raise as_on_gpu(TypeError(f"can't convert cuda:0 device type tensor to numpy. {advice}"))
         return convert(tensor, *args, **kwargs)
@@ -102,10 +116,8 @@ def refusing_gpu_tensors(convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_computing(func: Any) -> bool:
-    is_custom_op = isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket) and not str(func).startswith(
-        "aten."
-    )
-    return not is_custom_op and getattr(func, "__name__", "") not in _NOT_COMPUTING
+    is_registered = isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    return str(func).startswith("aten.") if is_registered else getattr(func, "__name__", "") not in _NOT_COMPUTING
 
 
 def _names_a_device(func: Any, kwargs: dict[str, Any]) -> bool:

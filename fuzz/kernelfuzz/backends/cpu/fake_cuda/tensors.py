@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from typing import Any
 
 import torch
@@ -19,6 +20,9 @@ from kernelfuzz.patches.torch.patch_function import Function, replace_function
 
 _CUDA = torch.device("cuda", 0)
 _HOST_ONLY = ("from_numpy", "frombuffer", "get_rng_state")
+_CONVERTING = re.compile(r"(as_)?tensor|asarray|sparse_|vander")
+#: An attribute of the mode that sets a default device: the type of device that it was given.
+_ASKED_FOR = "_kernelfuzz_asked_for"
 #: The classes that make host tensors, as in `torch.LongTensor([1])`.
 _LEGACY_TYPES = [
     f"{kind}Tensor" for kind in ["Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"]
@@ -54,7 +58,7 @@ def fake_tensors() -> None:
         setattr(torch.Tensor, name, replacement)
     fake_attributes(torch, **{name: _LegacyType(name, (), {"real": getattr(torch, name)}) for name in _LEGACY_TYPES})
     default = torch.utils._device.DeviceContext
-    default.__init__ = _taking_cuda(default.__init__)  # type: ignore[method-assign]
+    default.__init__ = _remembering_its_device(default.__init__)  # type: ignore[method-assign]
 
 
 def _answering(on_gpu: object, real: Function) -> Function:
@@ -112,12 +116,8 @@ def _making(factory: Function) -> Function:
         return factory(*args, **kwargs)
 
     def make_and_place(*args: Any, **kwargs: Any) -> Any:
-        given, kind = (*args, *kwargs.values()), _kind(kwargs.get("device"))
-        # Without `device=`, the device comes from a tensor argument or from a default device, which is a torch function
-        # mode. With neither, the tensor is on the host.
-        is_default = torch._C._len_torch_function_stack() and factory.__name__ not in _HOST_ONLY
-        if kind is None and not (any(map(claims_gpu, given)) or is_default):
-            kind = "cpu"
+        given = (*args, *kwargs.values())
+        kind = _kind(kwargs.get("device")) or _implied_kind(factory.__name__, given)
         with suspend_fake() if kind == "cpu" else contextlib.nullcontext():
             made = make(*args, **kwargs)
         if kwargs.get("out") is not None or not made.is_cpu:
@@ -125,6 +125,26 @@ def _making(factory: Function) -> Function:
         return _placed(made, next(iter(given), None), kind, pinned=bool(kwargs.get("pin_memory")))
 
     return for_the_op(make_and_place, make)
+
+
+def _implied_kind(factory: str, given: tuple[Any, ...]) -> str:
+    """Where a factory without `device=` puts its result. A tensor that only gives a size or a value has no say."""
+    source = next((_kind_of(each) for each in given if isinstance(each, torch.Tensor)), None)
+    if factory in _HOST_ONLY:
+        return "cpu"
+    if source and (factory.startswith("new_") or factory.endswith("_like") or factory == "normal"):
+        return source
+    modes = torch.overrides._get_current_function_mode_stack()
+    default: str | None = next((vars(mode)[_ASKED_FOR] for mode in modes[::-1] if _ASKED_FOR in vars(mode)), None)
+    return default or (source if _CONVERTING.match(factory) else None) or "cpu"
+
+
+def _remembering_its_device(create: Function) -> Function:
+    def created(context: Any, device: Any) -> None:
+        vars(context)[_ASKED_FOR] = _kind(device)
+        _taking_cuda(create)(context, device)
+
+    return created
 
 
 def _move(to: Function, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
