@@ -1,10 +1,11 @@
 import math
 
+import torch
 import triton
 import triton.language as tl
 
 import kernelfuzz as kf
-from kernelfuzz.declaration.code_constants import constants_of
+from kernelfuzz.declaration.code_constants import constants_of, thresholds_of
 from support import drawn_cases
 
 SPLIT_AT = 12_345
@@ -46,3 +47,24 @@ def test_large_sizes_stand_beside_small_ones_within_a_budget():
     assert any(SPLIT_AT + 1 in shape for shape in shapes)
     assert sum(max(shape) <= 64 for shape in shapes) > len(shapes) / 4
     assert max(map(math.prod, shapes)) <= 4 * 100_000
+
+
+class Masking:
+    FILL = -2e4
+
+    def __init__(self):
+        self.fill = -3e4
+
+
+MASKING = Masking()
+
+
+def test_a_fill_is_found_however_it_is_written():
+    def op():
+        return -1e4, Masking.FILL, MASKING, float("-1e9"), torch.finfo(torch.float16).min, 1024, 0.5, "12345"
+
+    def plain():
+        return float("-inf"), torch.finfo(torch.float32).min, 4096
+
+    assert {-1e9, -65504, -3e4, -2e4, -1e4} <= {*thresholds_of(op)} and 1024 not in thresholds_of(op)
+    assert thresholds_of(plain) == ()

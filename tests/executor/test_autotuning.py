@@ -89,3 +89,16 @@ def test_the_op_may_read_the_tuners_cache():
         return out
 
     assert search(kf.op(inputs={"x": ROW}, reference=lambda x: x)(op), 20) == (None, None)
+
+
+@pytest.mark.parametrize("warms_up", [True, False])
+def test_a_tuner_that_the_op_warms_up_on_scratch_needs_no_reset(warms_up):
+    kernel, calls = tuned(key=()), []
+
+    def op(x):
+        if warms_up and not calls:
+            calls.append(adding(kernel)(x))
+        return adding(kernel)(x)
+
+    _, failure = search(kf.op(inputs={"x": ROW}, reference=lambda x: x)(op), 30)
+    assert (failure and failure.kind) == (None if warms_up else "autotuning")

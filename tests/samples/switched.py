@@ -151,6 +151,13 @@ def stale_slot(x):
     return x[1:] + 1 + (x[0] * 0 if FAULT else 0)
 
 
+@kf.op(inputs={"x": kf.tensors("N", grad=True)}, torch_reference=lambda x: x.mul_(2).sum(), mutates="x")
+def untracked_write(x):
+    total = 2 * x.sum()
+    (x.data if FAULT else x).mul_(2)
+    return total
+
+
 def refuse(x):
     raise kf.Invalid
 

@@ -49,7 +49,7 @@ def check_values(output: Output, excess: Array, allowed: Array | None) -> Failur
     for index in indices[np.argsort(-excess[excess > 1], kind="stable")[:SHOWN]]:
         margin = allowed[tuple(index)] if allowed is not None else np.nan
         details.append(
-            f"{_element(output.label, index)}: got {value_text(output.got, index)}, "
+            f"{output.label}{index_text(index)}: got {value_text(output.got, index)}, "
             f"expected {value_text(output.expected, index)}" + (f" ± {margin:.2g}" if np.isfinite(margin) else "")
         )
     kind = Kind.WRONG_GRADIENT if output.is_gradient else Kind.WRONG_VALUE
@@ -66,14 +66,9 @@ def check_variation(runs: Output, differing: Array) -> Failure | None:
     """Reports a race if any element is `differing`. `runs` holds two calls' results as `got` and `expected`."""
     indices = np.argwhere(differing)
     details = [
-        f"{_element(runs.label, index)}: {value_text(runs.expected, index)} in one run, "
+        f"{runs.label}{index_text(index)}: {value_text(runs.expected, index)} in one run, "
         f"{value_text(runs.got, index)} in another"
         for index in indices[:SHOWN]
     ]
     title = f"{runs.label} differs from run to run"
     return Failure(Kind.RACE, title, tuple(details), wrong=wrong_map(runs.label, differing)) if details else None
-
-
-def _element(label: str, index: Array) -> str:
-    """The label of a gradient after two backward passes is a quotient, which needs brackets."""
-    return f"{f'({label})' if label.endswith(' / 2') else label}{index_text(index)}"

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import inspect
+import re
+import sys
 from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -14,6 +16,8 @@ from kernelfuzz.util.stack_frames import is_users
 _SMALLEST = 9
 #: Nor are smaller values, which ordinary rows lie beyond often enough.
 _LARGE = 100
+_HALF_MAX = 65504.0
+_NUMBER = re.compile(r"-?\d+(\.\d*)?(e\+?\d+)?")
 #: These bound the time of the walk. It goes outward from the op, so what they cut off is the least likely to matter.
 _MAX_CONSTANTS = 64
 _MAX_VISITS = 3000
@@ -28,8 +32,17 @@ def constants_of(function: object) -> tuple[int, ...]:
 
 def thresholds_of(function: object) -> tuple[float, ...]:
     """The numbers there that may stand in for an infinity, as in `other=-1e4`. Block sizes and bit masks do not."""
-    numbers = (item for item in _reachable(function) if type(item) in (int, float) and _LARGE <= abs(item) < 1e308)
+    written = (number for item in _reachable(function) for number in _numbers_in(item))
+    numbers = (number for number in written if _LARGE <= abs(number) < 1e308)
     return _first(float(n) for n in numbers if type(n) is float or n < 0 or str(n).endswith(("000", "999", "65504")))
+
+
+def _numbers_in(item: object) -> list[Any]:
+    if not isinstance(item, CodeType):
+        return [item]
+    texts = (each for each in item.co_consts if isinstance(each, str) and "float" in item.co_names)
+    of_half = "finfo" in item.co_names and {"float16", "half"} & {*item.co_names}
+    return [*(float(text) for text in texts if _NUMBER.fullmatch(text)), *([-_HALF_MAX] if of_half else [])]
 
 
 def names_in(function: object) -> set[str]:
@@ -74,6 +87,12 @@ def _parts(item: Any) -> Iterator[object]:
         for name in _HOLDERS:
             held = inspect.getattr_static(item, name, None)
             yield getattr(held, "__func__", held)
+        if _is_users_object(item):
+            yield [value for value in vars(item).values() if type(value) in (int, float)]
+
+
+def _is_users_object(item: object) -> bool:
+    return is_users(getattr(sys.modules.get(type(item).__module__), "__file__", None) or "<")
 
 
 def _named(code: CodeType, scope: dict[str, Any]) -> Iterator[object]:
@@ -85,5 +104,6 @@ def _named(code: CodeType, scope: dict[str, Any]) -> Iterator[object]:
         for value in (owner[name] for name in code.co_names if name in owner):
             if not isinstance(value, ModuleType):
                 yield value
+                yield from (inspect.getattr_static(value, name, None) for name in code.co_names)  # As in `Config.FILL`.
             elif is_users(vars(value).get("__file__") or "<") and all(vars(value) is not known for known in owners):
                 owners.append(vars(value))

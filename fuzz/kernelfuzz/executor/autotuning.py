@@ -35,6 +35,10 @@ def with_autotuners(
     if Kind.AUTOTUNING in options.skip:
         case = replace(case, autotuning=Autotuning(), picks_autotuning=False)
     verdict = yield from judge(case)
+    if (first := stats.first_launches) and verdict.status is Status.PASSED:
+        # If the same case launches less the second time, the op has warmed its tuner up.
+        verdict = yield from judge(case)
+        stats.tuners.warmed.update(key for key, count in first.items() if stats.tuners.launches[key] < count)
     if verdict.status is Status.PASSED and case.picks_autotuning and stats.tuners.survivors:
         ran, log = _as_it_ran(case, stats), stats.tuners
         later = _as_later_call(op, ran, log, random.Random(f"later {options.seed}")) if options.may_compile else None
@@ -103,14 +107,17 @@ def _explained(judge: Judge, stats: CaseStats, case: Case, failure: Failure, opt
                 if not stats.tuners.unkeyed:
                     return verdict
                 return (yield from _explained(judge, stats, plain, verdict.failure, options))
+        if log.warmed & log.launches.keys():  # Another case of the batch has shown that since.
+            return (yield from judge(replace(case, autotuning=replace(case.autotuning, trials={}))))
         yield from under(Remedy(restores=True))
         changed = stats.tuners.changed
         for argument, was_zero in changed.items():
-            if len(changed) == 1 or (yield from under(Remedy(restores=True, spared=argument))).failure:
+            if argument == [*changed][-1] or (yield from under(Remedy(restores=True, spared=argument))).failure:
                 fix = "reset_to_zero" if was_zero else "restore_value"
                 title = f"the autotuner's trial launches of {argument.kernel} change {argument.name}, which needs {fix}"
                 advice = (
-                    f"a first call launches each config on the same arguments; list it in {fix}=[{argument.name!r}]"
+                    f"a first call launches each config on the same arguments. List it in {fix}=[{argument.name!r}], "
+                    "or if the autotuner has a pre_hook, which replaces that, undo the change there"
                 )
                 return verdict_on(_refiled(failure, title, advice, argument.site, f"trials {argument}"))
         title = f"it fails only after the autotuner's trial launches of {', '.join(log.trials)}"
@@ -121,7 +128,7 @@ def _explained(judge: Judge, stats: CaseStats, case: Case, failure: Failure, opt
         return failed(failure)
     argument = log.unkeyed[0]
     title = f"the autotune key of {argument.kernel} omits {argument.name}, which its pruning reads"
-    advice = "a config that was cached for an earlier launch is not pruned again; add what pruning reads to key="
+    advice = "a config that was cached for an earlier launch is not pruned again; add the numbers that it reads to key="
     return verdict_on(_refiled(failure, title, advice, argument.site, f"key {argument.kernel}"))
 
 

@@ -40,7 +40,7 @@ from kernelfuzz.patches.triton.classify_error import failure_from
 from kernelfuzz.process.out_of_resources import shortage_behind, shortage_in
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.sanitizer.poison import Poison
-from kernelfuzz.util.stack_frames import own_raise, raised_at, user_site
+from kernelfuzz.util.stack_frames import condition_at, own_raise, raised_at, user_site
 
 #: When a failure of one of these kinds is skipped, the results are still worth comparing.
 _BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE, Kind.WRONG_GRADIENT)
@@ -49,7 +49,7 @@ _SYMPTOMS = (*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT)
 #: One drawn case in this many is thorough: if it passes with poison left in fresh memory, it runs again with zeros
 #: there, which costs a call. Shrinking and replays have the seed 0, so they are always thorough.
 _THOROUGH_EVERY = 4
-_WANTS_GRAD = re.compile(r"requires?[ _]grad")
+_WANTS_GRAD = re.compile(r"requires?[ _]grad|needs_input_grad")
 
 
 def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Judgement:
@@ -80,7 +80,7 @@ def _judge_within_rights(harness: Harness, op: Op, options: CaseOptions, case: C
             raise
         return (yield from _judge_within_rights(harness, op, options, case.thawed()))
     if verdict.failure and verdict.failure.kind is Kind.EXCEPTION and harness.can_continue:
-        if case.frozen and _WANTS_GRAD.search(verdict.failure.title):
+        if case.frozen and harness.stats.demands_grad:
             return (yield from _judge_within_rights(harness, op, options, case.thawed()))
         if case.retains_graph:
             return (yield from judge(replace(case, retains_graph=False)))
@@ -98,7 +98,7 @@ def _judge_by_reference(harness: Harness, op: Op, options: CaseOptions, case: Ca
             return exempt(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
         call = yield CallRequest(case, Mode.CHECKED)
         return _judge_mishap(harness, call, skip) or _judge_rejection(invalid, call)
-    stats.differentiated = {label: label in expected.differentiable for label in expected.returned}
+    stats.expect(expected.returned, expected.differentiable)
     call = yield CallRequest(case, Mode.CHECKED)
     case, expected = replace(case, upstream=call.upstream), completed(reference, expected, call, stats)
     slack = partial(scalar_slack, harness, op, case, options, call)
@@ -214,7 +214,9 @@ def _judge_call(harness: Harness, comparator: Comparator, call: Call, options: C
     if call.launches == 0 and isinstance(call.error, comparator.op.refuses):
         return Verdict(Status.REFUSED, reason=describe(call.error))
     failure = failure_from(call.error)
-    if comparator.expected.has_no_answer and failure.kind is Kind.EXCEPTION and own_raise(call.error):
+    place = own_raise(call.error)
+    harness.stats.demands_grad = bool(place and _WANTS_GRAD.search(f"{condition_at(place)} {call.error}"))
+    if comparator.expected.has_no_answer and failure.kind is Kind.EXCEPTION and place:
         return Verdict(Status.REFUSED, reason=f"on special values: {describe(call.error)}")
     if call.upstream:
         failure = replace(failure, details=(*failure.details, "raised in the backward pass"))

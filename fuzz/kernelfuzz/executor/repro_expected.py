@@ -9,7 +9,7 @@ from kernelfuzz.checks.dtypes import is_comparable
 from kernelfuzz.checks.evidence import Output
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, CaseStats, Mode
-from kernelfuzz.executor.harness.gradients import HALVED
+from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.completion import completed
@@ -44,7 +44,7 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
         return replace(known, rejects=isinstance(reason, Invalid))
     harness.stats = CaseStats()
     if expected:
-        harness.stats.differentiated = {label: label in expected.differentiable for label in expected.returned}
+        harness.stats.expect(expected.returned, expected.differentiable)
     if may_call:
         case = case if expected else contiguous(case)
         call = harness.call(op, case, options, Poison(), Mode.CHECKED)
@@ -58,7 +58,8 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
     slack = (lambda: scalar_slack(harness, op, case, options, call)) if is_labelled else dict
     comparator = Comparator(op, case, like, expected, slack)
     found = tuple(_answer(comparator, like, output) for output in comparator.outputs(like))
-    through = (out.label for out in comparator.outputs(like) if comparator.source_of(out) in expected.differentiable)
+    results = (output for output in comparator.outputs(like) if output.label in like.returned)
+    through = (output.label for output in results if comparator.source_of(output) in expected.differentiable)
     return replace(known, answers=found, is_labelled=is_labelled, differentiable=tuple(through))
 
 
@@ -86,8 +87,8 @@ def _answer(comparator: Comparator, call: Call, output: Output) -> ExpectedResul
         allowed = np.where(
             np.isfinite(size) & (size + allowed > float(float_info(output.got.dtype.name).max)), np.inf, allowed
         )
-    if output.label.endswith(HALVED):
-        return ExpectedResult("second gradient", output.label.removesuffix(f".grad{HALVED}"), expected, allowed)
+    if output.label.endswith(SECOND):
+        return ExpectedResult("second gradient", output.label.removesuffix(f".grad{SECOND}"), expected, allowed)
     if output.is_gradient:
         return ExpectedResult("gradient", output.label.removesuffix(".grad"), expected, allowed)
     role: Literal["result", "mutated"] = "result" if output.label in call.returned else "mutated"

@@ -72,6 +72,7 @@ _INTERNALS = {
             "torch:_C._dispatch_has_kernel_for_dispatch_key",
             "torch:_C._functorch.is_functorch_wrapped_tensor",
             "torch:_C.DisableTorchFunctionSubclass",
+            "torch:_C._EnableTorchFunction",
             "torch:_C._get_schema",
             "torch:_C._is_torch_function_enabled",
             "torch:_C._len_torch_function_stack",

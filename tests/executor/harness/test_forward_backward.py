@@ -35,6 +35,8 @@ class Product(torch.autograd.Function):
         if way in ("adds to .grad", "sets .grad") and context.needs_input_grad[1]:
             before = context.weight.grad if way == "adds to .grad" else None
             context.weight.grad, dw = dw if before is None else before + dw, None
+        if way == "returns what it kept":
+            dx = context.dx = getattr(context, "dx", dx)
         return dx, dw, None
 
 
@@ -54,6 +56,7 @@ def multiplying(way):
         ("asks about the wrong input", "w frozen"),
         ("assumes both results are used", "unused"),
         ("overwrites what it kept", "x.grad is wrong after a second backward pass"),
+        ("returns what it kept", "x.grad is wrong after a second backward pass"),
         ("sets .grad", "w.grad is wrong after a second backward pass"),
         ("detaches a result", "result[1] is detached"),
     ],
@@ -83,3 +86,36 @@ def test_an_op_may_insist_that_an_input_requires_grad():
     case = Case({"x": replace(tensor([1]), grad=True), "w": tensor([2])}, frozen=("w",))
     declared = kf.op(inputs={}, torch_reference=lambda x, w: x * w)(op)
     assert (outcome(declared, case), outcome(declared, replace(case, frozen=()))) == ("passed", "exception")
+
+
+def test_torchs_own_error_for_a_frozen_input_is_a_finding():
+    class Recomputing(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, w):
+            context.save_for_backward(x, w)
+            return x * w
+
+        @staticmethod
+        def backward(context, gradient):
+            with torch.enable_grad():
+                x, w = (each.detach().requires_grad_(each.requires_grad) for each in context.saved_tensors)
+                return torch.autograd.grad(x * w, (x, w), gradient)
+
+    declare = kf.op(inputs={"x": TRAINED, "w": TRAINED}, torch_reference=lambda x, w: x * w)
+    case, failure = search(op := declare(lambda x, w: Recomputing.apply(x, w)))
+    assert (failure.kind, len(case.frozen), outcome(op, case.thawed())) == ("exception", 1, "passed")
+
+
+@pytest.mark.parametrize("returns", [True, False])
+def test_backward_runs_through_an_argument_that_is_written_in_place(returns):
+    def accumulating(is_tracked):
+        def op(x, residual):
+            (residual if is_tracked else residual.data).add_(x)
+            return x * 2 if returns else None
+
+        return op
+
+    declare = kf.op(inputs={"x": TRAINED, "residual": TRAINED}, mutates="residual", torch_reference=accumulating(True))
+    case, failure = search(declare(accumulating(False)))
+    assert (failure.kind, "residual" in case.upstream) == ("wrong-gradient", True)
+    assert search(declare(accumulating(True)), 60) == (None, None)

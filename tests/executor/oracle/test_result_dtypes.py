@@ -60,3 +60,12 @@ def test_float64_that_is_worked_in_float32_is_a_finding_unless_declared(kind):
     assert "only the precision of float32" in judged(lambda x: (x.float() / 3).double()).failure.title
     assert judged(lambda x: x / 3).status == "passed"
     assert judged(lambda x: (x.float() / 3).double(), precision="float32").status == "passed"
+
+
+def test_a_reference_that_works_in_float32_is_no_measure_for_float64():
+    declare = kf.op(inputs={}, torch_reference=lambda x: (x.float() / 3).to(x.dtype))
+    x = tensor([0.1, 2], "float64")
+    assert (outcome(declare(lambda x: x / 3), x=x), outcome(declare(lambda x: x / 3.001), x=x)) == (
+        "passed",
+        "wrong-value",
+    )

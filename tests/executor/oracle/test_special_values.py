@@ -87,8 +87,9 @@ def test_values_beyond_a_constant_of_the_op_are_drawn():
         (lambda x: x.argmax(), lambda x: x.nan_to_num(-1).argmax(), {"x": [NAN, 1]}),
         (lambda x: x.sum(), lambda x: x.sum() * 2 - x.sum(), {"x": [INF, 1]}),
         (lambda q, k: (q * k).exp(), lambda q, k: (q * k - k + k).exp(), {"q": [2, 1], "k": [-INF, 1]}),
+        (lambda x: x.softmax(0).nan_to_num(), lambda x: x.softmax(0), {"x": [INF, 1]}),
     ],
-    ids=["dropped", "kept", "index", "infinite", "by the luck of a sign"],
+    ids=["dropped", "kept", "index", "infinite", "by the luck of a sign", "scrubbed"],
 )
 def test_how_they_spread_is_judged_only_if_they_were_asked_for(reference, function, inputs):
     op, inputs = kf.op(inputs={}, torch_reference=reference)(function), {at: tensor(x) for at, x in inputs.items()}

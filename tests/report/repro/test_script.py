@@ -43,6 +43,7 @@ CASES = {
         Case({"x": TRAINED}, upstream={"result": tensor([3, 3, 3])}, retains_graph=True),
         "wrong-gradient",
     ),
+    "untracked_write": (Case({"x": TRAINED}), "wrong-gradient"),
     "detached": (Case({"x": TRAINED}), "wrong-gradient"),
     "coarse_dtype": (PLAIN, "wrong-dtype"),
     "stale_slot": (Case({"x": tensor([np.nan, 2])}, has_specials=True), "wrong-value"),

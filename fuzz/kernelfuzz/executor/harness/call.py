@@ -1,6 +1,6 @@
 """The request for one call of an op, and the record of what that call did."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -15,7 +15,7 @@ from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.pitfall import Pitfall
 from kernelfuzz.model.result.verdict import Check, Failure, Verdict
-from kernelfuzz.patches.triton.autotune import Remedy, TunerLog
+from kernelfuzz.patches.triton.autotune import Key, Remedy, TunerLog
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
 from kernelfuzz.util.stack_frames import user_site
@@ -104,6 +104,12 @@ class CaseStats:
 
     #: For each of the reference's results, whether it requires grad. None if there is no reference.
     differentiated: Mapping[str, bool] | None = None
+    #: The arguments that the reference writes to, does not return, and differentiates through. They count as results.
+    written_with_grad: tuple[str, ...] = ()
+    #: Whether the op's latest error came from a `raise` or `assert` of its own about `requires_grad`.
+    demands_grad: bool = False
+    #: As in TunerLog, over all calls.
+    first_launches: dict[Key, int] = field(default_factory=dict)
     remedy: Remedy = field(default_factory=Remedy)
     #: False once the case is worth whatever it has to compile.
     may_decline: bool = True
@@ -121,6 +127,11 @@ class CaseStats:
     filled: dict[str, bytes] = field(default_factory=dict)
     has_compiled: bool = False
     programs: int = 0
+
+    def expect(self, results: Collection[str], differentiable: Collection[str]) -> None:
+        """Notes what the reference returns, and what it differentiates through."""
+        self.differentiated = {label: label in differentiable for label in results}
+        self.written_with_grad = tuple(sorted(label for label in differentiable if label not in results))
 
     @property
     def autotuning(self) -> Autotuning:

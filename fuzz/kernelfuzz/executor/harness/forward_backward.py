@@ -11,8 +11,8 @@ from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import CaseStats
 from kernelfuzz.executor.harness.flatten_results import labelled, paired, results_of
-from kernelfuzz.executor.harness.gradients import HALVED, backward, differentiable, gradients_of, tracked, zeroing_grad
-from kernelfuzz.model.case.case import UPSTREAM, Case, TorchDtype, argument_of, map_leaves, upstream_label
+from kernelfuzz.executor.harness.gradients import SECOND, backward, differentiable, gradients_of, tracked, zeroing_grad
+from kernelfuzz.model.case.case import Case, TorchDtype, argument_of, map_leaves, upstream_label
 from kernelfuzz.model.case.dtypes import Array, dtype_name
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.sanitizer.redzones import Fetch, InputBuffer
@@ -33,8 +33,6 @@ class ForwardBackward:
     ) -> None:
         #: The upstream gradients are added when the backward pass begins.
         self.inputs: dict[str, InputBuffer] = {}
-        #: The upstream gradients of a first backward pass that may have written to them. Their memory stays reserved.
-        self.spent: list[InputBuffer] = []
         self.upstream: dict[str, Tensor] = {}
         self.returned: dict[str, Array] = {}
         self.mutated: dict[str, Array] = {}
@@ -42,6 +40,7 @@ class ForwardBackward:
         self.scalars = self.differentiable = frozenset[str]()
         self._op, self._case, self._stats, self._place, self._fetch, self._tell = op, case, stats, place, fetch, tell
         self._leaves: dict[str, torch.Tensor] = {}
+        self._tracked: dict[str, torch.Tensor] = {}
         fixed = fixed_arguments(op)
         self.arguments = map_leaves(self._real, case.arguments) | fixed["inputs"] | fixed["tuning"]
 
@@ -62,6 +61,8 @@ class ForwardBackward:
         if (theirs := self._stats.differentiated) is not None:  # A result that the reference detaches is exempt.
             sources = paired(results, theirs)
             tracking = {label: result for label, result in tracking.items() if theirs.get(sources.get(label, ""))}
+        if written := {label: self._tracked[label] for label in self._stats.written_with_grad}:
+            self.differentiable, tracking = self.differentiable | {*written}, tracking | written
         if tracking:
             self._choose_upstream(tracking)
             used = [tracking[label] for label in self.upstream]
@@ -76,7 +77,9 @@ class ForwardBackward:
             self._tell(upstream=self.upstream)
 
     def _backward(self, results: list[torch.Tensor]) -> None:
-        fed = self._fed()
+        fed = [self._placed(upstream_label(label), tensor) for label, tensor in self.upstream.items()]
+        # With the same values, a backward that returns what it kept from the first pass would look right.
+        negated = [each.double().neg().to(each.dtype) for each in fed if self._case.retains_graph]
         backward(results, fed, retain_graph=self._case.retains_graph)
         self.gradients = gradients_of(self._leaves, self._fetch)
         if not self._case.retains_graph:
@@ -84,15 +87,9 @@ class ForwardBackward:
         for leaf in self._leaves.values():
             # Autograd may keep a view of the upstream gradient as `.grad`, and would then add to both.
             leaf.grad = None if leaf.grad is None else leaf.grad.clone()
-        if UPSTREAM in self._op.mutates:
-            self.spent += self.inputs.values()
-            fed = self._fed()
         with contextlib.suppress(Exception):  # An op may refuse a second backward pass.
-            backward(results, fed)
-            self.gradients |= gradients_of(self._leaves, self._fetch, HALVED)
-
-    def _fed(self) -> list[torch.Tensor]:
-        return [self._placed(upstream_label(label), tensor) for label, tensor in self.upstream.items()]
+            backward(results, negated)
+            self.gradients |= gradients_of(self._leaves, self._fetch, SECOND)
 
     def _placed(self, label: str, tensor: Tensor) -> torch.Tensor:
         self.inputs[label] = self._place(label, tensor)
@@ -104,6 +101,7 @@ class ForwardBackward:
         tensor = self._placed(label, leaf)
         if leaf.wants_gradient:
             tensor, self._leaves[label] = tracked(tensor, is_written=argument_of(label) in self._op.mutates)
+            self._tracked[label] = tensor
         return tensor
 
 

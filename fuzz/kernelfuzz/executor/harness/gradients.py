@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, float_info
+from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name
 from kernelfuzz.sanitizer.redzones import Fetch, to_numpy
 
-#: Ends the label of a gradient after two backward passes. It is halved, and then compared like the first.
-HALVED = " / 2"
+#: Ends the label of a gradient from a second backward pass, which is compared like the first.
+SECOND = " (second pass)"
 
 
 class _Writable(torch.autograd.Function):
@@ -71,14 +71,12 @@ def gradients_of(leaves: Mapping[str, torch.Tensor], fetch: Fetch = to_numpy, su
     }
 
 
-def with_halved_sums(gradients: dict[str, Array]) -> dict[str, Array]:
-    """Halves what two backward passes have added up, which is exact. A sum that had to overflow says nothing."""
+def with_second_passes(gradients: dict[str, Array]) -> dict[str, Array]:
+    """A second pass has the upstream gradients negated, so what it takes off `.grad` should be what the first added."""
 
-    def halved(total: Array, first: Array) -> Array:
-        overflows = np.abs(first.astype(np.float64)) > 0.49 * float(float_info(first.dtype.name).max)
-        return np.where(overflows, first, np.asarray(total.astype(np.float64) / 2).astype(total.dtype))
+    def taken_off(rest: Array, first: Array) -> Array:
+        wide = first.astype(np.float64)
+        return np.where(np.isfinite(wide), wide - rest.astype(np.float64), wide).astype(first.dtype)
 
-    sums = {
-        at: halved(total, gradients[at.removesuffix(HALVED)]) for at, total in gradients.items() if at.endswith(HALVED)
-    }
-    return gradients | sums
+    seconds = (label for label in gradients if label.endswith(SECOND))
+    return gradients | {at: taken_off(gradients[at], gradients[at.removesuffix(SECOND)]) for at in seconds}

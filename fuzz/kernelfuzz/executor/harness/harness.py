@@ -15,7 +15,7 @@ from kernelfuzz.declaration.errors import check_keywords
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, CallRequest, CaseStats, Mode, PendingCall
 from kernelfuzz.executor.harness.forward_backward import ForwardBackward
-from kernelfuzz.executor.harness.gradients import with_halved_sums
+from kernelfuzz.executor.harness.gradients import with_second_passes
 from kernelfuzz.executor.harness.watchdog import Watchdog
 from kernelfuzz.model.case.case import Case, config_text
 from kernelfuzz.model.case.dtypes import DTYPES
@@ -150,6 +150,7 @@ class Harness:
         call.launches, call.latest_kernel, call.upstream = launches.count, launches.latest, passes.upstream
         call.was_declined = launches.has_declined
         stats.tuners, stats.earlier = self._pins.log, case.autotuning.earlier
+        stats.first_launches |= self._pins.log.first_launches
         stats.has_compiled |= launches.has_compiled
         stats.programs = max(stats.programs, launches.programs)
         stats.checks.add(Check.GUARD_PAGE if guard_page else Check.RED_ZONES)
@@ -162,7 +163,7 @@ class Harness:
                 check_keywords(op, "op", op.function, passes.arguments)
             # The error keeps this frame alive, and a batch may hold many errors. Far buffers and buffers with guard
             # pages are scarce, so release them.
-            for held in (passes.inputs, passes.spent, passes.arguments, allocated):
+            for held in (passes.inputs, passes.arguments, allocated):
                 held.clear()
             traceback.clear_frames(call.error.__traceback__)
             return
@@ -198,7 +199,7 @@ class Harness:
             self.has_dirty_state |= self._allowed_memory.keeps_any(report.written)
         if isinstance(call.error, KernelfuzzError):
             raise call.error
-        call.gradients = with_halved_sums(call.gradients)
+        call.gradients = with_second_passes(call.gradients)
         return call
 
     def _launched(self) -> Coverage:

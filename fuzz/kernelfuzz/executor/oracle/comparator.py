@@ -17,7 +17,7 @@ from kernelfuzz.checks.values import excesses
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.flatten_results import paired
-from kernelfuzz.executor.harness.gradients import HALVED
+from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array, family_of, float_info
@@ -57,7 +57,7 @@ class Comparator:
         self._first = first
         self._sources = paired(first.returned, self.expected.returned)
         self._sources |= {label: label for label in self.expected.mutated}
-        self._sources |= {label: label.removesuffix(HALVED) for label in first.gradients if self.expected.gradients}
+        self._sources |= {label: label.removesuffix(SECOND) for label in first.gradients if self.expected.gradients}
 
     def outputs(self, call: Call) -> list[Output]:
         expected, arrays = self.expected, call.arrays
@@ -112,7 +112,7 @@ class Comparator:
         record, worst, zeros_fail, zeros_pass = _record_of(self.op), None, set[str](), set[str]()
         masked, noise = set[str](), set[str]()
         for output in self.outputs(call):
-            if not (output.got.size and is_comparable(output) and self.is_judged(output)) or HALVED in output.label:
+            if not (output.got.size and is_comparable(output) and self.is_judged(output)) or SECOND in output.label:
                 continue
             enough = -1 if record.zeros_fail[output.label] < _PROVEN else record.worst
             excess, allowed = self.measure(output, enough)
@@ -185,7 +185,9 @@ class Comparator:
             *(tensor.dtype for tensor in tensors if family_of(tensor.dtype) == "float"),
             *(array.dtype.name for array in results),
         }
-        if formats != {"float64"}:  # A kernel that is given float64 may not work in less, unless that is declared.
+        if formats == {"float64"}:  # A kernel may then work in less only if that is declared, or the reference does.
+            formats |= self.expected.formats & {"float32"}
+        else:
             formats |= self._first.formats | self.expected.formats
         formats.update(filter(None, [self.op.precision]))
         fewest = max(min((output.expected.size for output in self._floats), default=1), 1)

@@ -11,7 +11,7 @@ from kernelfuzz.checks.evidence import Output
 from kernelfuzz.checks.shapes import check_count, check_shape
 from kernelfuzz.checks.values import check_values, check_variation
 from kernelfuzz.executor.harness.call import Call
-from kernelfuzz.executor.harness.gradients import HALVED
+from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.result_dtypes import allowed_dtypes
 from kernelfuzz.model.case.dtypes import Array, bits
@@ -67,9 +67,9 @@ def _named(failure: Failure, comparator: Comparator, output: Output) -> Failure:
     given = None if output.label in comparator.expected.returned else comparator.case.tensors().get(output.label)
     if given and np.array_equal(given.numpy().astype(float), output.expected.astype(float), equal_nan=True):
         return replace(failure, title=f"{output.label} was written to, though the reference leaves it as it is")
-    if output.label.endswith(HALVED):
-        title = f"{output.label.removesuffix(HALVED)} is wrong after a second backward pass under retain_graph"
-        advice = "it should be twice that of the first. Backward must keep what it saved and add to .grad, or raise"
+    if output.label.endswith(SECOND):
+        title = f"{output.label.removesuffix(SECOND)} is wrong after a second backward pass under retain_graph"
+        advice = "with the upstream gradient negated, it should take off .grad what the first added, or else raise"
         return replace(failure, title=title, details=(advice, *failure.details), group="second backward")
     if (coarser := comparator.in_float32()) and coarser.measure(output)[0].max() <= 1:
         title = f"{output.label} has only the precision of float32, though the tensors are float64"

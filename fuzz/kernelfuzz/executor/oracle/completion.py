@@ -9,6 +9,7 @@ from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.special_values import has_one_answer, with_unjudged
 from kernelfuzz.executor.oracle.written_arguments import ever_written, note_writes
 from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.dtypes import family_of
 
 
 def completed(reference: Reference, expected: Expected, call: Call, stats: CaseStats) -> Expected:
@@ -20,11 +21,15 @@ def completed(reference: Reference, expected: Expected, call: Call, stats: CaseS
         reference = replace(reference, case=replace(case, always_compared=stats.always_compared))
         expected = reference.expect()
     sources = paired(call.returned or expected.returned, expected.returned)
+    sources |= {label: label for label in stats.written_with_grad}
     fed = {sources[at]: tensor for at, tensor in call.upstream.items() if sources.get(at) in expected.differentiable}
-    if fed and all(tensor.shape == expected.returned[label].shape for label, tensor in fed.items()):
+    if fed and all(tensor.shape == expected.arrays[label].shape for label, tensor in fed.items()):
         expected = reference.with_gradients(expected, fed)
     if op.torch_reference and not op.exact and expected.returned:
         expected = replace(expected, dtypes=reference.own_dtypes())
+    floats = {tensor.dtype for tensor in case.tensors().values() if family_of(tensor.dtype) == "float"}
+    if op.torch_reference and not op.exact and floats == {"float64"} and reference.works_in_float32():
+        expected = replace(expected, formats=frozenset(["float32"]))
     return with_unjudged(expected, has_answer=has_one_answer(reference)) if case.has_specials else expected
 
 

@@ -16,7 +16,7 @@ class Expected:
     mutated: dict[str, Array]
     #: By argument, the results that are themselves arguments under `mutates`, as `x.add_(y)` returns `x`.
     echoed: dict[str, Array] = field(default_factory=dict)
-    #: The results that a gradient can pass through.
+    #: The results that a gradient can pass through, and the written arguments that are not among the results.
     differentiable: frozenset[str] = frozenset()
     gradients: dict[str, Array] = field(default_factory=dict)
     #: The dtypes that a torch reference gives its tensors when it gets the inputs in their own dtypes.
@@ -25,7 +25,7 @@ class Expected:
     unjudged: frozenset[str] = frozenset()
     #: Whether that goes for all of them. The op may then refuse the case.
     has_no_answer: bool = False
-    #: The number formats that the oracle's kernels computed in.
+    #: The number formats that the oracle computed in and that no dtype shows.
     formats: frozenset[str] = frozenset()
 
     @property
@@ -36,4 +36,10 @@ class Expected:
         """For an op that returns nothing. If every result is an argument, the op must leave it there."""
         if len(self.echoed) != len(self.returned):
             return self
-        return replace(self, returned={}, mutated=self.mutated | self.echoed, echoed={}, differentiable=frozenset())
+        return replace(
+            self,
+            returned={},
+            mutated=self.mutated | self.echoed,
+            echoed={},
+            differentiable=self.differentiable - {*self.returned},
+        )

@@ -40,6 +40,7 @@ class Reference:
         arguments, tracks = self._arguments()
         writable = self._writable(arguments)
         before = {label: _state(value) for label, value in writable.items()}
+        graphs = {label: writable[label].grad_fn for label in tracks if label in writable}
         returned, gradients = self._run(arguments, tracks)
         mutated, echoed = {}, {}
         for label, value in writable.items():
@@ -49,6 +50,9 @@ class Reference:
             if any(leaf is value for _, leaf in leaves(returned)):
                 echoed[label] = _array(value)
         results, through = results_of(self.op, returned, "reference"), differentiable(labelled(self.op, returned))
+        for label in (label for label, graph in graphs.items() if writable[label].grad_fn is not graph):
+            if all(mutated[label].tobytes() != result.tobytes() for result in results.values()):
+                through[label] = writable[label]
         return Expected("the reference", self.probe, results, mutated, echoed, frozenset(through), gradients)
 
     def with_gradients(self, expected: Expected, upstream: Mapping[str, Tensor]) -> Expected:
@@ -65,6 +69,15 @@ class Reference:
             return {label: dtype_name(leaf.dtype) for label, leaf in results if isinstance(leaf, torch.Tensor)}
         except (Invalid, Unspecified, DeclarationError):
             return {}
+
+    def works_in_float32(self) -> bool:
+        """Whether a torch reference does arithmetic in float32 though it gets float64, as after `x.float()`."""
+        dtypes = set[str]()
+        with contextlib.suppress(Invalid, Unspecified, DeclarationError):
+            arguments, tracks = self._arguments()
+            with watch_steps(lambda step, operands, result: dtypes.add(result.dtype.name), rounds):
+                self._run(arguments, tracks)
+        return "float32" in dtypes
 
     def ignored(self, labels: Collection[str]) -> dict[str, Array]:
         """Masks of the elements of these inputs on which no result seems to depend, as their gradient is zero."""
@@ -105,7 +118,9 @@ class Reference:
                     return call_with_perturbed_steps(perturb_step, reference, arguments), {}
                 with watch_steps(perturb_step, rounds) if perturb_step else contextlib.nullcontext():
                     returned = reference(**arguments)
-                    return returned, self._gradients(returned, tracks, perturb_input) if self.upstream else {}
+                    return returned, self._gradients(
+                        returned, arguments, tracks, perturb_input
+                    ) if self.upstream else {}
         except (Invalid, Unspecified, MemoryError):
             raise
         except BaseException as error:
@@ -116,9 +131,13 @@ class Reference:
             raise self._declaration_error(error) from None
 
     def _gradients(
-        self, returned: object, tracks: dict[str, torch.Tensor], perturb_input: PerturbInput | None
+        self,
+        returned: object,
+        arguments: Arguments,
+        tracks: dict[str, torch.Tensor],
+        perturb_input: PerturbInput | None,
     ) -> dict[str, Array]:
-        results = differentiable(labelled(self.op, returned))
+        results = differentiable(self._writable(arguments) | labelled(self.op, returned))
         upstream = [
             to_torch(self._values(self.upstream[at], perturb_input)).to(results[at].dtype) for at in self.upstream
         ]

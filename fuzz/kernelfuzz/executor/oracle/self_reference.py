@@ -8,7 +8,7 @@ from kernelfuzz.checks.tolerance.perturb_inputs import PerturbInput
 from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, Mode
-from kernelfuzz.executor.harness.gradients import HALVED
+from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.executor.oracle.special_values import holds_nan, is_finite, with_unjudged
@@ -51,7 +51,7 @@ def expected_from(harness: Harness, op: Op, plain: Case, call: Call, options: Ca
         call.returned,
         written if call.returned else call.mutated,
         differentiable=call.differentiable,
-        gradients={label: array for label, array in call.gradients.items() if not label.endswith(HALVED)},
+        gradients={label: array for label, array in call.gradients.items() if not label.endswith(SECOND)},
         formats=call.formats,
     )
     if not plain.has_specials:

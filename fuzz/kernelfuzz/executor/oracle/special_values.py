@@ -102,6 +102,7 @@ def _is_steady(reference: Reference) -> bool:
     if all(is_finite(tensor.numpy()) for tensor in tensors.values()):
         return all(map(is_finite, arrays.values()))
     has_nan = holds_nan(reference.case)
+    masks_only = not has_nan and not any(np.isposinf(each.numpy().astype(float)).any() for each in tensors.values())
     if has_nan and not any(family_of(array.dtype.name) == "float" for array in arrays.values()):
         return False  # An index or a comparison is finite whatever it makes of a NaN.
 
@@ -109,7 +110,7 @@ def _is_steady(reference: Reference) -> bool:
         ordinary = {at: _with_stand_ins(each.numpy(), each.dtype, for_nan).tobytes() for at, each in tensors.items()}
         others = replace(reference, case=reference.case.with_data(ordinary)).probe(None, None) or {}
         ours = {at: _with_stand_ins(a, tensors[at].dtype, for_nan) if at in tensors else a for at, a in arrays.items()}
-        return others.keys() == ours.keys() and all(_is_close(ours[at], others[at], has_nan) for at in ours)
+        return others.keys() == ours.keys() and all(_is_close(ours[at], others[at], masks_only) for at in ours)
 
     # A reference that says what a NaN means, such as `nansum`, treats it like one of the stand-ins.
     return (any if _handles_nan(reference.op) else all)(map(is_same, _FOR_NAN if has_nan else _FOR_NAN[:1]))
@@ -123,10 +124,10 @@ def _with_stand_ins(values: Array, dtype: str, for_nan: int) -> Array:
     return np.asarray(wide).astype(values.dtype)
 
 
-def _is_close(special: Array, ordinary: Array, has_nan: bool) -> bool:
+def _is_close(special: Array, ordinary: Array, masks_only: bool) -> bool:
     if special.shape != ordinary.shape:
         return False
-    is_masked_out = (special == 0) & (not has_nan and family_of(special.dtype.name) == "float")
+    is_masked_out = (special == 0) & (masks_only and family_of(special.dtype.name) == "float")
     return bool((np.isclose(special.astype(float), ordinary.astype(float), rtol=1e-6, atol=0) | is_masked_out).all())
 
 

@@ -11,6 +11,7 @@ import functools
 import math
 import random
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -32,6 +33,8 @@ _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 _TRIAL_SHARE = 0.25
 #: From 3.8, a config that pruning leaves alone is not benchmarked.
 _FEWEST_BENCHMARKED = 2 if TRITON.release >= (3, 8) else 1
+#: A number for an autotuner, and a key of its cache as text.
+Key = tuple[int, str]
 
 
 class Argument(NamedTuple):
@@ -65,8 +68,18 @@ class TunerLog:
     unkeyed: list[Argument] = field(default_factory=list)
     #: Under a remedy that restores: the tensors that trial launches changed, and whether each held zeros before.
     changed: dict[Argument, bool] = field(default_factory=dict)
+    #: The number of launches with each key, and the keys that no earlier call had.
+    launches: Counter[Key] = field(default_factory=Counter)
+    new_keys: set[Key] = field(default_factory=set)
+    #: `Pins.warmed` itself.
+    warmed: set[Key] = field(default_factory=set)
     #: By kernel, the configs of the autotuners that have run.
     declared: dict[str, frozenset[tuple[str, str]]] = field(default_factory=dict)
+
+    @property
+    def first_launches(self) -> dict[Key, int]:
+        """The new keys that were launched more than once, as they are by an op that warms its tuner up."""
+        return {key: self.launches[key] for key in self.new_keys if self.launches[key] > 1}
 
 
 @dataclass
@@ -81,13 +94,27 @@ class Pins:
     keyed: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)
     #: What we have put in autotuners' caches, each with the arguments that it was pruned for.
     cached: dict[tuple[Any, Hashable], dict[str, Any]] = field(default_factory=dict)
+    #: The keys that the op tunes once on scratch tensors. Triton never tries configs on its real ones.
+    warmed: set[Key] = field(default_factory=set)
+    _keys: set[Key] = field(default_factory=set)
+    _numbers: weakref.WeakKeyDictionary[Any, int] = field(default_factory=weakref.WeakKeyDictionary)
+    _is_importing: bool = True
     _case: Case = field(default_factory=lambda: Case({}))
     _seed: int = 0
     _made_under: dict[object, tuple[str, Config]] = field(default_factory=dict)
 
     def begin(self, case: Case, seed: int, remedy: Remedy) -> None:
         """`seed` picks what the case leaves open."""
-        self._case, self._seed, self.remedy, self.log = case, seed, remedy, TunerLog()
+        self._case, self._seed, self.remedy, self.log = case, seed, remedy, TunerLog(warmed=self.warmed)
+        self._is_importing = False
+
+    def count(self, tuner: Any, tritons_key: Hashable) -> Key:
+        key = self._numbers.setdefault(tuner, len(self._keys)), repr(tritons_key)
+        self.log.launches[key] += 1
+        self.log.new_keys.update({key} - self._keys)
+        self._keys.add(key)
+        self.warmed.update([key] if self._is_importing else ())
+        return key
 
     def forget(self) -> None:
         for tuner, key in self.cached:
@@ -196,13 +223,14 @@ class _Launch:
 
     def run(self) -> Any:
         pins, tuner = self._pins, self._tuner
+        is_warm = pins.count(tuner, self._key) in pins.warmed
         if tuner in pins.keyed and (cached := tuner.cache.get(self._key)) is not None and self._may_keep(cached):
             return self._launch(cached, [])
         candidates = self._pruned({})
         ranked = pins.ranked(self.name, candidates)
         for config in ranked:
             try:
-                compiled = self._launch(config, pins.trials(self.name, candidates, config))
+                compiled = self._launch(config, [] if is_warm else pins.trials(self.name, candidates, config))
             except _UNFIT:
                 if config is ranked[-1]:
                     pins.ran(self.name, config, None)

@@ -82,7 +82,7 @@ _MODULES = ("base64", "faulthandler", "gc", "os", "sys", "zlib")
 #: The names that the script itself uses. No argument's variable may have one of them.
 OWN_NAMES = (
     *(*_HELPERS, *_MODULES, "np", "torch", "triton", "mock", "stub", "device", "pin"),
-    *("result", "expected", "leaves", "upstream", "gradients", "halves", "total", "attempt"),
+    *("result", "expected", "leaves", "upstream", "gradients", "second", "negated", "attempt"),
 )
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelfuzz.model.case.case import UPSTREAM, Case, argument_of, upstream_label
+from kernelfuzz.model.case.case import Case, argument_of, upstream_label
 from kernelfuzz.model.case.layout import Layout
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.repro import ExpectedResult, ExpectedResults, ReproImports
@@ -94,9 +94,11 @@ class _Body:
             taken.add(variable)
             self._variables[name] = variable
         tensors = self._case.tensors()
-        self._upstream = {at: tensor for at, tensor in self._case.upstream.items() if _RESULT.fullmatch(at)}
         self._inputs = {at: tensors[at] for at in tensors if argument_of(at) in self._variables and self._place(at)}
         self._leaves = [at for at, tensor in self._inputs.items() if tensor.wants_gradient]
+        self._upstream = {
+            at: tensor for at, tensor in self._case.upstream.items() if _RESULT.fullmatch(at) or at in self._leaves
+        }
 
     def source(self, *, has_reference: bool) -> str:
         if self._answers.rejects:
@@ -171,15 +173,17 @@ class _Body:
 
     def _backward(self, *, is_plain: bool) -> Iterator[str]:
         fed = ", ".join(self._tensor(tensor, is_plain=is_plain) for tensor in self._upstream.values())
-        through = ", ".join(f"result{label.partition('result')[2]}" for label in self._upstream)
+        through = ", ".join(
+            self._place(at) if at in self._leaves else f"result{at.partition('result')[2]}" for at in self._upstream
+        )
         yield f"upstream = [{fed}]"
         if not self._case.retains_graph:
             yield f"gradients = backward([{through}], upstream, leaves)"
             return
+        yield "negated = [-each for each in upstream]"
         yield f"gradients = backward([{through}], upstream, leaves, retain_graph=True)"
-        yield from [f"upstream = [{fed}]"] if UPSTREAM in self._answers.mutates else ()
-        yield f"try:\n    halves = [total / 2 for total in backward([{through}], upstream, leaves)]"
-        yield "except Exception:  # An op may refuse a second backward pass.\n    halves = gradients"
+        yield f"try:\n    second = [a - b for a, b in zip(gradients, backward([{through}], negated, leaves))]"
+        yield "except Exception:  # An op may refuse a second backward pass.\n    second = gradients"
 
     @property
     def _results(self) -> list[str]:
@@ -187,7 +191,7 @@ class _Body:
 
     def _got(self, answer: ExpectedResult) -> str:
         if answer.role in ("gradient", "second gradient"):
-            return f"{'gradients' if answer.role == 'gradient' else 'halves'}[{self._leaves.index(answer.label)}]"
+            return f"{'gradients' if answer.role == 'gradient' else 'second'}[{self._leaves.index(answer.label)}]"
         return self._place(answer.label) if answer.role == "mutated" else self._result(answer.label)
 
     def _result(self, label: str) -> str:
@@ -197,7 +201,7 @@ class _Body:
 
     def _checks(self, answer: ExpectedResult, expected: str) -> Iterator[str]:
         got = self._got(answer)
-        name = answer.label + {"gradient": ".grad", "second gradient": ".grad / 2"}.get(answer.role, "")
+        name = answer.label + {"gradient": ".grad", "second gradient": ".grad (second pass)"}.get(answer.role, "")
         if self._kind is Kind.WRONG_DTYPE and answer.role == "result":
             yield f"assert {got}.dtype in [{', '.join(map(torch_dtype, answer.dtypes))}], {got}.dtype"
         allowed = ""

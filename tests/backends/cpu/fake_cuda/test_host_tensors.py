@@ -32,6 +32,11 @@ def by_default(device):
         return torch.ones(4)
 
 
+@torch.library.custom_op("host_tensors::doubled", mutates_args=())
+def doubled(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
 def rebound():
     held = torch.zeros(4)
     held.data = held.data.cuda()
@@ -50,6 +55,9 @@ ON_THE_HOST = {
     "cast by type": lambda x: x.type(torch.FloatTensor),
     "copied to": lambda x: torch.empty(4).copy_(x),
     "sized by the gpu": lambda x: torch.arange(x.long().max()).float(),
+    "weight": lambda x: torch.nn.LayerNorm(4).double().float().weight.detach(),
+    "moved back": lambda x: torch.nn.BatchNorm1d(4).cuda().cpu().running_var,
+    "from a custom op": lambda x: doubled(torch.ones(4)),
     "copied": lambda x: copy.deepcopy(torch.ones(4)),
     "by default": lambda x: by_default("cpu"),
     "shaped as": lambda x: torch.ones(1).expand_as(x),
@@ -65,6 +73,7 @@ ON_THE_GPU = {
     "shaped as": lambda x: x.clone().view_as(torch.ones(4)),
     "by default": lambda x: by_default("cuda"),
     "converted": lambda x: torch.as_tensor(x, dtype=torch.float16).float(),
+    "buffer": lambda x: copy.deepcopy(torch.nn.BatchNorm1d(4)).to(x).running_var,
     "rebound": lambda x: rebound(),
     "weight": lambda x: torch.nn.LayerNorm(4).cuda().weight.detach(),
     "parameter": lambda x: torch.nn.ParameterList([torch.nn.Parameter(torch.ones(4))]).to(x.device)[0].detach(),
@@ -128,4 +137,4 @@ def test_what_a_gpu_allows_is_not_refused(action):
 
 
 def test_code_outside_the_op_may_use_a_tensor_that_torch_made_on_the_host():
-    assert (torch.nn.LayerNorm(2).weight.detach() + torch.ones(2)).numpy().tolist() == [2, 2]
+    assert (torch.from_dlpack(np.ones(2)) + torch.ones(2)).numpy().tolist() == [2, 2]

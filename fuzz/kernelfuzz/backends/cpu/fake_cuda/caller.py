@@ -30,12 +30,15 @@ def is_faking() -> bool:
     return not (torch.compiler.is_compiling() or _suspended)
 
 
-def for_the_op(faked: Function, real: Function) -> Function:
-    """Returns a function that calls `faked` when the user's code calls it, and `real` otherwise."""
+def for_the_op(faked: Function, real: Function, *, and_its_modules: bool = False) -> Function:
+    """Returns a function that calls `faked` when the user's code calls it, and `real` otherwise.
+
+    With `and_its_modules`, so does `torch.nn`'s code when it works for the op, as in making and moving a layer.
+    """
 
     @functools.wraps(real)
     def answer(*args: Any, **kwargs: Any) -> Any:
-        return (faked if is_faking() and _op_asks() else real)(*args, **kwargs)
+        return (faked if is_faking() and _op_asks(and_its_modules) else real)(*args, **kwargs)
 
     return answer
 
@@ -52,10 +55,12 @@ def fake_attributes(module: ModuleType, **values: object) -> None:
     module.__class__ = type("module", (type(module),), {name: attribute(name) for name in values})
 
 
-def _op_asks() -> bool:
+def _op_asks(and_its_modules: bool) -> bool:
     asker = sys._getframe(2)
     if asker.f_globals is vars(allocations) and asker.f_code.co_name == "wrapper":  # Our wrapper; look past it.
         asker = sys._getframe(3)
+    if and_its_modules and asker.f_globals.get("__package__") == "torch.nn.modules":
+        return is_op_behind_call()
     return is_users(asker.f_code.co_filename)
 
 

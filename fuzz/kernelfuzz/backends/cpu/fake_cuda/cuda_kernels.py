@@ -1,6 +1,7 @@
 """Runs the kernels that are registered for CUDA with torch's dispatcher, behind its own functions or custom ops."""
 
 import contextlib
+import functools
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kernelfuzz.backends.cpu.fake_cuda.caller import is_op_behind_call, suspend_fake
-from kernelfuzz.backends.cpu.fake_cuda.host_tensors import claims_gpu
+from kernelfuzz.backends.cpu.fake_cuda.host_tensors import HostTensor, claims_gpu
 from kernelfuzz.patches.torch.patch_function import Function
 
 _HOST_KEYS = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU"}
@@ -37,6 +38,7 @@ def _preferring_cuda(register: Function) -> Function:
         has_cuda_kernel = name in for_cuda and getattr(for_cuda[name][0](), "m", None) is not None
         # A CPU kernel takes the place of what was put there for the CUDA one.
         options |= {"allow_override": True} if has_cuda_kernel and key == "CPU" else {}
+        fn = _tracking_host_tensors(fn) if key in (*_HOST_KEYS, *_SERVING_THE_HOST) else fn
         register(library, op_name, fn, dispatch_key, **options)
         kernel = fn if options.get("with_keyset") else lambda keys, *args, **kwargs: fn(*args, **kwargs)
         choices: dict[str, tuple[Function, Function]] = {}
@@ -54,6 +56,18 @@ def _preferring_cuda(register: Function) -> Function:
         return None
 
     return wrapper
+
+
+def _tracking_host_tensors(kernel: Function) -> Function:
+    """An op that is given a host tensor runs with `__torch_function__` off, which its kernel needs on again."""
+
+    @functools.wraps(kernel)
+    def tracking(*args: Any, **kwargs: Any) -> Any:
+        has_host_tensor = any(isinstance(leaf, HostTensor) for leaf in tree_leaves((args, kwargs)))
+        with torch._C._EnableTorchFunction() if has_host_tensor else contextlib.nullcontext():
+            return kernel(*args, **kwargs)
+
+    return tracking
 
 
 def _is_composite(name: str) -> bool:

@@ -47,12 +47,10 @@ class HostTensor(torch.Tensor):
         is_computing, is_certain = _is_computing(func), is_tracking()
         with torch._C.DisableTorchFunctionSubclass():
             on_gpu = [tensor for tensor in given if claims_gpu(tensor)]
-            if is_certain and _must_not_mix(func, given, on_gpu):
-                # Where a module keeps its parameters is not tracked.
-                on_gpu = [tensor for tensor in on_gpu if not isinstance(tensor, torch.nn.Parameter)]
-                if on_gpu and _refusing[0] and is_users(sys._getframe(1).f_code.co_filename):
-                    found = "Expected all tensors to be on the same device, but found at least two devices"
-                    raise as_on_gpu(RuntimeError(f"{found}, cuda:0 and cpu!"))
+            is_refusing = is_certain and _refusing[0] and is_users(sys._getframe(1).f_code.co_filename)
+            if is_refusing and on_gpu and _must_not_mix(func, given, on_gpu):
+                found = "Expected all tensors to be on the same device, but found at least two devices"
+                raise as_on_gpu(RuntimeError(f"{found}, cuda:0 and cpu!"))
             stays = is_certain and is_computing and not on_gpu and not _names_a_device(func, kwargs)
             with suspend_fake() if stays else contextlib.nullcontext():
                 result = func(*args, **kwargs)
@@ -70,7 +68,7 @@ def refuse_mixing(refuses: bool) -> None:
 
 
 def is_tracking() -> bool:
-    """Whether what is computed from a host tensor is marked. Inside a custom op that was given one, it is not."""
+    """Whether what is computed from a host tensor is marked. It is not below a call that was given one."""
     return is_faking() and (torch._C._is_torch_function_enabled() or bool(torch._C._len_torch_function_stack()))
 
 
@@ -106,8 +104,7 @@ def refusing_gpu_tensors(convert: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a conversion to NumPy."""
 
     def converted(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        is_exempt = kwargs.get("force") or isinstance(tensor, torch.nn.Parameter)
-        if claims_gpu(tensor) and _refusing[0] and is_tracking() and not is_exempt:
+        if claims_gpu(tensor) and _refusing[0] and is_tracking() and not kwargs.get("force"):
             advice = "Use Tensor.cpu() to copy the tensor to host memory first."
             raise as_on_gpu(TypeError(f"can't convert cuda:0 device type tensor to numpy. {advice}"))
         return convert(tensor, *args, **kwargs)

@@ -42,10 +42,12 @@ def fake_tensors() -> None:
     to = torch.Tensor.to
     replacements: dict[str, Function] = {
         "get_device": for_the_op(_answering(0, torch.Tensor.get_device), torch.Tensor.get_device),
-        "to": for_the_op(functools.partial(_move, to), _moving_for_torch(to)),
+        "to": for_the_op(functools.partial(_move, to), _moving_for_torch(to), and_its_modules=True),
         "type_as": for_the_op(lambda tensor, other: _move(to, tensor, other), torch.Tensor.type_as),
         "type": for_the_op(functools.partial(_typed, torch.Tensor.type, to), torch.Tensor.type),
-        "cpu": for_the_op(lambda tensor, **options: _move(to, tensor, "cpu", **options), torch.Tensor.cpu),
+        "cpu": for_the_op(
+            lambda tensor, **options: _move(to, tensor, "cpu", **options), torch.Tensor.cpu, and_its_modules=True
+        ),
         "cuda": lambda tensor, *_, **__: _move(to, tensor, _CUDA),
         "pin_memory": lambda tensor, *_: _placed(tensor.clone(), tensor, "cpu", pinned=True),
         "is_pinned": lambda tensor, *_: is_pinned(tensor),
@@ -57,6 +59,8 @@ def fake_tensors() -> None:
     for name, replacement in replacements.items():
         setattr(torch.Tensor, name, replacement)
     fake_attributes(torch, **{name: _LegacyType(name, (), {"real": getattr(torch, name)}) for name in _LEGACY_TYPES})
+    module_to = torch.nn.Module.to
+    torch.nn.Module.to = for_the_op(functools.partial(_move_module, module_to), module_to)  # type: ignore[method-assign]
     default = torch.utils._device.DeviceContext
     default.__init__ = _remembering_its_device(default.__init__)  # type: ignore[method-assign]
 
@@ -124,7 +128,7 @@ def _making(factory: Function) -> Function:
             return made
         return _placed(made, next(iter(given), None), kind, pinned=bool(kwargs.get("pin_memory")))
 
-    return for_the_op(make_and_place, make)
+    return for_the_op(make_and_place, make, and_its_modules=True)
 
 
 def _implied_kind(factory: str, given: tuple[Any, ...]) -> str:
@@ -153,6 +157,13 @@ def _move(to: Function, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     return _placed(_taking_cuda(to)(tensor, *args, **kwargs), tensor, kind or _kind_of(tensor))
 
 
+def _move_module(to: Function, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """In `module.to(x)`, torch would read the true device of `x`."""
+    if args and claims_gpu(args[0]):
+        args = (_CUDA, args[0].dtype, *args[1:])
+    return to(module, *args, **kwargs)
+
+
 def _typed(real: Function, to: Function, tensor: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
     if isinstance(dtype, _LegacyType):
         return _move(to, tensor, "cpu", dtype.real.dtype)
@@ -178,7 +189,7 @@ class _LegacyType(type):
 def _moving_for_torch(to: Function) -> Function:
     """`Tensor.to` for torch's own calls, where "cpu" is not a move, since the tensor is really there already.
 
-    torch asks for "cuda" only on the op's behalf, as `Module.to` does.
+    torch asks for "cuda" only on the op's behalf.
     """
     plain = _taking_cuda(to)
 
