@@ -73,8 +73,11 @@ def test_a_right_op_is_silent(way):
     assert search(multiplying(way), 80) == (None, None)
 
 
-def test_a_result_that_the_reference_detaches_too_is_no_finding():
-    op = kf.op(inputs={"x": TRAINED}, torch_reference=lambda x: (x * 2, x.detach()))(lambda x: (x * 2, x.detach() + 0))
+@pytest.mark.parametrize("second", [torch.detach, torch.sign])
+def test_a_result_that_the_reference_detaches_too_or_that_has_no_slope_is_no_finding(second):
+    op = kf.op(inputs={"x": TRAINED}, torch_reference=lambda x: (x * 2, second(x)))(
+        lambda x: (x * 2, second(x).detach())
+    )
     assert search(op, 20) == (None, None)
 
 

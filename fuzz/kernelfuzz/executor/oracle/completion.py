@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from kernelfuzz.executor.harness.call import Call, CaseStats
 from kernelfuzz.executor.harness.flatten_results import paired
 from kernelfuzz.executor.oracle.expected import Expected
@@ -10,6 +12,7 @@ from kernelfuzz.executor.oracle.special_values import has_one_answer, with_unjud
 from kernelfuzz.executor.oracle.written_arguments import ever_written, note_writes
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import family_of
+from kernelfuzz.model.case.tensor import Tensor
 
 
 def completed(reference: Reference, expected: Expected, call: Call, stats: CaseStats) -> Expected:
@@ -22,6 +25,9 @@ def completed(reference: Reference, expected: Expected, call: Call, stats: CaseS
         expected = reference.expect()
     sources = paired(call.returned or expected.returned, expected.returned)
     sources |= {label: label for label in stats.written_with_grad}
+    detached = [theirs for ours, theirs in sources.items() if call.returned and ours not in call.differentiable]
+    flat = {at for at in detached if at in expected.differentiable and _is_flat(reference, expected, at)}
+    expected = replace(expected, differentiable=expected.differentiable - flat)
     fed = {sources[at]: tensor for at, tensor in call.upstream.items() if sources.get(at) in expected.differentiable}
     if fed and all(tensor.shape == expected.arrays[label].shape for label, tensor in fed.items()):
         expected = reference.with_gradients(expected, fed)
@@ -31,6 +37,12 @@ def completed(reference: Reference, expected: Expected, call: Call, stats: CaseS
     if op.torch_reference and not op.exact and floats == {"float64"} and reference.works_in_float32():
         expected = replace(expected, formats=frozenset(["float32"]))
     return with_unjudged(expected, has_answer=has_one_answer(reference)) if case.has_specials else expected
+
+
+def _is_flat(reference: Reference, expected: Expected, label: str) -> bool:
+    """Whether a result's gradient is zero, like that of `round`. An op that detaches it loses nothing."""
+    upstream = Tensor.of(np.asarray(1 + np.random.default_rng(0).random(expected.arrays[label].shape)))
+    return not any(each.any() for each in reference.with_gradients(expected, {label: upstream}).gradients.values())
 
 
 def _changed(case: Case, call: Call, expected: Expected) -> list[str]:

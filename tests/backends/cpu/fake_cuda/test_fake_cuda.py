@@ -216,7 +216,7 @@ def test_an_error_that_only_looks_like_a_limit_of_the_fake_gpu_is_a_verdict(func
 
 
 def wants_the_host(x):
-    assert torch.from_dlpack(np.ones(1)).device.type == "cpu"
+    assert torch.utils.dlpack.from_dlpack(np.ones(1)).device.type == "cpu"
 
 
 def autocasts(x):

@@ -1,6 +1,7 @@
 """What torch and Triton take and refuse of host tensors. Each test holds on a real GPU too."""
 
 import copy
+import io
 
 import numpy as np
 import pytest
@@ -37,6 +38,11 @@ def doubled(x: torch.Tensor) -> torch.Tensor:
     return x * 2
 
 
+def saved_and_loaded(value):
+    torch.save({"key": value}, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))["key"]
+
+
 def rebound():
     held = torch.zeros(4)
     held.data = held.data.cuda()
@@ -58,6 +64,8 @@ ON_THE_HOST = {
     "weight": lambda x: torch.nn.LayerNorm(4).double().float().weight.detach(),
     "moved back": lambda x: torch.nn.BatchNorm1d(4).cuda().cpu().running_var,
     "from a custom op": lambda x: doubled(torch.ones(4)),
+    "loaded": lambda x: saved_and_loaded(torch.ones(4)),
+    "by DLPack": lambda x: torch.from_dlpack(np.ones(4, "f")),
     "copied": lambda x: copy.deepcopy(torch.ones(4)),
     "by default": lambda x: by_default("cpu"),
     "shaped as": lambda x: torch.ones(1).expand_as(x),
@@ -137,4 +145,4 @@ def test_what_a_gpu_allows_is_not_refused(action):
 
 
 def test_code_outside_the_op_may_use_a_tensor_that_torch_made_on_the_host():
-    assert (torch.from_dlpack(np.ones(2)) + torch.ones(2)).numpy().tolist() == [2, 2]
+    assert (torch.utils.dlpack.from_dlpack(np.ones(2)) + torch.ones(2)).numpy().tolist() == [2, 2]

@@ -40,6 +40,11 @@ class HostTensor(torch.Tensor):
         place_on_host(copied)
         return copied
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """It is saved as a plain tensor, which is all that `torch.load` takes."""
+        with torch._C.DisableTorchFunctionSubclass():
+            return self.as_subclass(torch.Tensor).detach().__reduce_ex__(protocol)
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

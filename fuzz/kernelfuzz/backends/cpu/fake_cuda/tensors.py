@@ -5,11 +5,14 @@ import functools
 import re
 from typing import Any
 
+import numpy as np
 import torch
 import torch.utils._device
+from torch.utils._pytree import tree_leaves
 
 from kernelfuzz.backends.cpu.fake_cuda.caller import fake_attributes, for_the_op, suspend_fake
 from kernelfuzz.backends.cpu.fake_cuda.host_tensors import (
+    HostTensor,
     claims_gpu,
     is_pinned,
     place_on_gpu,
@@ -39,6 +42,8 @@ def fake_tensors() -> None:
         replace_function(torch, name, _making)
     for name in (name for name in dir(torch.Tensor) if name.startswith("new_")):
         replace_function(torch.Tensor, name, _making)
+    torch.load = for_the_op(functools.partial(_load, torch.load), torch.load)
+    torch.from_dlpack = for_the_op(functools.partial(_from_dlpack, torch.from_dlpack), torch.from_dlpack)
     to = torch.Tensor.to
     replacements: dict[str, Function] = {
         "get_device": for_the_op(_answering(0, torch.Tensor.get_device), torch.Tensor.get_device),
@@ -155,6 +160,19 @@ def _move(to: Function, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     wanted = args[0] if args else kwargs.get("device", kwargs.get("other"))
     kind = _kind_of(wanted) if isinstance(wanted, torch.Tensor) else _kind(wanted)
     return _placed(_taking_cuda(to)(tensor, *args, **kwargs), tensor, kind or _kind_of(tensor))
+
+
+def _load(load: Function, *args: Any, **kwargs: Any) -> Any:
+    """Without a GPU, torch loads nothing but host tensors."""
+    loaded = load(*args, **kwargs)
+    for leaf in tree_leaves(loaded):
+        place_on_host(leaf)
+    return loaded
+
+
+def _from_dlpack(convert: Function, source: Any, **options: Any) -> Any:
+    is_on_host = isinstance(source, np.ndarray | HostTensor)
+    return _placed(convert(source, **options), None, "cpu" if is_on_host else None)
 
 
 def _move_module(to: Function, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
