@@ -21,6 +21,7 @@ from kernelfuzz.strategies.scope import kind_named
 from kernelfuzz.strategies.sizes import Sizes
 from kernelfuzz.strategies.tensors import Layouts, parse_dtypes
 from kernelfuzz.strategies.upstream import upstream_layouts as usable_layouts
+from kernelfuzz.strategies.values import DEFAULT_FLOAT_BOUND
 from kernelfuzz.util.stack_frames import outward, place_of, user_site
 
 Strategies = Mapping[str, Any] | st.SearchStrategy[Any]
@@ -69,7 +70,11 @@ class Op:
 
     @cached_property
     def thresholds(self) -> tuple[float, ...]:
-        return thresholds_of(self.function)
+        """Those that inputs are drawn beyond. Past a fill of its own, such as -1e9, the reference is no measure."""
+        fills = [
+            -number for number in thresholds_of(self.reference or self.torch_reference) if number < -DEFAULT_FLOAT_BOUND
+        ]
+        return tuple(number for number in thresholds_of(self.function) if all(2 * abs(number) < fill for fill in fills))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -1,5 +1,7 @@
 """NaN, infinities and huge values that no declaration asks for: the faults that they show, and what goes unjudged."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -77,6 +79,7 @@ def test_values_beyond_a_constant_of_the_op_are_drawn():
         return values[np.isfinite(values)].min()
 
     assert -2e4 <= smallest(row_max(True)) < -1e4 and smallest(row_max(False)) == -1000
+    assert smallest(replace(row_max(True), reference=lambda x: x.max(-1, initial=-5e3))) == -1000
 
 
 @pytest.mark.parametrize(

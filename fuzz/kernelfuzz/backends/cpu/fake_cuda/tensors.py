@@ -42,8 +42,8 @@ def fake_tensors() -> None:
         replace_function(torch, name, _making)
     for name in (name for name in dir(torch.Tensor) if name.startswith("new_")):
         replace_function(torch.Tensor, name, _making)
-    torch.load = for_the_op(functools.partial(_load, torch.load), torch.load)
-    torch.from_dlpack = for_the_op(functools.partial(_from_dlpack, torch.from_dlpack), torch.from_dlpack)
+    for name, placing in _IMPORTERS.items():
+        setattr(torch, name, for_the_op(functools.partial(placing, getattr(torch, name)), getattr(torch, name)))
     to = torch.Tensor.to
     replacements: dict[str, Function] = {
         "get_device": for_the_op(_answering(0, torch.Tensor.get_device), torch.Tensor.get_device),
@@ -173,6 +173,9 @@ def _load(load: Function, *args: Any, **kwargs: Any) -> Any:
 def _from_dlpack(convert: Function, source: Any, **options: Any) -> Any:
     is_on_host = isinstance(source, np.ndarray | HostTensor)
     return _placed(convert(source, **options), None, "cpu" if is_on_host else None)
+
+
+_IMPORTERS: dict[str, Function] = {"load": _load, "from_dlpack": _from_dlpack}
 
 
 def _move_module(to: Function, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
