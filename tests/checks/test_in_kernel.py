@@ -10,6 +10,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernelfuzz as kf
+from kernelfuzz.model.versions import TRITON
 from samples import out_of_bounds
 from samples.out_of_bounds import FAR, PADDED, STEPPED
 from samples.planted import Buffer
@@ -37,7 +38,7 @@ FAULTS = {
 
 
 def twins_of(name):
-    if name == "block_pointer" and tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9):
+    if name == "block_pointer" and TRITON.release >= (3, 9):
         pytest.skip("Triton 3.9 has no block pointers")
     return getattr(out_of_bounds, name)
 

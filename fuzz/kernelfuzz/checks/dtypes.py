@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 
 from kernelfuzz.checks.evidence import Output
 from kernelfuzz.model.case.dtypes import DTYPES, family_of, float_info
@@ -21,6 +22,7 @@ def only(dtype: str, source: str, advice: str = "") -> AllowedDtypes:
     return AllowedDtypes((dtype,), f"{dtype}, {source}", advice)
 
 
+@cache
 def any_like(dtype: str) -> AllowedDtypes:
     """Any dtype of its family: float, integer or bool."""
     family = family_of(dtype)

@@ -108,7 +108,7 @@ def _explained(judge: Judge, stats: CaseStats, case: Case, failure: Failure, opt
                     return verdict
                 return (yield from _explained(judge, stats, plain, verdict.failure, options))
         if log.warmed & log.launches.keys():  # Another case of the batch has shown that since.
-            return (yield from judge(replace(case, autotuning=replace(case.autotuning, trials={}))))
+            return (yield from judge(next(_without_trials(case))))
         yield from under(Remedy(restores=True))
         changed = stats.tuners.changed
         for argument, was_zero in changed.items():

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernelfuzz.executor.oracle.special_values import float_values
 from kernelfuzz.model.case.case import Case
-from kernelfuzz.model.case.dtypes import family_of
 from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Failure
 from kernelfuzz.strategies.values import DEFAULT_FLOAT_BOUND
 
@@ -28,8 +28,7 @@ def with_circumstances(failure: Failure, case: Case, unused: Sequence[str]) -> F
 
 
 def _special_values(case: Case) -> Iterator[str]:
-    for label, tensor in case.tensors().items():
-        values = tensor.numpy().astype(np.float64).ravel() if family_of(tensor.dtype) == "float" else np.zeros(0)
+    for label, values in float_values(case).items():
         if (odd := values[~np.isfinite(values)]).size:
             yield f"{'NaN' if np.isnan(odd[0]) else odd[0]} in {label}"
         elif (huge := values[np.abs(values) > DEFAULT_FLOAT_BOUND]).size:

@@ -56,7 +56,7 @@ def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Jud
     """Judges a case against the op's reference or, if it has none, against the op on contiguous inputs."""
     stats = harness.stats
     stats.upstream, stats.always_compared = case.upstream, case.always_compared
-    if case.stale and (filled := stale_values(Reference(op, case, is_wide=not op.exact), options.seed)):
+    if case.stale and (filled := stale_values(Reference.of(op, case), options.seed)):
         case, stats.filled = replace(case.with_data(filled), has_specials=True), filled
         harness.tell(filled=filled)
     judge = partial(_judge_within_rights, harness, op, options)
@@ -74,7 +74,7 @@ def _judge_within_rights(harness: Harness, op: Op, options: CaseOptions, case: C
     try:
         verdict = yield from judge(case)
     except DeclarationError:
-        if case.has_specials and Reference(op, case, is_wide=not op.exact).probe(None, None) is None:
+        if case.has_specials and Reference.of(op, case).probe(None, None) is None:
             return exempt("the reference raised on special values")
         if not case.frozen:
             raise
@@ -88,7 +88,7 @@ def _judge_within_rights(harness: Harness, op: Op, options: CaseOptions, case: C
 
 
 def _judge_by_reference(harness: Harness, op: Op, options: CaseOptions, case: Case) -> Judgement:
-    stats, skip, reference = harness.stats, options.skip, Reference(op, case, is_wide=not op.exact)
+    stats, skip, reference = harness.stats, options.skip, Reference.of(op, case)
     try:
         expected = reference.expect()
     except Unspecified as reason:

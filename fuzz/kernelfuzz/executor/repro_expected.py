@@ -37,7 +37,7 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
         ExpectedResults(mutates=op.mutates),
         replace(options, skip=options.skip | _OUT_OF_BOUNDS),
     )
-    reference, call = Reference(op, case, is_wide=not op.exact), Call(Mode.CHECKED)
+    reference, call = Reference.of(op, case), Call(Mode.CHECKED)
     try:
         expected = reference.expect() if op.has_reference else None
     except (Invalid, Unspecified) as reason:

@@ -66,7 +66,6 @@ _INTERNALS = {
             "torch.utils._python_dispatch:TorchDispatchMode.__torch_dispatch__": "self func types args kwargs",
         },
         names=(
-            "torch:Tensor._base",
             "torch:Tensor._version",
             "torch:_is_functional_tensor",
             "torch:_C._dispatch_has_kernel_for_dispatch_key",

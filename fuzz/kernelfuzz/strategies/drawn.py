@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
+import numpy as np
+
 from kernelfuzz.model.case.case import Case
-from kernelfuzz.model.case.dtypes import Array
+from kernelfuzz.model.case.dtypes import DTYPES, Array
 from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.strategies.hypothesis.provider import Choices
@@ -44,6 +46,11 @@ class DrawnTensor(Tensor):
     def numpy(self) -> Array:
         self.freedom.domain = None
         return super().numpy()
+
+
+def values_of(tensor: DrawnTensor) -> Array:
+    """A copy of the values. Unlike `numpy()`, it does not pin them in the tensor's Freedom."""
+    return np.frombuffer(tensor.data, DTYPES[tensor.dtype]).reshape(tensor.shape).copy()
 
 
 def editable(case: Case) -> dict[str, DrawnTensor]:

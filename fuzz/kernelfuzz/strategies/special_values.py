@@ -12,10 +12,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from kernelfuzz.model.case.case import Case, Stale
-from kernelfuzz.model.case.dtypes import DTYPES, Array, float_info
+from kernelfuzz.model.case.dtypes import Array, float_info
 from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, least_byte, pick
-from kernelfuzz.strategies.drawn import DrawnTensor, editable
+from kernelfuzz.strategies.drawn import DrawnTensor, editable, values_of
 from kernelfuzz.strategies.scope import Scope
 from kernelfuzz.strategies.values import Domain
 
@@ -63,7 +63,7 @@ def _fills(domain: Domain, thresholds: Sequence[float]) -> list[float]:
 
 
 def _scattered(tensor: DrawnTensor, fill: float, rng: np.random.Generator) -> bytes:
-    values = np.frombuffer(tensor.data, DTYPES[tensor.dtype]).copy()
+    values = values_of(tensor).ravel()
     shape = tensor.shape or (1,)
     where = np.broadcast_to(_PLACES[rng.integers(len(_PLACES))](rng, shape), shape).ravel()
     if math.isfinite(fill):

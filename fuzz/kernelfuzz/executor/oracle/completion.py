@@ -36,7 +36,10 @@ def completed(reference: Reference, expected: Expected, call: Call, stats: CaseS
     floats = {tensor.dtype for tensor in case.tensors().values() if family_of(tensor.dtype) == "float"}
     if op.torch_reference and not op.exact and floats == {"float64"} and reference.works_in_float32():
         expected = replace(expected, formats=frozenset(["float32"]))
-    return with_unjudged(expected, has_answer=has_one_answer(reference)) if case.has_specials else expected
+    if not case.has_specials:
+        return expected
+    # Stale elements are filled in only where that has been shown to leave one answer.
+    return with_unjudged(expected, has_answer=bool(stats.filled) or has_one_answer(reference))
 
 
 def _is_flat(reference: Reference, expected: Expected, label: str) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -34,6 +34,11 @@ class Reference:
     is_wide: bool
     #: The upstream gradients, by the labels of the reference's own results.
     upstream: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, op: Op, case: Case) -> Self:
+        """The reference as an op's results are compared with it: in float64, unless the op is exact."""
+        return cls(op, case, is_wide=not op.exact)
 
     def expect(self) -> Expected:
         """Raises Invalid or Unspecified as the reference does, and DeclarationError for anything else."""
@@ -118,9 +123,9 @@ class Reference:
                     return call_with_perturbed_steps(perturb_step, reference, arguments), {}
                 with watch_steps(perturb_step, rounds) if perturb_step else contextlib.nullcontext():
                     returned = reference(**arguments)
-                    return returned, self._gradients(
-                        returned, arguments, tracks, perturb_input
-                    ) if self.upstream else {}
+                    if not self.upstream:
+                        return returned, {}
+                    return returned, self._gradients(returned, arguments, tracks, perturb_input)
         except (Invalid, Unspecified, MemoryError):
             raise
         except BaseException as error:

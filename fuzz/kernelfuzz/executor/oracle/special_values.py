@@ -84,9 +84,15 @@ def is_finite(array: Array) -> bool:
     return family_of(array.dtype.name) != "float" or bool(np.isfinite(array.astype(np.float64)).all())
 
 
+def float_values(case: Case) -> dict[str, Array]:
+    """By label, the values of each float tensor as float64."""
+    return {
+        at: each.numpy().astype(np.float64) for at, each in case.tensors().items() if family_of(each.dtype) == "float"
+    }
+
+
 def holds_nan(case: Case) -> bool:
-    floats = (tensor.numpy() for tensor in case.tensors().values() if family_of(tensor.dtype) == "float")
-    return any(np.isnan(values.astype(np.float64)).any() for values in floats)
+    return any(np.isnan(values).any() for values in float_values(case).values())
 
 
 @cache
@@ -102,7 +108,7 @@ def _is_steady(reference: Reference) -> bool:
     if all(is_finite(tensor.numpy()) for tensor in tensors.values()):
         return all(map(is_finite, arrays.values()))
     has_nan = holds_nan(reference.case)
-    masks_only = not has_nan and not any(np.isposinf(each.numpy().astype(float)).any() for each in tensors.values())
+    masks_only = not has_nan and not any(np.isposinf(values).any() for values in float_values(reference.case).values())
     if has_nan and not any(family_of(array.dtype.name) == "float" for array in arrays.values()):
         return False  # An index or a comparison is finite whatever it makes of a NaN.
 
@@ -133,14 +139,11 @@ def _is_close(special: Array, ordinary: Array, masks_only: bool) -> bool:
 
 def _hangs_on_a_sign(reference: Reference) -> bool:
     """Whether an infinity is harmless only for the sign of what multiplies it, as -inf in a key is for a query > 0."""
-    tensors = reference.case.tensors()
-    if all(is_finite(tensor.numpy()) for tensor in tensors.values()):
+    tensors, floats = reference.case.tensors(), float_values(reference.case)
+    if all(map(is_finite, floats.values())):
         return False
 
     def is_finite_when_negated(*, keeps_specials: bool) -> bool:
-        floats = {
-            at: each.numpy().astype(np.float64) for at, each in tensors.items() if family_of(each.dtype) == "float"
-        }
         negated = {at: np.where(np.isfinite(x), -x, x if keeps_specials else 1) for at, x in floats.items()}
         data = {at: values.astype(DTYPES[tensors[at].dtype]).tobytes() for at, values in negated.items()}
         arrays = replace(reference, case=reference.case.with_data(data)).probe(None, None)

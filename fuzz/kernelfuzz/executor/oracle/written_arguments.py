@@ -44,7 +44,7 @@ def ever_written(op: Op, labels: Collection[str]) -> tuple[str, ...]:
             # The search reports a strategy or a reference that raises, should it draw such a case.
             with contextlib.suppress(Exception):
                 if case := draw_with(cases(op, longest=_LONGEST), Chooser(random=Random(seed))):
-                    note_writes(op, Reference(op, case, is_wide=not op.exact).expect().mutated)
+                    note_writes(op, Reference.of(op, case).expect().mutated)
             if op.mutates <= written.names or time.monotonic() > until:
                 break
     return tuple(sorted(names & written.names))

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelfuzz.model.case.dtypes import DTYPES, Array
+from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Layout, Shape, nonzero_numel, row_major
-from kernelfuzz.strategies.drawn import DrawnTensor
+from kernelfuzz.strategies.drawn import DrawnTensor, values_of
 from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange
 from kernelfuzz.strategies.values import Domain
 
@@ -26,11 +26,6 @@ _OFFSETS = (0, 1, 2, 4, 8, 16)
 #: Rows are padded to multiples of these. An alignment bug passes only on aligned rows, so no other experiment can show
 #: that alignment is its trigger.
 _PITCHES = (8, 16, 32, 64, 128)
-
-
-def values_of(tensor: DrawnTensor) -> Array:
-    """A copy of the values. Unlike `numpy()`, it does not pin them in the tensor's Freedom."""
-    return np.frombuffer(tensor.data, DTYPES[tensor.dtype]).reshape(tensor.shape).copy()
 
 
 def _with_values(tensor: DrawnTensor, values: Array) -> DrawnTensor:

@@ -11,9 +11,9 @@ import numpy as np
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Layout
-from kernelfuzz.strategies.drawn import DrawnTensor, editable
+from kernelfuzz.strategies.drawn import DrawnTensor, editable, values_of
 from kernelfuzz.strategies.values import Domain
-from kernelfuzz.worker.generate.edit_tensor import other_strides, values_of
+from kernelfuzz.worker.generate.edit_tensor import other_strides
 
 #: A large tensor is cleared in up to this many pieces, and no finer.
 _MAX_PIECES = 32

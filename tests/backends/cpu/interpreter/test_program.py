@@ -7,6 +7,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 import kernelfuzz as kf
+from kernelfuzz.model.versions import TRITON
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from support import outcome, source_line, tensor, verdict
 
@@ -154,5 +155,5 @@ def test_block_pointers_work_where_triton_has_them():
         block_pointer_kernel[(1,)](x, out, 6)
         return out
 
-    is_removed = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9)
+    is_removed = TRITON.release >= (3, 9)
     assert outcome(op, x=X) == ("compile-error" if is_removed else "passed")
