@@ -7,18 +7,22 @@ from unittest.mock import patch
 
 import pytest
 
+from kernelfuzz.declaration.loading import load_op
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.events import CaseJudged
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import DECLINED, Failure, Status, Verdict, failed, not_checked
 from kernelfuzz.protocol.executor_messages import CaseOptions
-from kernelfuzz.protocol.worker_messages import Distrusted, NewFailure, Search, Shrunk
+from kernelfuzz.protocol.worker_messages import Distrusted, NewFailure, ProvisionalVerdict, Search, Shrunk
 from kernelfuzz.report.op_summary import OpSummary
+from kernelfuzz.strategies.drawn import plain_case
+from kernelfuzz.strategies.hypothesis.provider import flattened
 from kernelfuzz.worker.client import cross_check
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import CaseRunner
 from kernelfuzz.worker.fuzz_loop import FuzzLoop
+from kernelfuzz.worker.generate.fresh import fresh_cases
 from support import ROOT, tensor
 
 OP = OpRef(OpId("right"), Source(f"{ROOT}/tests/samples/doubling.py:right"))
@@ -133,3 +137,14 @@ def test_an_op_that_is_stuck_once_it_was_cut_short_is_cut_short_no_more(stuck):
     said = search(gpu, may_decline=True)
     statuses = [each.verdict.status for each in said(CaseJudged)]
     assert (len(said(Distrusted)), said(NewFailure), statuses[-50:]) == (1, [], ["passed"] * 50)
+
+
+@pytest.mark.parametrize("is_drawn_again", [True, False])
+def test_a_recheck_reports_the_values_that_ran_whatever_their_choices_draw(is_drawn_again):
+    drawn = next(case for case in fresh_cases(load_op(OP), frozenset(), 1) if any(case.inputs["x"].data))
+    ran = plain_case(drawn if is_drawn_again else drawn.with_data({"x": bytes(len(drawn.inputs["x"].data))}))
+    provisional = ProvisionalVerdict(ran, PASSED, flattened(drawn.record.choices), ran.digest())
+    messages, gpu = [], Executor(lambda length: replace(WRONG, needs_back_end=True))
+    outbox = Outbox(messages.extend, lambda: False, lambda: False)
+    FuzzLoop(OP, runner_for(gpu), outbox).recheck(Search(OP, 1, 1, math.inf), provisional)
+    assert [each.case.inputs for each in messages if isinstance(each, NewFailure)] == [ran.inputs]

@@ -48,6 +48,8 @@ class ProvisionalVerdict:
     verdict: Verdict
     #: The choices that draw it again, so that it can be shrunk.
     choices: tuple[object, ...] = ()
+    #: Of the case as it was drawn, before its run pinned anything.
+    digest: bytes = b""
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class FuzzLoop:
             return
         case = draw_case(self._op, self._case_runner.skip, Chooser(provisional.choices))
         # A strategy with randomness of its own draws another case from the same choices.
-        if case is None or case.structure() != replace(provisional.case, upstream={}).structure():
+        if case is None or case.digest() != provisional.digest:
             case = DrawnCase(**vars(provisional.case))
         verdict = self._confirm_if_tainted(job, case, self._case_runner.options(self._ref, waits=True), verdict)
         self._outbox.send(CaseJudged(self._ref.id, bare(verdict), provisional.case.structure(), provisional.verdict))
@@ -169,8 +169,9 @@ class FuzzLoop:
         if builds and not options.skip >= BACK_END_KINDS:
             self._builds = self._builds if len(self._builds) < _MAX_BUILDS else set()
             self._builds.update(build.key for build in builds)
+            choices = flattened(case.record.choices)
             self._outbox.hold(
-                Launched(builds, ProvisionalVerdict(plain_case(ran), bare(verdict), flattened(case.record.choices)))
+                Launched(builds, ProvisionalVerdict(plain_case(ran), bare(verdict), choices, case.digest()))
             )
         return verdict
 
