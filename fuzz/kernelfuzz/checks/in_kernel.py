@@ -64,10 +64,9 @@ def _outside(pointer: Pointer, address: int) -> str:
         index, size = (address - region.low) // pointer.itemsize, region.run // pointer.itemsize
         side = f"{-index} element(s) before" if index < 0 else f"{max(index - size + 1, 1)} element(s) past"
         return f"{side} the {size} of its storage"
-    index, positions = (address - region.low) // region.itemsize, region.layout.positions()
-    # The 0.25 breaks a tie in favour of the earlier element, which is the one that was overrun.
-    nearest = np.unravel_index(np.argmin(np.abs(index - 0.25 - positions)), positions.shape)
-    distance = index - int(positions[nearest])
-    gap = ", in a gap of the view" if positions.min() < index < positions.max() else ""
+    index, layout = (address - region.low) // region.itemsize, region.layout
+    nearest, position = layout.nearest(index)
+    distance = index - position
+    gap = ", in a gap of the view" if layout.offset < index < layout.storage_size - 1 else ""
     element = f"{region.label}{index_text(np.array(nearest))}"
     return f"{abs(distance)} element(s) {'before' if distance < 0 else 'past'} {element}{gap}"

@@ -1,5 +1,6 @@
 """An op's strategies as one strategy of cases, which hold plain data only."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -22,11 +23,16 @@ from kernelfuzz.strategies.byte_choices import BYTES, pick, sometimes
 from kernelfuzz.strategies.drawn import DrawnCase, DrawRecord, NamedSizes
 from kernelfuzz.strategies.hypothesis.provider import current_chooser
 from kernelfuzz.strategies.scope import SCOPE
+from kernelfuzz.strategies.shapes import TENSOR_ELEMENTS
 from kernelfuzz.strategies.special_values import with_special_values
 from kernelfuzz.strategies.upstream import with_backward
 
 #: The share of cases that keep every tensor contiguous, which fast paths need. More would test other layouts less.
 _PLAIN_SHARE = 0.12
+#: A case that was aimed at given sizes is judged like any small one up to this volume.
+_SMALL_VOLUME = 1 << 12
+#: Only small cases compare an op with itself, so an op without a reference has them for tensors of this many elements.
+_SELF_COMPARED = 1 << 18
 
 
 @st.composite
@@ -36,11 +42,16 @@ def cases(
     skip: frozenset[Kind] = frozenset(),
     longest: Sequence[int] = (),
     wanted: NamedSizes | None = None,
+    *,
+    is_aimed: bool = False,
 ) -> DrawnCase:
     """Draws one case of `op`.
 
     With `longest`, one of those numbers caps each case's sizes, as far as the op's ranges allow. `wanted` fixes named
     sizes, which the caller must keep within those ranges.
+
+    With `is_aimed`, it is a large case's draw. Its first choices are then the dtype, and whether it has other layouts
+    than contiguous ones and values for long sums, so that a caller can give those too.
     """
     scope = draw(SCOPE)
     chooser = current_chooser()
@@ -49,13 +60,24 @@ def cases(
     scope.longest = pick(draw(BYTES), longest) if longest else None
     scope.sizes, scope.skip = op.sizes, op.skip | skip
     scope.constants = op.constants
-    scope.dtype = draw(st.sampled_from(op.dtypes))
-    scope.plain = sometimes(draw(BYTES), 1 - _PLAIN_SHARE) is None
+    if is_aimed:
+        dtype, is_strided, for_long_sums = scope.choose(draw, "aim", (len(op.dtypes), 2, 2))
+        scope.dtype, scope.plain, scope.for_long_sums = op.dtypes[dtype], not is_strided, bool(for_long_sums)
+        scope.is_aimed, scope.max_literal = True, TENSOR_ELEMENTS if op.has_reference else _SELF_COMPARED
+    else:
+        scope.dtype = draw(st.sampled_from(op.dtypes))
+        scope.plain = sometimes(draw(BYTES), 1 - _PLAIN_SHARE) is None
     case = Case(_draw(draw, "inputs", op.inputs, op), _draw(draw, "tuning", op.tuning, op), picks_autotuning=True)
     if both := case.inputs.keys() & case.tuning.keys():
         raise DeclarationError(f"{min(both)!r} is in both inputs and tuning. Keep it in one.")
     check_mutated(op.mutates, [*case.inputs, *fixed_arguments(op)["inputs"]])
-    for label, tensor in case.tensors().items():
+    tensors = case.tensors()
+    is_large = not all(isinstance(tensor.data, bytes) for tensor in tensors.values())
+    if is_aimed:
+        case = replace(case, sizes=scope.bound | {name: math.prod(axes) for name, axes in scope.groups.items()})
+        is_large |= case.volume > (_SMALL_VOLUME if op.has_reference else 4 * _SELF_COMPARED)
+    case = replace(case, is_large=True) if is_large else case
+    for label, tensor in tensors.items():
         if argument_of(label) in op.mutates and tensor.layout.overlaps():
             apart = Layout(tensor.shape, row_major(tensor.shape), tensor.layout.offset)
             case = case.with_tensor(label, replace(tensor, layout=apart))
@@ -65,8 +87,9 @@ def cases(
             "grad=True needs a reference that torch can differentiate. Give torch_reference= in place of reference=."
         )
     case = with_backward(draw, scope, case, op.upstream_layouts) if wants_gradients else case
-    case = with_special_values(draw, scope, case, op.thresholds, finds_stale=op.torch_reference is not None)
-    record = DrawRecord(chooser.made if chooser else {}, tuple(longest), {**scope.bound, **scope.groups})
+    if not (is_aimed or is_large):
+        case = with_special_values(draw, scope, case, op.thresholds, finds_stale=op.torch_reference is not None)
+    record = DrawRecord(chooser.made if chooser else {}, tuple(longest), {**scope.bound, **scope.groups}, is_aimed)
     return DrawnCase(**vars(case), record=record)
 
 
@@ -100,7 +123,7 @@ def _as_data(label: str, value: Any, draw: st.DrawFn | None) -> Any:
         return Tensor.of(value)
     try:
         if not isinstance(value, list | tuple | dict):  # A subclass would come back as its base.
-            encode(value)
+            encode(value, {})
             return value
     except TypeError:
         pass

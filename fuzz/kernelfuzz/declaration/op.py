@@ -18,7 +18,7 @@ from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.strategies.layouts import parse_layouts
 from kernelfuzz.strategies.scope import kind_named
-from kernelfuzz.strategies.sizes import Sizes
+from kernelfuzz.strategies.sizes import DEFAULT_SIZES, Sizes
 from kernelfuzz.strategies.tensors import Layouts, parse_dtypes
 from kernelfuzz.strategies.upstream import upstream_layouts as usable_layouts
 from kernelfuzz.strategies.values import DEFAULT_FLOAT_BOUND
@@ -27,6 +27,8 @@ from kernelfuzz.util.stack_frames import outward, place_of, user_site
 Strategies = Mapping[str, Any] | st.SearchStrategy[Any]
 Function = Callable[..., Any]
 _STRATEGY_MAKERS = ("kernelfuzz.strategies.", "hypothesis.")
+#: A larger power of two in an op's code is taken for a limit or a bit mask.
+_MAX_BLOCK = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,16 @@ class Op:
         return constants_of(self.function)
 
     @cached_property
+    def blocks(self) -> tuple[int, ...]:
+        """The constants that may be a block's size."""
+        return tuple(number for number in self.constants if number.bit_count() == 1 and number <= _MAX_BLOCK)
+
+    def range_of(self, name: str) -> Sizes:
+        """The sizes that a name, or each axis of a `*name`, may have. Without a range, past two of any block."""
+        default = Sizes(DEFAULT_SIZES.low, max(DEFAULT_SIZES.high, 2 * max(self.blocks, default=0) + 1))
+        return self.sizes.get(name.removeprefix("*"), default)
+
+    @cached_property
     def thresholds(self) -> tuple[float, ...]:
         """Those that inputs are drawn beyond. Past a fill of its own, such as -1e9, the reference is no measure."""
         fills = [
@@ -107,7 +119,8 @@ def op(
         reference: Takes contiguous NumPy copies, by the same keywords.
         torch_reference: Takes CPU torch tensors instead, and gives gradients. With neither, the op is compared
             with itself on contiguous copies.
-        sizes: Size name to an inclusive `(low, high)` or a list of values. The default is `(1, 64)`.
+        sizes: Size name to an inclusive `(low, high)` or a list of values. The default is from 1 to 64,
+            or to just past twice the largest block size in the op's code.
         dtypes: One is drawn per case, for every tensor that names none.
         exact: Results must equal the reference's, dtype included. Otherwise it gets floats as float64.
         atol: With `rtol`, replaces the allowed error.

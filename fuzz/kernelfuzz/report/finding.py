@@ -86,6 +86,8 @@ def argument_rows(finding: Finding) -> list[tuple[str, str]]:
 
 
 def _values(tensor: Tensor) -> str:
+    if not isinstance(tensor.data, bytes):
+        return str(tensor.data)
     layout = tensor.layout
     array = tensor.numpy()
     if layout.size > 4 and tensor.data == tensor.data[: array.itemsize] * layout.size:

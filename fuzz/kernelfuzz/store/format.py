@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from kernelfuzz.model.case.case import Autotuning, Case, Config, Configs
-from kernelfuzz.model.case.codec import DecodeBudget, decode, encode
+from kernelfuzz.model.case.codec import Buffers, DecodeBudget, decode, encode
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.result.finding import Environment, Finding, OpId
 from kernelfuzz.model.result.kind import Kind
@@ -85,6 +85,9 @@ class _Case(msgspec.Struct, forbid_unknown_fields=True):
     retain_graph: bool | msgspec.UnsetType = msgspec.UNSET
     special_values: bool | msgspec.UnsetType = msgspec.UNSET
     always_compared: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    large: bool | msgspec.UnsetType = msgspec.UNSET
+    sizes: dict[str, _Count] | msgspec.UnsetType = msgspec.UNSET
+    buffers: Buffers | msgspec.UnsetType = msgspec.UNSET
 
 
 class _File(msgspec.Struct, kw_only=True):
@@ -129,8 +132,10 @@ def dumps(finding: Finding) -> str:
 
 
 def _saved(case: Case) -> _Case:
+    buffers: Buffers = {}
     inputs, tuning, upstream = (
-        {name: encode(value) for name, value in part.items()} for part in (case.inputs, case.tuning, case.upstream)
+        {name: encode(value, buffers) for name, value in part.items()}
+        for part in (case.inputs, case.tuning, case.upstream)
     )
     optional: dict[str, Any] = {
         "configs": case.configs,
@@ -140,6 +145,9 @@ def _saved(case: Case) -> _Case:
         "retain_graph": case.retains_graph,
         "special_values": case.has_specials,
         "always_compared": case.always_compared,
+        "large": case.is_large,
+        "sizes": case.sizes,
+        "buffers": buffers,
     }
     return _Case(inputs, tuning, **{key: value for key, value in optional.items() if value})
 
@@ -204,7 +212,12 @@ def loads(text: str | bytes) -> Finding:
 
 
 def _loaded(saved: _Case, room: DecodeBudget, earlier: Case | None) -> Case:
-    inputs, tuning, upstream = (_arguments(part, room) for part in (saved.inputs, saved.tuning, saved.upstream or {}))
+    buffers, parts = dict(saved.buffers or {}), (saved.inputs, saved.tuning, saved.upstream or {})
+    inputs, tuning, upstream = (_arguments(part, room, buffers) for part in parts)
+    if buffers:
+        raise ValueError(f"no tensor uses the buffer {min(buffers)!r}. Remove it")
+    if saved.retain_graph and (saved.large or saved.buffers):
+        raise ValueError('a large case runs backward once. Remove "retain_graph"')
     if both := inputs.keys() & tuning.keys():
         raise ValueError(f"{min(both)!r} is in both inputs and tuning")
     if not all(isinstance(tensor, Tensor) for tensor in upstream.values()):
@@ -219,6 +232,8 @@ def _loaded(saved: _Case, room: DecodeBudget, earlier: Case | None) -> Case:
         retains_graph=bool(saved.retain_graph),
         has_specials=bool(saved.special_values),
         always_compared=saved.always_compared or (),
+        is_large=bool(saved.large or saved.buffers),
+        sizes=saved.sizes or {},
     )
     without_grad = [label for label, tensor in case.tensors().items() if not tensor.grad]
     if unknown := [label for label in case.frozen if label not in without_grad]:
@@ -226,11 +241,11 @@ def _loaded(saved: _Case, room: DecodeBudget, earlier: Case | None) -> Case:
     return case
 
 
-def _arguments(saved: dict[str, Any], room: DecodeBudget) -> dict[str, Any]:
+def _arguments(saved: dict[str, Any], room: DecodeBudget, buffers: Buffers) -> dict[str, Any]:
     arguments = {}
     for name, data in saved.items():
         try:
-            arguments[name] = decode(data, room)
+            arguments[name] = decode(data, room, buffers)
         except (ValueError, OverflowError, msgspec.ValidationError) as error:
             raise ValueError(f"argument {name}: {_advised(error)}") from None
     return arguments

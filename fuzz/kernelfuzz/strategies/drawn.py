@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
-import numpy as np
-
 from kernelfuzz.model.case.case import Case
-from kernelfuzz.model.case.dtypes import DTYPES, Array
+from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.strategies.hypothesis.provider import Choices
@@ -48,11 +46,6 @@ class DrawnTensor(Tensor):
         return super().numpy()
 
 
-def values_of(tensor: DrawnTensor) -> Array:
-    """A copy of the values. Unlike `numpy()`, it does not pin them in the tensor's Freedom."""
-    return np.frombuffer(tensor.data, DTYPES[tensor.dtype]).reshape(tensor.shape).copy()
-
-
 def editable(case: Case) -> dict[str, DrawnTensor]:
     """The tensors that may be edited. A draw that is used in two places is left out: the two are meant to be equal."""
     drawn = {label: tensor for label, tensor in case.tensors().items() if isinstance(tensor, DrawnTensor)}
@@ -76,6 +69,8 @@ class DrawRecord:
     #: The `longest` that was passed to `cases`.
     longest: tuple[int, ...] = ()
     sizes: NamedSizes = field(default_factory=dict)
+    #: Whether it was drawn as a large case, whose `sizes` were given and do not follow from the choices.
+    is_aimed: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Tensors of indices into another tensor."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,7 +13,7 @@ from kernelfuzz.strategies.byte_choices import BYTES, pick
 from kernelfuzz.strategies.layouts import parse_layouts
 from kernelfuzz.strategies.scope import SCOPE
 from kernelfuzz.strategies.shapes import ShapeSpec, draw_shape, parse_shape, parse_size
-from kernelfuzz.strategies.tensors import Layouts, ShapeLike, draw_tensor, parse_integer_dtypes
+from kernelfuzz.strategies.tensors import Layouts, ShapeLike, draw_filled, draw_tensor, parse_integer_dtypes
 from kernelfuzz.strategies.values import domain_of, draw_values
 
 #: The share of a tensor's elements that take an extra value. A share of 1 is an edge case: a mean over no elements.
@@ -53,6 +54,8 @@ def _indices(
     if limit == 0 and 0 not in shape:
         reject()  # Nothing indexes an empty axis.
     domain = domain_of(draw(st.sampled_from(dtypes)), 0, max(limit - 1, 0), False, False)
+    if scope.is_aimed or math.prod(shape) > scope.max_literal:
+        return draw_filled(draw, scope, shape, domain, layouts, indices=extras)
     values = draw_values(draw, scope, domain, shape)
     if extras:
         share, rng = pick(draw(BYTES), _EXTRA_SHARES), np.random.default_rng(draw(BYTES))

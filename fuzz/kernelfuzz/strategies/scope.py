@@ -17,6 +17,9 @@ from kernelfuzz.strategies.sizes import DEFAULT_SIZES, Sizes
 #: enough to try every mistake within seconds.
 PROVOKING_SHARE = 0.08
 
+#: A tensor of more elements is a Fill, even in a case that was not meant to be large.
+MAX_LITERAL = 1 << 20
+
 #: Maps a group of small-integer choices to the classes of the integers (sizes, strides) that they produce.
 Classify = Callable[..., tuple[int, ...]]
 
@@ -42,6 +45,11 @@ class Scope:
     wanted: Mapping[str, Any] = field(default_factory=dict)
     #: The integers in the op's code. Sizes next to them are drawn more often.
     constants: tuple[int, ...] = ()
+    #: Whether this is a large case's draw, in which all values come from recipes, and whether those are for long sums.
+    is_aimed: bool = False
+    for_long_sums: bool = False
+    #: A tensor of more elements keeps its recipe.
+    max_literal: int = MAX_LITERAL
     #: Replaces `draw` in `choose` when a worker's `Chooser` makes the choices.
     choose_group: Callable[[str, Sequence[int], Classify | None], list[int]] | None = None
 
@@ -78,7 +86,7 @@ def dtype() -> st.SearchStrategy[str]:
 def provoke(kind: str) -> st.SearchStrategy[bool]:
     """Whether to make this case one that exists only to provoke `kind`, such as an invalid input.
 
-    True for about one case in twelve, and never while that kind is skipped.
+    True for about one case in twelve, and never in a large case or while that kind is skipped.
     """
     return _provoking(kind_named(kind))
 
@@ -86,5 +94,7 @@ def provoke(kind: str) -> st.SearchStrategy[bool]:
 @cache
 def _provoking(provoked: Kind) -> st.SearchStrategy[bool]:
     return st.tuples(SCOPE, BYTES).map(
-        lambda drawn: provoked not in drawn[0].skip and sometimes(drawn[1], PROVOKING_SHARE) is not None
+        lambda drawn: (
+            provoked not in drawn[0].skip and not drawn[0].is_aimed and sometimes(drawn[1], PROVOKING_SHARE) is not None
+        )
     )

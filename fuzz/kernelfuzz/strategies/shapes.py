@@ -18,8 +18,8 @@ from kernelfuzz.strategies.scope import SCOPE, Scope
 from kernelfuzz.strategies.sizes import DEFAULT_RANKS, Sizes
 
 #: The element budget of one tensor: several blocks of any common size, and still milliseconds for a reference. A wide
-#: declared range raises it, so that each size can reach its upper end.
-TENSOR_ELEMENTS = 1 << 14
+#: declared range raises it up to `_STRETCHED_ELEMENTS`, so that one axis can be long. Large cases go further.
+TENSOR_ELEMENTS, _STRETCHED_ELEMENTS = 1 << 14, 1 << 18
 #: The budget for the product of all named sizes. It bounds tensors that are not inputs, such as the "M N" result of
 #: "M K" and "K N".
 CASE_ELEMENTS = 1 << 22
@@ -115,7 +115,8 @@ def draw_shape(draw: st.DrawFn, scope: Scope, spec: ShapeSpec) -> Shape:
         now = nonzero_numel(spec.evaluate(lowest | scope.bound, scope.groups))
         in_case = nonzero_numel([*scope.bound.values(), *map(nonzero_numel, scope.groups.values())])
         declared = nonzero_numel([sizes.low for name, sizes in scope.sizes.items() if name in scope.bound])
-        return min(max(TENSOR_ELEMENTS, least * max(stretch, 16)) // now, CASE_ELEMENTS * declared // in_case)
+        budget = max(TENSOR_ELEMENTS, min(least * max(stretch, 16), max(least, _STRETCHED_ELEMENTS)))
+        return min(budget // now, CASE_ELEMENTS * declared // in_case)
 
     for name, sizes in ranges.items():
         if name not in scope.bound:
@@ -143,7 +144,7 @@ def _axis_class(sizes: Sizes, presence: int, *choices: int) -> tuple[bool, int]:
 def _draw_group(draw: st.DrawFn, scope: Scope, term: str, room: int) -> Shape:
     ranks, sizes = scope.sizes.get(term, DEFAULT_RANKS), scope.sizes_of(term[1:])
     # As for a single name, a wide declared range raises the budget.
-    ceiling = room * max(4 * sizes.high // TENSOR_ELEMENTS, 1)
+    ceiling = room * max(min(4 * sizes.high, _STRETCHED_ELEMENTS) // TENSOR_ELEMENTS, 1)
     budgets = (*_GROUP_ELEMENTS[:-2], *(max(budget, 2 * sizes.high) for budget in _GROUP_ELEMENTS[-2:]))
     room = min(ceiling, pick(draw(BYTES), budgets), scope.longest or ceiling)
     # Each possible axis is drawn, with a byte for whether it is present. So the shrinker can drop any of them, whereas

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from kernelfuzz.model.case.case import Case, Stale
 from kernelfuzz.model.case.dtypes import Array, float_info
 from kernelfuzz.model.case.layout import Shape
+from kernelfuzz.model.case.tensor import values_of
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, least_byte, pick
-from kernelfuzz.strategies.drawn import DrawnTensor, editable, values_of
+from kernelfuzz.strategies.drawn import DrawnTensor, editable
 from kernelfuzz.strategies.scope import Scope
 from kernelfuzz.strategies.values import Domain
 
@@ -63,7 +64,7 @@ def _fills(domain: Domain, thresholds: Sequence[float]) -> list[float]:
 
 
 def _scattered(tensor: DrawnTensor, fill: float, rng: np.random.Generator) -> bytes:
-    values = values_of(tensor).ravel()
+    values = values_of(tensor).flatten()
     shape = tensor.shape or (1,)
     where = np.broadcast_to(_PLACES[rng.integers(len(_PLACES))](rng, shape), shape).ravel()
     if math.isfinite(fill):
@@ -71,7 +72,7 @@ def _scattered(tensor: DrawnTensor, fill: float, rng: np.random.Generator) -> by
         values[where] = math.copysign(1, fill) * rng.uniform((abs(fill) + largest) / 2, largest, where.sum())
     else:
         values[where] = fill
-    return (tensor.layout.as_stored(values) if tensor.layout.overlaps() else values).tobytes()
+    return tensor.layout.as_stored(values).tobytes()
 
 
 def _run(rng: np.random.Generator, length: int) -> Array:

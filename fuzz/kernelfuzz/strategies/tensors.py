@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from kernelfuzz.model.case.dtypes import Array, dtype_name, family_of
+from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
+from kernelfuzz.model.case.fill import Fill
+from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import DeclarationError
+from kernelfuzz.strategies.byte_choices import BYTE_VALUES, sometimes
 from kernelfuzz.strategies.drawn import DrawnTensor, Freedom
+from kernelfuzz.strategies.fills import fill_from, large_layouts
 from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange, draw_transforms, parse_layouts
 from kernelfuzz.strategies.scope import SCOPE, Scope
 from kernelfuzz.strategies.shapes import ShapeSpec, draw_shape, parse_shape
@@ -82,6 +86,8 @@ def _tensors(
     scope = draw(SCOPE)
     shape = draw_shape(draw, scope, spec)
     domain = draw(st.sampled_from(domains)) if domains else domain_of(scope.dtype, *limits)
+    if scope.is_aimed or math.prod(shape) > scope.max_literal:
+        return draw_filled(draw, scope, shape, domain, layouts, grad=grad)
     return draw_tensor(draw, scope, draw_values(draw, scope, domain, shape), domain, layouts, grad=grad)
 
 
@@ -96,6 +102,32 @@ def draw_tensor(
     return DrawnTensor(domain.dtype, layout, values.tobytes(), grad, Freedom(domain, layouts))
 
 
+def draw_filled(
+    draw: st.DrawFn,
+    scope: Scope,
+    shape: Shape,
+    domain: Domain,
+    layouts: tuple[str, ...],
+    *,
+    grad: bool = False,
+    indices: Sequence[int] | None = None,
+) -> Tensor:
+    """A tensor with a recipe's values. `indices` is for a tensor of them, and has the extra values that it may hold."""
+    pattern, structure, first, second = scope.choose(draw, "values", (BYTE_VALUES,) * 4)
+    layouts, seed = large_layouts(layouts), first * BYTE_VALUES + second
+    layout = arrange(shape, draw_transforms(draw, scope, shape, layouts, DTYPES[domain.dtype].itemsize))
+    if indices is None:
+        fill = fill_from(domain, layout, pattern, structure, seed, for_long_sums=scope.for_long_sums)
+    else:
+        padding = layout.storage_size // 8 if sometimes(structure, 0.5) is not None else 0
+        overlays = tuple((number * padding, (number + 1) * padding, extra) for number, extra in enumerate(indices[:4]))
+        fill = Fill(domain.low, domain.high, seed, overlays=overlays if padding else ())
+    if layout.size > scope.max_literal:
+        return DrawnTensor(domain.dtype, layout, fill, grad, Freedom(None, layouts))
+    values = fill.at(layout.positions(), domain.dtype)
+    return DrawnTensor(domain.dtype, layout, values.tobytes(), grad, Freedom(domain, layouts))
+
+
 def views(array: Any, *, layouts: Layouts = None) -> st.SearchStrategy[Tensor]:
     """The given values, in a drawn layout. Elements share an address only where their values are equal.
 
@@ -107,7 +139,9 @@ def views(array: Any, *, layouts: Layouts = None) -> st.SearchStrategy[Tensor]:
 
 @st.composite
 def _views(draw: st.DrawFn, values: Array, dtype: str, layouts: tuple[str, ...]) -> Tensor:
-    transforms = draw_transforms(draw, draw(SCOPE), values.shape, layouts, values.itemsize)
+    scope = draw(SCOPE)
+    layouts = large_layouts(layouts) if scope.is_aimed else layouts
+    transforms = draw_transforms(draw, scope, values.shape, layouts, values.itemsize)
     layout = arrange(values.shape, transforms)
     if any(name in transforms for name in SELF_OVERLAPPING) and not layout.holds(values):
         apart = {name: code for name, code in transforms.items() if name not in SELF_OVERLAPPING}

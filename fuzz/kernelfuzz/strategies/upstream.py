@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from hypothesis import strategies as st
@@ -11,8 +12,10 @@ from kernelfuzz.model.case.layout import Layout, Shape
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, BYTES, pick, sometimes
 from kernelfuzz.strategies.drawn import DrawnTensor, Freedom
+from kernelfuzz.strategies.fills import fill_from, large_layouts
 from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange, draw_transforms
 from kernelfuzz.strategies.scope import Scope
+from kernelfuzz.strategies.shapes import TENSOR_ELEMENTS
 from kernelfuzz.strategies.values import Domain, domain_of, values_from
 
 #: Real upstream gradients are small. With the inputs' ±1000, correct float16 backward passes would overflow.
@@ -38,7 +41,7 @@ def upstream_layouts(layouts: tuple[str, ...], *, is_written: bool) -> tuple[str
 def with_backward(draw: st.DrawFn, scope: Scope, case: Case, layouts: tuple[str, ...]) -> Case:
     """The case as training may use it: with a recipe, and maybe with frozen inputs or a second backward pass."""
     case = replace(case, recipe=_draw_recipe(draw, scope, layouts))
-    if (code := sometimes(draw(BYTES), _FROZEN_SHARE)) is not None:
+    if (code := sometimes(draw(BYTES), _FROZEN_SHARE)) is not None and not scope.is_aimed:
         inputs = [label for label, tensor in case.tensors().items() if tensor.wants_gradient]
         # Mostly one input is frozen or one is not, which is where `needs_input_grad` is asked about the wrong one.
         one, others = (
@@ -48,7 +51,8 @@ def with_backward(draw: st.DrawFn, scope: Scope, case: Case, layouts: tuple[str,
         frozen = (one, others, _members(inputs, code))[code % 3]
         case = case.map(lambda at, leaf: replace(leaf, grad=False) if at in frozen else leaf)
         case = replace(case, frozen=tuple(frozen))
-    return replace(case, retains_graph=sometimes(draw(BYTES), _TWICE_SHARE) is not None and case.wants_gradients)
+    is_twice = sometimes(draw(BYTES), _TWICE_SHARE) is not None
+    return replace(case, retains_graph=is_twice and case.wants_gradients and not (scope.is_aimed or case.is_large))
 
 
 def _members(labels: list[str], bits: int) -> list[str]:
@@ -56,15 +60,18 @@ def _members(labels: list[str], bits: int) -> list[str]:
 
 
 def _draw_recipe(draw: st.DrawFn, scope: Scope, layouts: tuple[str, ...]) -> Recipe:
-    """Ignores `scope.plain`, since in training a kernel with contiguous inputs often gets a strided gradient."""
-    transforms = draw_transforms(draw, replace(scope, plain=False), _SOME_SHAPE, layouts)
+    """A small case ignores `scope.plain`, since in training contiguous inputs often meet a strided gradient."""
+    layouts = large_layouts(layouts) if scope.is_aimed else layouts
+    transforms = draw_transforms(draw, scope if scope.is_aimed else replace(scope, plain=False), _SOME_SHAPE, layouts)
     reduction = pick(draw(BYTES), _REDUCTIONS)
     if reduction is not None and "broadcast" in layouts:
         transforms = {"broadcast": reduction}
     pattern, structure, seed = scope.choose(draw, "values", (BYTE_VALUES,) * 3)
     code = sometimes(draw(BYTES), _UNUSED_SHARE)
     unused = 0 if code is None else code % ((1 << _BITS) - 1) + 1
-    return Recipe(tuple(transforms.items()), (pattern, structure, seed), unused=unused)
+    return Recipe(
+        tuple(transforms.items()), (pattern, structure, seed), unused=unused, for_long_sums=scope.for_long_sums
+    )
 
 
 def _domain(dtype: str) -> Domain:
@@ -77,7 +84,8 @@ def upstream_for(case: Case, forms: Mapping[str, tuple[Shape, str]]) -> dict[str
         return case.upstream
     labels, unused = [*forms], case.recipe.unused
     used = _members(labels, ~unused) or [labels[unused // 4 % len(labels)]]
-    return {label: upstream_from(case.recipe, labels.index(label), *forms[label]) for label in used}
+    make = partial(_filled_from, is_large=case.is_large) if case.is_large or case.sizes else upstream_from
+    return {label: make(case.recipe, labels.index(label), *forms[label]) for label in used}
 
 
 def upstream_from(recipe: Recipe, position: int, shape: Shape, dtype: str) -> Tensor:
@@ -92,10 +100,27 @@ def upstream_from(recipe: Recipe, position: int, shape: Shape, dtype: str) -> Te
     return Tensor.of(values, layout if recipe.is_laid_out else None)
 
 
+def _filled_from(recipe: Recipe, position: int, shape: Shape, dtype: str, *, is_large: bool) -> Tensor:
+    """As `upstream_from`, with a recipe's values. They are spelt out unless both the case and the result are large."""
+    kept = large_layouts((*dict(recipe.transforms), "contiguous"))
+    layout = arrange(shape, {name: code for name, code in recipe.transforms if name in kept})
+    pattern, structure, seed = recipe.choices
+    fill = fill_from(_domain(dtype), layout, pattern, structure, seed + position, for_long_sums=recipe.for_long_sums)
+    tensor = Tensor(dtype, layout, fill)
+    if is_large and layout.size > TENSOR_ELEMENTS:
+        return tensor
+    return Tensor.of(tensor.numpy(), layout if recipe.is_laid_out else None)
+
+
 def with_free_upstream(case: Case, layouts: tuple[str, ...]) -> Case:
     """The case with upstream gradients that the shrinker may change."""
+
+    def freedom(tensor: Tensor) -> Freedom:
+        is_literal = isinstance(tensor.data, bytes)
+        return Freedom(_domain(tensor.dtype), layouts) if is_literal else Freedom(None, large_layouts(layouts))
+
     free: dict[str, Tensor] = {
-        label: DrawnTensor(tensor.dtype, tensor.layout, tensor.data, False, Freedom(_domain(tensor.dtype), layouts))
+        label: DrawnTensor(tensor.dtype, tensor.layout, tensor.data, False, freedom(tensor))
         for label, tensor in case.upstream.items()
     }
     return replace(case, upstream=free)

@@ -14,7 +14,7 @@ from support import draws, tensor
 
 
 def through_json(value):
-    return decode(json.loads(json.dumps(encode(value), allow_nan=False)), DecodeBudget())
+    return decode(json.loads(json.dumps(encode(value, {}), allow_nan=False)), DecodeBudget(), {})
 
 
 def test_any_tensor_comes_back_bit_for_bit():
@@ -36,8 +36,8 @@ def test_other_arguments_keep_their_value_and_type(value):
 
 
 def test_values_are_readable_when_small_and_compressed_when_large():
-    assert encode(tensor([0.1, -math.inf, math.nan]))["tensor"]["values"] == [0.1, "-inf", "nan"]
-    assert len(json.dumps(encode(tensor(np.zeros(100_000))))) < 2000
+    assert encode(tensor([0.1, -math.inf, math.nan]), {})["tensor"]["values"] == [0.1, "-inf", "nan"]
+    assert len(json.dumps(encode(tensor(np.zeros(100_000)), {}))) < 2000
 
 
 def test_a_nan_keeps_its_payload():
@@ -65,7 +65,7 @@ def test_a_nan_keeps_its_payload():
 )
 def test_a_bad_tensor_is_refused_with_the_cause(change, cause):
     with pytest.raises((ValueError, msgspec.ValidationError), match=cause):
-        decode({"tensor": encode(tensor([1, 2], "int8"))["tensor"] | change}, DecodeBudget())
+        decode({"tensor": encode(tensor([1, 2], "int8"), {})["tensor"] | change}, DecodeBudget(), {})
 
 
 def test_new_values_alone_make_no_distinct_case():

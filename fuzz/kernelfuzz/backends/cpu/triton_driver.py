@@ -142,9 +142,11 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         launch.checker = self._checker(grid, given)
         report = self._gpu.report
         launch.pitfalls, launch.avoided = (report.pitfalls, report.avoided) if report else ({}, None)
+        launch.may_sample = bool(report and report.is_large and not launch.may_poll)
+        launch.follows_sample = bool(report and report.sampled_grids)
         launch.hits.clear()
         try:
-            self._program.run(grid, arguments)
+            is_whole = self._program.run(grid, arguments)
         except Exception as error:
             if isinstance(error, MemoryError):
                 raise
@@ -153,6 +155,7 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
             self._gpu.seconds -= time.monotonic() - start
         if report:
             report.launch_coverage.add(self._covered())
+            report.sampled_grids += not is_whole
 
     def _checker(self, grid: list[int], given: tuple[Any, ...]) -> BoundsChecker | None:
         if (report := self._gpu.report) is None:

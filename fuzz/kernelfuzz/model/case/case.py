@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from kernelfuzz.model.case.layout import nonzero_numel
 from kernelfuzz.model.case.tensor import Tensor
 
 Arguments = dict[str, Any]
@@ -76,6 +77,8 @@ class Recipe:
     is_laid_out: bool = True
     #: A bit for each result that gets no gradient, as when the loss does not use it.
     unused: int = 0
+    #: In a large case: whether the values are those for long sums.
+    for_long_sums: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,10 @@ class Case:
     stale: Stale | None = field(default=None, compare=False)
     #: Arguments under `mutates` that the reference leaves alone here, and is known to write to in other cases.
     always_compared: tuple[str, ...] = ()
+    #: Whether it is built and compared on the device. Any case with a Fill is.
+    is_large: bool = False
+    #: The value of each named size, if the case was drawn to have these. A `*name` has the product of its axes.
+    sizes: dict[str, int] = field(default_factory=dict)
 
     @property
     def arguments(self) -> Arguments:
@@ -166,6 +173,11 @@ class Case:
     def input_elements(self) -> int:
         return sum(tensor.layout.size for tensor in self.tensors().values())
 
+    @property
+    def volume(self) -> int:
+        """A measure of its cost. The product of the sizes also counts results and work that outgrow the inputs."""
+        return max(nonzero_numel(self.sizes.values()), self.input_elements)
+
     def structure(self) -> bytes:
         """A hash that is equal for cases that differ only in their tensors' values."""
         return hashlib.blake2b(f"{self.arguments}{self.upstream or ''}".encode(), digest_size=8).digest()
@@ -174,7 +186,7 @@ class Case:
         """A hash that is equal for equal cases, NaNs included."""
         digest = hashlib.blake2b(self.structure(), digest_size=16)
         for tensor in self.tensors().values():
-            digest.update(tensor.data)
+            digest.update(tensor.data if isinstance(tensor.data, bytes) else repr(tensor.data).encode())
         if self.recipe != Recipe() and not self.upstream:
             digest.update(repr(self.recipe).encode())
         if self.frozen or self.retains_graph or self.stale:

@@ -14,6 +14,7 @@ import numpy as np
 
 from kernelfuzz.model.case.case import TorchDtype
 from kernelfuzz.model.case.dtypes import DTYPES, Array, family_of
+from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.case.layout import Layout, nonzero_numel
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import choose_from
@@ -24,10 +25,11 @@ READABLE_ELEMENTS = 256
 #: its overlaps takes that much memory.
 _FEW_ELEMENTS = 1 << 20
 #: Limits on what a corpus file can make its reader allocate. `_MAX_STORAGE` counts the elements of one storage, and
-#: only a far view comes near it. The limits in bytes are for all of a file's tensors together.
+#: only a far view or a recipe comes near it.
+#: The limits in bytes are for all of a file's tensors together.
 _MAX_STORAGE = 1 << 36
 _MAX_VALUE_BYTES, _MAX_DENSE_BYTES = 1 << 28, 1 << 32
-_MAX_TENSORS, _MAX_RANK = 4096, 32
+_MAX_TENSORS, _MAX_RANK, _MAX_OVERLAYS = 4096, 32, 16
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Step = Annotated[int, msgspec.Meta(le=2**62)]
@@ -41,7 +43,27 @@ class _SavedTensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=Tru
     offset: _Step
     values: list[_Number] | None = None
     zlib: str | None = None
+    buffer: str | None = None
     grad: bool = False
+
+
+class _SavedFill(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    low: int | float
+    high: int | float
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+    whole: bool = False
+    density: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1.0
+    overlays: Annotated[tuple[tuple[_Count, _Count, _Number], ...], msgspec.Meta(max_length=_MAX_OVERLAYS)] = ()
+
+
+class SavedBuffer(msgspec.Struct, forbid_unknown_fields=True):
+    dtype: str
+    size: _Count
+    fill: _SavedFill
+
+
+#: By name.
+Buffers = dict[str, SavedBuffer]
 
 
 class _SavedScalar(msgspec.Struct, forbid_unknown_fields=True):
@@ -58,6 +80,7 @@ class DecodeBudget:
     storage: int = _MAX_DENSE_BYTES
 
     def take(self, layout: Layout, itemsize: int) -> None:
+        """`itemsize` is 0 for a recipe, which the reader does not build."""
         if max(layout.storage_size, nonzero_numel(layout.shape)) > _MAX_STORAGE:
             raise ValueError(f"the view or its storage has more than the limit of {_MAX_STORAGE:,} elements")
         self.tensors -= 1
@@ -72,13 +95,13 @@ class DecodeBudget:
                 raise ValueError(f"the case has more than the limit of {what}")
 
 
-def encode(value: object) -> Any:
-    """Raises TypeError for what a corpus file cannot hold."""
+def encode(value: object, buffers: Buffers) -> Any:
+    """Adds the buffers that it refers to. Raises TypeError for what a corpus file cannot hold."""
     if value is None or type(value) in (bool, int, str):
         return value
     match value:
         case Tensor():
-            return {"tensor": msgspec.to_builtins(_encode_tensor(value))}
+            return {"tensor": msgspec.to_builtins(_encode_tensor(value, buffers))}
         case np.generic() if value.dtype.name in DTYPES:
             return {"numpy": {"dtype": value.dtype.name, "value": _numbers(np.asarray(value))[0]}}
         case float() if type(value) is float:
@@ -86,25 +109,25 @@ def encode(value: object) -> Any:
         case TorchDtype():
             return {"torch_dtype": value.name}
         case list():
-            return [encode(item) for item in value]
+            return [encode(item, buffers) for item in value]
         case tuple():
-            return {"tuple": [encode(item) for item in value]}
+            return {"tuple": [encode(item, buffers) for item in value]}
         case slice():
-            return {"slice": [encode(part) for part in (value.start, value.stop, value.step)]}
+            return {"slice": [encode(part, buffers) for part in (value.start, value.stop, value.step)]}
         case dict() if all(type(key) is str for key in value):
-            return {"dict": {key: encode(item) for key, item in value.items()}}
+            return {"dict": {key: encode(item, buffers) for key, item in value.items()}}
     raise TypeError(f"a corpus file cannot hold a {type(value).__name__}")
 
 
-def decode(data: Any, room: DecodeBudget) -> Any:
-    """Raises ValueError, or msgspec's ValidationError, with the cause."""
+def decode(data: Any, room: DecodeBudget, buffers: Buffers) -> Any:
+    """Takes the buffers that it uses out of `buffers`. Raises ValueError or a ValidationError with the cause."""
     if isinstance(data, list):
-        return [decode(item, room) for item in data]
+        return [decode(item, room, buffers) for item in data]
     if not isinstance(data, dict):
         return data
     match list(data.items()):
         case [("tensor", body)]:
-            return _decode_tensor(msgspec.convert(body, _SavedTensor), room)
+            return _decode_tensor(msgspec.convert(body, _SavedTensor), room, buffers)
         case [("numpy", body)]:
             scalar = msgspec.convert(body, _SavedScalar)
             return _array([scalar.value], _known(scalar.dtype))[0]
@@ -113,11 +136,11 @@ def decode(data: Any, room: DecodeBudget) -> Any:
         case [("torch_dtype", str(name))]:
             return TorchDtype(_known(name))
         case [("tuple", list(items))]:
-            return tuple(decode(items, room))
+            return tuple(decode(items, room, buffers))
         case [("slice", [_, _, _] as parts)]:
-            return slice(*decode(parts, room))
+            return slice(*decode(parts, room, buffers))
         case [("dict", dict(items))]:
-            return {key: decode(item, room) for key, item in items.items()}
+            return {key: decode(item, room, buffers) for key, item in items.items()}
     raise ValueError(
         f"an object with the keys {list(data)} is not a well-formed "
         "tensor, numpy, float, torch_dtype, tuple, slice or dict"
@@ -159,17 +182,28 @@ def _array(numbers: list[_Number], dtype: str) -> Array:
     return narrow
 
 
-def _encode_tensor(tensor: Tensor) -> _SavedTensor:
+def _encode_tensor(tensor: Tensor, buffers: Buffers) -> _SavedTensor:
     saved = _SavedTensor(tensor.dtype, [*tensor.shape], [*tensor.strides], tensor.offset, grad=tensor.grad)
+    if isinstance(fill := tensor.data, Fill):
+        name = f"buffer{len(buffers)}"
+        overlays = tuple(
+            (start, stop, value if math.isfinite(value) else repr(value)) for start, stop, value in fill.overlays
+        )
+        buffers[name] = SavedBuffer(
+            tensor.dtype,
+            tensor.layout.storage_size,
+            _SavedFill(fill.low, fill.high, fill.seed, fill.whole, fill.density, overlays),
+        )
+        return msgspec.structs.replace(saved, buffer=name)
     if tensor.layout.size <= READABLE_ELEMENTS:
         numbers = _numbers(tensor.numpy())
         # Digits drop a NaN's sign and payload. Such a tensor is saved as bytes, however small.
         if _array(numbers, tensor.dtype).tobytes() == tensor.data:
             return msgspec.structs.replace(saved, values=numbers)
-    return msgspec.structs.replace(saved, zlib=base64.b64encode(zlib.compress(tensor.data)).decode())
+    return msgspec.structs.replace(saved, zlib=base64.b64encode(zlib.compress(fill)).decode())
 
 
-def _decode_tensor(saved: _SavedTensor, room: DecodeBudget) -> Tensor:
+def _decode_tensor(saved: _SavedTensor, room: DecodeBudget, buffers: Buffers) -> Tensor:
     dtype = DTYPES[_known(saved.dtype)]
     if len(saved.shape) != len(saved.strides):
         raise ValueError(f"shape {saved.shape} and strides {saved.strides} differ in length")
@@ -178,18 +212,40 @@ def _decode_tensor(saved: _SavedTensor, room: DecodeBudget) -> Tensor:
         raise ValueError(
             f"the view lies outside its storage: strides {saved.strides} and offset {saved.offset} must be >= 0"
         )
-    room.take(layout, dtype.itemsize)
-    if saved.values is not None and saved.zlib is None:
-        data = _array(saved.values, saved.dtype).tobytes()
-    elif saved.zlib is not None and saved.values is None:
-        data = _inflate(saved.zlib, layout.size * dtype.itemsize)
+    if [saved.values, saved.zlib, saved.buffer].count(None) != 2:
+        raise ValueError("a tensor needs either 'values' or 'zlib' or 'buffer'")
+    room.take(layout, 0 if saved.buffer is not None else dtype.itemsize)
+    if saved.buffer is not None:
+        return Tensor(saved.dtype, layout, _decode_fill(saved.buffer, buffers, saved.dtype, layout), saved.grad)
+    if saved.zlib is None:
+        data = _array(saved.values or [], saved.dtype).tobytes()
     else:
-        raise ValueError("a tensor needs either 'values' or 'zlib'")
+        data = _inflate(saved.zlib, layout.size * dtype.itemsize)
     if (values := np.frombuffer(data, dtype)).size != layout.size:
         raise ValueError(f"shape {saved.shape} needs {layout.size} values, but there are {values.size}")
     if not layout.holds(values):
         raise ValueError(f"under strides {saved.strides}, elements that share an address have different values")
     return Tensor(saved.dtype, layout, data, saved.grad)
+
+
+def _decode_fill(name: str, buffers: Buffers, dtype: str, layout: Layout) -> Fill:
+    if (buffer := buffers.pop(name, None)) is None:
+        raise ValueError(f'"buffers" has no {name!r}, or another tensor uses it. Give each tensor a buffer of its own')
+    if buffer.dtype != dtype:
+        raise ValueError(f"its dtype is {dtype}, and that of {name!r} is {buffer.dtype}. Make them the same")
+    if buffer.size < layout.storage_size:
+        raise ValueError(
+            f"the view needs {layout.storage_size} elements, and {name!r} has {buffer.size}. Raise its size"
+        )
+    fill = buffer.fill
+    numbers = _array([fill.low, fill.high, *(value for *_, value in fill.overlays)], dtype)
+    low, high, *values = map(float if family_of(dtype) == "float" else int, numbers)
+    if low > high:
+        raise ValueError(f"in {name!r}, low is above high. Swap them")
+    if any(start > stop for start, stop, _ in fill.overlays):
+        raise ValueError(f"in {name!r}, an overlay ends before it starts. Write it as [start, stop, value]")
+    overlays = tuple((start, stop, value) for (start, stop, _), value in zip(fill.overlays, values, strict=True))
+    return Fill(low, high, fill.seed, fill.whole, fill.density, overlays)
 
 
 def _inflate(text: str, size: int) -> bytes:

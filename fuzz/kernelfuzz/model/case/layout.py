@@ -106,11 +106,32 @@ class Layout:
         return index
 
     def overlaps(self) -> bool:
-        """Whether two elements share an address."""
-        return self.size > 1 and np.unique(self.positions()).size < self.size
+        """Whether two elements share an address. Axes that interleave count as doing so in a large view."""
+        if self.size < 2:
+            return False
+        extent = 1
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride < extent:
+                return not stride or self.size > _SORTED_ELEMENTS or np.unique(self.positions()).size < self.size
+            extent += stride * (size - 1)
+        return False
+
+    def nearest(self, position: int) -> tuple[Shape, int]:
+        """The index and the position of the element that is nearest to a position. Of two, it is the earlier."""
+        if self.size <= _SORTED_ELEMENTS:
+            positions = self.positions()
+            index = np.unravel_index(np.argmin(np.abs(position - 0.25 - positions)), self.shape)
+            return tuple(map(int, index)), int(positions[index])
+        steps, rest = [0] * len(self.shape), position - self.offset
+        for axis in sorted(range(len(steps)), key=self.strides.__getitem__, reverse=True):
+            steps[axis] = min(max(rest // self.strides[axis], 0), self.shape[axis] - 1) if self.strides[axis] else 0
+            rest -= steps[axis] * self.strides[axis]
+        return tuple(steps), position - rest
 
     def as_stored(self, values: Array) -> Array:
         """What the view holds once `values` are written to it: where elements overlap, the first wins."""
+        if not self.overlaps():
+            return values.reshape(self.shape)
         _, first, owner = np.unique(self.positions().ravel(), return_index=True, return_inverse=True)
         stored: Array = values.ravel()[first[owner]].reshape(self.shape)
         return stored

@@ -10,6 +10,9 @@ Verb = Literal["load", "store", "atomic"]
 
 #: An offset that wrapped around in 32 bits misses by a multiple of this many bytes, however it was scaled afterwards.
 _WRAP = 1 << 32
+#: Any address is a multiple of that away from some element of a huge dense tensor. One within this many bytes of it is
+#: taken for an ordinary overrun.
+_NEAR_MISS = 1 << 24
 
 
 class Pointer(NamedTuple):
@@ -45,6 +48,8 @@ class OutOfBounds:
     def meant(self) -> int | None:
         """The element that the kernel would have reached if its offset had not wrapped around."""
         region, itemsize = self.pointer.region, self.pointer.itemsize
+        if region.distance(self.address) < _NEAR_MISS and region.run >= _WRAP // 2:
+            return None
         candidates = range(region.low + (self.address - region.low) % _WRAP, region.high, _WRAP)
         distant = (address for address in candidates if abs(address - self.pointer.address) >= _WRAP // 2)
         elements = [address for address in distant if region.holds(address, 1)]

@@ -1,10 +1,7 @@
 """Describes in one line how a case differs from another."""
 
-import numpy as np
-
 from kernelfuzz.model.case.case import Case, leaves
-from kernelfuzz.model.case.dtypes import DTYPES
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.tensor import Tensor, values_of
 
 #: How many of a tensor's values are listed, so that the description stays one line.
 _SHOWN = 8
@@ -42,5 +39,7 @@ def _of_tensor(old: Tensor | None, new: Tensor) -> str:
     words += [f"at offset {layout.offset}"] if old.layout.offset != layout.offset else []
     if words or old.data == new.data:
         return " ".join(words)
-    values = np.frombuffer(new.data, DTYPES[new.dtype])
+    if not isinstance(new.data, bytes):
+        return f"holding {new.data}"
+    values = values_of(new).ravel()
     return f"holding [{', '.join(map(str, values[:_SHOWN]))}{', ...' if len(values) > _SHOWN else ''}]"

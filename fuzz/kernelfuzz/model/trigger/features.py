@@ -10,7 +10,7 @@ import numpy as np
 from kernelfuzz.model.case.case import Case, leaves
 from kernelfuzz.model.case.dtypes import DTYPES, family_of
 from kernelfuzz.model.case.layout import row_major
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.tensor import Tensor, values_of
 
 Category = Literal["strides", "offset", "values", "type", "argument", "backward", "config", "dtype", "size"]
 #: A bool says whether the feature's name is a true statement. A value that is not a number is stored as its text.
@@ -41,6 +41,9 @@ _TRANSFORMS = {
 }
 #: Shapes are compared pairwise among the first this many tensors, since the number of pairs grows quadratically.
 _PAIRED = 4
+#: Products are taken among this many named sizes, whose subsets grow exponentially. One below `_LARGE_PRODUCT` is left
+#: out, so that a trigger that small cases can meet never names a feature which they lack.
+_MULTIPLIED, _LARGE_PRODUCT = 6, 1 << 15
 
 
 def features(case: Case) -> Features:
@@ -57,6 +60,8 @@ def features(case: Case) -> Features:
         found[Aspect("values", label)] = _values(label, tensor)
     for first, second in itertools.combinations(list(tensors)[:_PAIRED], 2):
         found[SIZE][f"{first}.shape == {second}.shape"] = tensors[first].shape == tensors[second].shape
+    if case.sizes:
+        found[SIZE] |= _products(case.sizes)
     for name, value in case.arguments.items():
         found[Aspect("type", name)], found[Aspect("argument", name)] = _types(name, value), _argument(name, value)
     for kernel, config in case.configs.items():
@@ -91,6 +96,16 @@ def _sizes(label: str, tensor: Tensor) -> dict[str, Value]:
     return sizes
 
 
+def _products(sizes: dict[str, int]) -> dict[str, Value]:
+    """The large products of named sizes. They stand for grids, results and workspaces, which a case does not hold."""
+    names = sorted(sizes)[:_MULTIPLIED]
+    subsets = (subset for count in range(len(names), 1, -1) for subset in itertools.combinations(names, count))
+    products = {
+        " * ".join(name.lstrip("*") for name in each): math.prod(map(sizes.__getitem__, each)) for each in subsets
+    }
+    return {name: product for name, product in products.items() if product >= _LARGE_PRODUCT}
+
+
 def _strides(label: str, tensor: Tensor) -> dict[str, Value]:
     layout, transforms = tensor.layout, tensor.layout.transforms()
     axes = range(-1, -len(layout.shape) - 1, -1)
@@ -104,10 +119,9 @@ def _strides(label: str, tensor: Tensor) -> dict[str, Value]:
 
 
 def _values(label: str, tensor: Tensor) -> dict[str, Value]:
-    if not tensor.layout.size:
+    if not tensor.layout.size or not isinstance(tensor.data, bytes):
         return {}
-    # Not `numpy()`, which would pin a drawn tensor's values against shrinking.
-    rows = np.frombuffer(tensor.data, DTYPES[tensor.dtype]).astype(np.float64).reshape(-1, (1, *tensor.shape)[-1])
+    rows = values_of(tensor).astype(np.float64).reshape(-1, (1, *tensor.shape)[-1])
     finite = rows[np.isfinite(rows)]
     tops = rows.max(-1, keepdims=True)
     facts = {
@@ -168,7 +182,7 @@ def _is_data(leaf: object) -> bool:
 
 def _value(leaf: Any) -> Value:
     if isinstance(leaf, Tensor):
-        leaf = np.frombuffer(leaf.data, DTYPES[leaf.dtype])[0]
+        leaf = values_of(leaf).flat[0]
     leaf = leaf.item() if isinstance(leaf, np.generic) else leaf
     is_number = type(leaf) is int or (type(leaf) is float and math.isfinite(leaf))
     return leaf if is_number else repr(leaf)

@@ -8,7 +8,8 @@ import numpy as np
 
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Layout, Shape, nonzero_numel, row_major
-from kernelfuzz.strategies.drawn import DrawnTensor, values_of
+from kernelfuzz.model.case.tensor import values_of
+from kernelfuzz.strategies.drawn import DrawnTensor
 from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange
 from kernelfuzz.strategies.values import Domain
 

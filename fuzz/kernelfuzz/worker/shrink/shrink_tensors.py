@@ -11,7 +11,8 @@ import numpy as np
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Layout
-from kernelfuzz.strategies.drawn import DrawnTensor, editable, values_of
+from kernelfuzz.model.case.tensor import values_of
+from kernelfuzz.strategies.drawn import DrawnTensor, editable
 from kernelfuzz.strategies.values import Domain
 from kernelfuzz.worker.generate.edit_tensor import other_strides
 
@@ -66,7 +67,7 @@ def _simplify_values(tensor: DrawnTensor, attempt: Callable[[DrawnTensor], bool]
         return
 
     def values() -> Array:
-        return values_of(tensor).ravel()
+        return values_of(tensor).flatten()
 
     def put(where: slice, new: Array) -> bool:
         nonlocal tensor

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelfuzz.backends.cpu.interpreter.lockstep import Apart
 from kernelfuzz.backends.cpu.interpreter.races import AccessEvent, conflicts
 from kernelfuzz.backends.cpu.interpreter.state import AccessInfo, LaunchState
 from kernelfuzz.model.case.dtypes import Array
@@ -22,6 +23,8 @@ from kernelfuzz.util.stack_frames import is_users, shown
 #: Recording stops after `_MAX_LANES` lanes, to bound memory: a lane takes up to 24 bytes, and as much again to sort. An
 #: event has a cost of its own, so it counts as at least `_MIN_LANES`.
 _MAX_LANES, _MIN_LANES = 1 << 23, 64
+#: A large case is searched for races in its first programs only.
+_MAX_LARGE_LANES = 1 << 20
 #: Where out-of-bounds loads and writes of a skipped kind are diverted to. Nothing writes to `_ZEROS`.
 _ZEROS, _JUNK = np.zeros((2, 1), np.int64)
 
@@ -41,8 +44,8 @@ class BoundsChecker:
         regions = self._everything if None in written else ()
         report.written |= {low for low in written if low} | {region.low for region in regions}
         self.is_backwards = report.backwards and not launch.may_poll
-        #: The origins whose accesses may race.
-        self.recorded = set(recorded if written and math.prod(grid) > 1 else ())
+        #: The origins whose accesses may race, and those for which they are still recorded.
+        self.contended = self.recorded = set(recorded if written and math.prod(grid) > 1 else ())
 
     def admit(self, access: AccessInfo, addresses: Array) -> Array:
         """Returns the addresses to use. One that is out of bounds raises Stopped, or is diverted if skipped."""
@@ -54,15 +57,29 @@ class BoundsChecker:
             allowed |= region.holds(addresses, width)
             if allowed.all():
                 return addresses
+        if self._launch.lockstep:
+            raise Apart
         self._note(access, int(addresses[~allowed][0]), pointer)
         return np.where(allowed, addresses, (_ZEROS if access.verb == "load" else _JUNK).ctypes.data)
 
-    def record(self, access: AccessInfo, addresses: Array, old: Array | None = None, new: Array | None = None) -> None:
-        self._events.append(AccessEvent(access, self._launch.program, addresses, old, new))
+    def record(
+        self,
+        access: AccessInfo,
+        addresses: Array,
+        old: Array | None = None,
+        new: Array | None = None,
+        counts: Array | None = None,
+    ) -> None:
+        if not self.recorded:
+            return
+        self._events.append(AccessEvent(access, self._launch.program, addresses, old, new, counts))
         self._lanes += max(len(addresses), _MIN_LANES)
-        if self._lanes > _MAX_LANES:  # The programs that have ended are still searched.
+        if self._lanes > (
+            _MAX_LARGE_LANES if self._report.is_large else _MAX_LANES
+        ):  # The programs that have ended are still searched.
             self._events = [event for event in self._events if event.program is not self._launch.program]
-            self._report.unchecked(self._kernel, "there are too many to search for races")
+            if not self._report.is_large:
+                self._report.unchecked(self._kernel, "there are too many to search for races")
             self.recorded = set()
 
     def finish(self) -> None:
@@ -75,9 +92,8 @@ class BoundsChecker:
             if address == _JUNK.ctypes.data:
                 continue
             is_peek = write.access.is_atomic and not write.access.overwrites and other.new is None
-            race = Race(
-                self._access_site(*write[:2]), self._access_site(*other[:2]), address, self._nearest(address), is_peek
-            )
+            first, second = (self._access_site(event.access, event.program_at(address)) for event in (write, other))
+            race = Race(first, second, address, self._nearest(address), is_peek)
             if not (race.is_peek and report.races):
                 report.races.append(race)
             if not race.is_peek:

@@ -23,7 +23,8 @@ def check_vectors(operation: Operation, pointers: Any, mask: Any, width: int) ->
     """Along some axis, each run of lanes that makes up `width` bytes must be aligned, adjacent, and masked alike."""
     size = operation.operand_types[0].target.itemsize
     lanes = width // size
-    axes = [axis for axis, length in enumerate(pointers.shape) if lanes > 1 and length >= lanes]
+    shape = operation.operand_types[0].shape
+    axes = [axis - len(shape) for axis, length in enumerate(shape) if lanes > 1 and length >= lanes]
     mask = np.ones(pointers.shape, bool) if mask is None else mask
     aligned = False
     for axis in axes:

@@ -1,7 +1,6 @@
 """Turns a kernel's IR into Python closures over one list of values, and runs them for each program of a grid."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from kernelfuzz.backends.cpu.interpreter.coverage import lines_of, outcomes, points_of
+from kernelfuzz.backends.cpu.interpreter.grid import run_grid
 from kernelfuzz.backends.cpu.interpreter.hints import has_hint
+from kernelfuzz.backends.cpu.interpreter.lockstep import common
 from kernelfuzz.backends.cpu.interpreter.parser import Block, Operation, parse
 from kernelfuzz.backends.cpu.interpreter.provenance import Provenance
 from kernelfuzz.backends.cpu.interpreter.rules import (
@@ -34,9 +35,9 @@ _NAMES = {
     "tt.dot_scaled": "tl.dot_scaled",
     "tt.atomic_poll": "tl.atomic_poll",
 }
-#: After this many seconds, the programs so far predict the grid's time, so that a hopeless one is given up early. A
-#: shorter sample would be noisier.
-_SAMPLE_SECONDS = 0.2
+#: A kernel with one of these runs one program at a time. Its programs may depend on each other's progress, or the rule
+#: knows only one program's block.
+_NO_LOCKSTEP = ("tt.atomic", "scf.while", "tt.descriptor", "tt.make_tensor_descriptor", "tt.cat", "tt.histogram")
 
 Step = Callable[[], None]
 
@@ -60,14 +61,18 @@ class Program:
         may_poll = any(operation.name == "scf.while" for operation in operations)
         self.launch = LaunchState(Provenance(operations, self._parameters), self._uses, may_poll, has_tma)
         self._values = self.launch.values
+        self._lanes = None
+        if not any(operation.name.startswith(_NO_LOCKSTEP) for operation in operations):
+            self._lanes = max([1, *(math.prod(each.shape) for op in operations for each in op.result_types)])
         # What depends on the arguments alone is computed once a launch.
         self._invariant = set(self._parameters)
         self._prologue: list[Step] = []
         self._body = self._region(kernel.regions[0])
         del self._functions, self._uses, self._products, self._invariant
 
-    def run(self, grid: Sequence[int], arguments: Sequence[Any]) -> None:
-        launch, count, start = self.launch, math.prod(grid), time.monotonic()
+    def run(self, grid: Sequence[int], arguments: Sequence[Any]) -> bool:
+        """Returns whether every program ran."""
+        launch = self.launch
         launch.grid = [np.int32(size) for size in grid]
         self._values[:] = [None] * self._size
         try:
@@ -76,16 +81,10 @@ class Program:
                     self._values[number] = argument
                 for step in self._prologue:
                     step()
-                for done in range(count):
-                    rest, x = divmod(
-                        count - 1 - done if launch.checker and launch.checker.is_backwards else done, grid[0]
-                    )
-                    launch.program = np.int32(x), np.int32(rest % grid[1]), np.int32(rest // grid[1])
-                    self._body(*arguments)
-                    spent = time.monotonic() - start
-                    launch.check_time(spent * (count / (done + 1) - 1) if spent > _SAMPLE_SECONDS else 0)
+                is_whole = run_grid(launch, lambda: self._body(*arguments), self._lanes)
             if launch.checker:
                 launch.checker.finish()
+            return is_whole
         finally:
             launch.checker = None
             self._values.clear()
@@ -110,6 +109,7 @@ class Program:
                 if not ending.name.startswith("cf."):
                     return arguments
                 if ending.name == "cf.cond_br":
+                    arguments = (*common(arguments[0]), *arguments[1:])
                     hits.add(outcomes(ending)[bool(arguments[0])])
                 label, arguments = _branch(ending, arguments)
                 parameters, steps, ending, lines = translated[label]
@@ -165,11 +165,12 @@ def _branch(ending: Operation, operands: tuple[Any, ...]) -> tuple[str, tuple[An
 
 def _recording_hits(select: Evaluate, launch: LaunchState, operation: Operation) -> Evaluate:
     """Wraps a select to record which way its condition went, for coverage."""
-    points = outcomes(operation)
+    points, axes = outcomes(operation), (1,) * len(operation.result.shape)
 
     def recorded(condition: Any, *values: Any) -> Any:
-        if condition.ndim:  # A reduction's function of scalars is given whole arrays.
+        if condition.ndim:  # A reduction's function of scalars is given whole arrays, as is a kernel in lockstep.
             launch.hits.update(points[outcome] for outcome in {bool(condition.any()), bool(condition.all())})
+            condition = condition.reshape(condition.shape + axes)
         else:
             launch.hits.add(points[bool(condition)])
         return select(condition, *values)

@@ -28,6 +28,15 @@ class AccessEvent(NamedTuple):
     #: The values that a write, or a read of a flag, found; and the values that a write left.
     old: Array | None = None
     new: Array | None = None
+    #: For programs in lockstep, how many of the addresses each has. They count as one program, since none of them wrote
+    #: to an address that another touched.
+    counts: Array | None = None
+
+    def program_at(self, address: int) -> tuple[Any, ...]:
+        if self.counts is None:
+            return self.program
+        owner = np.searchsorted(self.counts.cumsum(), np.argmax(self.addresses == address), "right")
+        return tuple(indices[owner] for indices in self.program)
 
 
 class _Step(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from kernelfuzz.backends.cpu.interpreter.lockstep import Lockstep
 from kernelfuzz.backends.cpu.interpreter.parser import Operation
 from kernelfuzz.backends.cpu.interpreter.provenance import Provenance
 from kernelfuzz.model.case.dtypes import Array
@@ -45,12 +46,18 @@ class AccessChecker(Protocol):
     """The interface of `bounds.BoundsChecker`. That module imports this one, so it cannot be imported here."""
 
     is_backwards: bool
+    contended: set[int | None]
     recorded: set[int | None]
 
     def admit(self, access: AccessInfo, addresses: Array) -> Array: ...
 
     def record(
-        self, access: AccessInfo, addresses: Array, old: Array | None = None, new: Array | None = None
+        self,
+        access: AccessInfo,
+        addresses: Array,
+        old: Array | None = None,
+        new: Array | None = None,
+        counts: Array | None = None,
     ) -> None: ...
 
     def finish(self) -> None: ...
@@ -72,7 +79,12 @@ class LaunchState:
     #: The coverage since this was last cleared: the points that were hit, and the lines of each block entered.
     hits: set[CoveragePoint | frozenset[Place]] = field(default_factory=set)
     grid: Sequence[Any] = ()
+    #: The running program's index along each axis. In lockstep, an array of them.
     program: tuple[Any, ...] = ()
+    lockstep: Lockstep | None = None
+    #: Whether a grid that would take too long is sampled, and whether an earlier one of this call was.
+    may_sample: bool = False
+    follows_sample: bool = False
     #: None outside a checked call of the op.
     checker: AccessChecker | None = None
     #: When the case's time for interpreting runs out, on the monotonic clock.

@@ -1,4 +1,7 @@
-"""Rules that rearrange a block's elements, and the matrix product."""
+"""Rules that rearrange a block's elements, and the matrix product.
+
+In lockstep an operand may have a leading axis of programs, which the result then has too.
+"""
 
 from typing import Any
 
@@ -15,9 +18,11 @@ _TF32_BITS = np.int32(-1 << 13)
 
 
 def _spread(operation: Operation) -> Evaluate:
-    shape, dtype = operation.result.shape, operation.result.dtype
+    shape, dtype, rank = operation.result.shape, operation.result.dtype, len(operation.operand_types[0].shape)
 
     def spread(value: Any) -> Any:
+        if value.ndim > rank:
+            return np.broadcast_to(value if rank else value.reshape(-1, *[1] * len(shape)), (len(value), *shape))
         block = np.empty(shape, dtype)
         block[...] = value
         return block
@@ -26,8 +31,8 @@ def _spread(operation: Operation) -> Evaluate:
 
 
 def _reshape(operation: Operation) -> Evaluate:
-    shape = operation.result.shape
-    return lambda block: block.reshape(shape)
+    shape, rank = operation.result.shape, len(operation.operand_types[0].shape)
+    return lambda block: block.reshape(shape if block.ndim == rank else (-1, *shape))
 
 
 def _range(operation: Operation) -> Evaluate:
@@ -37,13 +42,19 @@ def _range(operation: Operation) -> Evaluate:
 
 def _transpose(operation: Operation) -> Evaluate:
     order = operation.numbers("order")
-    return lambda block: block.transpose(order)
+    behind_programs = [0, *(axis + 1 for axis in order)]
+    return lambda block: block.transpose(order if block.ndim == len(order) else behind_programs)
 
 
 def _gather(operation: Operation) -> Evaluate:
-    axis = operation.number("axis")
-    # What an index out of range gives is undefined, and harmless in a lane that is masked later.
-    return lambda source, index: np.take_along_axis(source, index.astype(np.int64) % source.shape[axis], axis)
+    axis = operation.number("axis") - len(operation.result.shape)
+
+    def gather(source: Any, index: Any) -> Any:
+        source, index = source[(None,) * (index.ndim - source.ndim)], index[(None,) * (source.ndim - index.ndim)]
+        # What an index out of range gives is undefined, and harmless in a lane that is masked later.
+        return np.take_along_axis(source, index.astype(np.int64) % source.shape[axis], axis)
+
+    return gather
 
 
 def _dot(operation: Operation) -> Evaluate:
@@ -68,7 +79,7 @@ RULES: dict[str, PureRule] = {
     **dict.fromkeys(("tt.reshape", "tt.expand_dims", "tt.unsplat"), _reshape),
     "tt.make_range": _range,
     "tt.trans": _transpose,
-    "tt.join": always(lambda a, b: np.stack([a, b], -1)),
+    "tt.join": always(lambda a, b: np.stack(np.broadcast_arrays(a, b), -1)),
     "tt.split": always(lambda pairs: (pairs[..., 0], pairs[..., 1])),
     "tt.gather": _gather,
     "tt.dot": _dot,

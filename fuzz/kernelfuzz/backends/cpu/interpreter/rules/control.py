@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelfuzz.backends.cpu.interpreter.coverage import outcomes
+from kernelfuzz.backends.cpu.interpreter.lockstep import Apart, common
 from kernelfuzz.backends.cpu.interpreter.parser import Operation
 from kernelfuzz.backends.cpu.interpreter.state import Evaluate, LaunchState, at
 from kernelfuzz.model.errors import Trap, Unmodelled
@@ -18,6 +19,8 @@ def _if(operation: Operation, launch: LaunchState, then: Evaluate, otherwise: Ev
     hits, points = launch.hits, outcomes(operation)
 
     def branch(condition: Any) -> Any:
+        if launch.lockstep:
+            (condition,) = common(condition)
         hits.add(points[bool(condition)])
         return then() if condition else otherwise()
 
@@ -28,6 +31,8 @@ def _for(operation: Operation, launch: LaunchState, body: Evaluate) -> Evaluate:
     variable, repeats = operation.operand_types[0].dtype.type, CoveragePoint(*operation.place, PointKind.REPEATS)
 
     def loop(start: Any, stop: Any, step: Any, *carried: Any) -> Sequence[Any]:
+        if launch.lockstep:
+            return in_lockstep(start, stop, step, carried)
         if start >= stop:
             return carried
         if step <= 0:
@@ -37,6 +42,18 @@ def _for(operation: Operation, launch: LaunchState, body: Evaluate) -> Evaluate:
         for index in range(start, stop, step):
             launch.check_time()
             carried = body(variable(index), *carried)
+        return carried
+
+    def in_lockstep(start: Any, stop: Any, step: Any, carried: Sequence[Any]) -> Sequence[Any]:
+        """The programs' bounds may differ, as long as they make equally many turns."""
+        if (step <= 0).any():
+            raise Apart
+        (turns,) = common(np.maximum(-((start.astype(np.int64) - stop) // step), 0))
+        if turns > 1:
+            launch.hits.add(repeats)
+        for _ in range(turns):
+            launch.check_time()
+            carried, start = body(start, *carried), start + step
         return carried
 
     return loop
@@ -82,6 +99,8 @@ def _while(operation: Operation, launch: LaunchState, test: Evaluate, body: Eval
             if not (latest < closest).any():
                 break
             closest = np.fmin(closest, latest)
+        if launch.follows_sample:
+            raise Unmodelled("a loop may be stuck on what an earlier kernel left unwritten", operation.site)
         if polls and any(index + 1 < size for index, size in zip(launch.program, launch.grid, strict=True)):
             raise Unmodelled("a program may be waiting for a later one, and the CPU runs one at a time", operation.site)
         deadline, launch.deadline = launch.deadline, math.inf
@@ -112,7 +131,7 @@ def _assert(operation: Operation, launch: LaunchState) -> Evaluate:
 
 def _assume(operation: Operation, launch: LaunchState) -> Evaluate:
     def check(condition: Any) -> None:
-        if not condition:
+        if not condition.all():
             raise Unmodelled("a tl.assume is false, so the result is undefined", operation.site)
 
     return check

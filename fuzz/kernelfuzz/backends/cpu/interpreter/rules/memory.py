@@ -1,6 +1,7 @@
 """Rules for loads, stores and atomics. A pointer is a host address."""
 
 import ctypes
+import math
 import operator
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelfuzz.backends.cpu.interpreter.hints import check_vectors
+from kernelfuzz.backends.cpu.interpreter.lockstep import Touch
 from kernelfuzz.backends.cpu.interpreter.parser import Operation
 from kernelfuzz.backends.cpu.interpreter.rounding import flushed
 from kernelfuzz.backends.cpu.interpreter.rules.arithmetic import as_unsigned
@@ -86,22 +88,44 @@ class Access(AccessInfo):
         indices = ((active & (_ADDRESSES - 1)) >> self._shift) - 1
         return active, indices, checker if checker and self.origin in checker.recorded else None
 
+    def _for_each_program(self, programs: int, pointers: Any, mask: Any, values: Any) -> tuple[Any, Any, Any, Any]:
+        """Gives the operands an axis of programs, and drops a mask that is all on. Also counts each one's lanes."""
+        shape = (programs, *self.operation.operand_types[0].shape)
+        if mask is not None and mask.all():
+            mask = None
+        pointers, mask, values = (None if x is None else np.broadcast_to(x, shape) for x in (pointers, mask, values))
+        counts = np.full(programs, math.prod(shape[1:])) if mask is None else mask.reshape(programs, -1).sum(1)
+        return pointers, mask, values, counts
+
     def load(self, pointers: Any, mask: Any = None, other: Any = None) -> Any:
+        if lockstep := self._launch.lockstep:
+            assert self._launch.checker is not None
+            is_contended, rank = self.origin in self._launch.checker.contended, len(self.operation.result.shape)
+            if is_contended or any(x is not None and x.ndim > rank for x in (pointers, mask, other)):
+                pointers, mask, other, counts = self._for_each_program(lockstep.programs, pointers, mask, other)
         addresses, indices, checker = self._addresses(pointers, mask)
         values = self._get(indices)
-        if checker:
+        if lockstep:
+            if is_contended:
+                lockstep.log(Touch(self, addresses, counts))
+        elif checker:
             checker.record(self, addresses, values if self.acquires else None)
         if len(values) == pointers.size:
             return values.reshape(pointers.shape)[()]
         # Without `other`, a lane that is masked off is undefined. NVIDIA GPUs give 0.
-        block = np.zeros(pointers.shape, self.dtype) if other is None else np.array(other)
+        block = np.zeros(pointers.shape, self.dtype) if other is None else np.array(other, order="C")
         block[mask] = values
         return block[()]
 
     def store(self, pointers: Any, values: Any, mask: Any = None) -> None:
+        if lockstep := self._launch.lockstep:
+            pointers, mask, values, counts = self._for_each_program(lockstep.programs, pointers, mask, values)
         addresses, indices, checker = self._addresses(pointers, mask)
         values = values.ravel() if mask is None else values[mask]
-        if checker:
+        if lockstep:
+            old = self._get(indices)
+            lockstep.log(Touch(self, addresses, counts, old, values, lambda: self._set(indices, old)))
+        elif checker:
             checker.record(self, addresses, self._get(indices), values)
         self._set(indices, values)
 

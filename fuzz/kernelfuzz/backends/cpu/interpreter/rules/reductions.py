@@ -35,13 +35,23 @@ def _lifted(operation: Operation, launch: LaunchState, function: Evaluate) -> Ev
     return at_once if is_straight else one_by_one
 
 
+def _from_the_end(operation: Operation) -> int:
+    """Its axis, counted so that a leading axis of programs makes no difference."""
+    return operation.number("axis") - len(operation.operand_types[0].shape)
+
+
+def _alike(blocks: Sequence[Any]) -> Sequence[Any]:
+    """In lockstep, some blocks may lack the axis of programs."""
+    return np.broadcast_arrays(*blocks) if len(blocks) > 1 else blocks
+
+
 def _reduce(operation: Operation, launch: LaunchState, function: Evaluate) -> Evaluate:
     """The order is that of a GPU whose threads hold one element each: the farthest lanes first, and then the warps."""
-    axis, combine = operation.number("axis"), _lifted(operation, launch, function)
+    axis, combine = _from_the_end(operation), _lifted(operation, launch, function)
     is_own = is_users(operation.stack[0][0])  # Triton's own functions do not depend on the order.
 
     def reduce(*blocks: Any) -> Sequence[Any]:
-        parts = [block if axis == block.ndim - 1 else np.moveaxis(block, axis, -1) for block in blocks]
+        parts = [block if axis == -1 else np.moveaxis(block, axis, -1) for block in _alike(blocks)]
         if is_own and not launch.falls_into(Pitfall.REDUCTION, operation):
             while parts[0].shape[-1] > 1:
                 parts = combine(*[part[..., ::2] for part in parts], *[part[..., 1::2] for part in parts])
@@ -57,11 +67,11 @@ def _reduce(operation: Operation, launch: LaunchState, function: Evaluate) -> Ev
 
 
 def _scan(operation: Operation, launch: LaunchState, function: Evaluate) -> Evaluate:
-    axis, combine = operation.number("axis"), _lifted(operation, launch, function)
+    axis, combine = _from_the_end(operation), _lifted(operation, launch, function)
     direction = -1 if operation.attributes["reverse"] == "true" else 1
 
     def scan(*blocks: Any) -> Sequence[Any]:
-        results = [block.copy() for block in blocks]
+        results = [block.copy() for block in _alike(blocks)]
         views = [result.swapaxes(0, axis)[::direction] for result in results]
         for distance in (1 << power for power in range(len(views[0]).bit_length() - 1)):
             combined = combine(
@@ -77,7 +87,8 @@ def _scan(operation: Operation, launch: LaunchState, function: Evaluate) -> Eval
 def _map(operation: Operation, launch: LaunchState, function: Evaluate) -> Evaluate:
     if operation.number("pack") != 1:
         raise Unmodelled("the CPU models tl.map_elementwise with pack=1 only", operation.site)
-    return _lifted(operation, launch, function)
+    lifted = _lifted(operation, launch, function)
+    return lambda *blocks: lifted(*_alike(blocks))
 
 
 RULES: dict[str, Callable[..., Evaluate]] = {"tt.reduce": _reduce, "tt.scan": _scan, "tt.map_elementwise": _map}
