@@ -45,7 +45,7 @@ from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.sanitizer.poison import Poison
 from kernelfuzz.sanitizer.redzones import place_input
 from kernelfuzz.strategies.drawn import plain_case
-from kernelfuzz.util.cpu_quota import usable_cores
+from kernelfuzz.util.cgroups import usable_cores
 from kernelfuzz.worker.generate.fresh import fresh_cases
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -20,7 +20,7 @@ from typing import Any
 
 import plain_loop
 
-from kernelfuzz.util.cpu_quota import usable_cores
+from kernelfuzz.util.cgroups import usable_cores
 
 #: The mutants that no input can tell from the kernel, by their op and a part of their new text.
 EQUIVALENT = {

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from kernelfuzz.util.cpu_quota import usable_cores
+from kernelfuzz.util.cgroups import usable_cores
 
 _LOOP = Path(__file__).with_name("plain_loop.py")
 _OPS = ("compare_strided", "pad", "dense_to_jagged")

@@ -1,5 +1,6 @@
 """What an executor needs from a device."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 import torch
@@ -20,6 +21,12 @@ class Backend(Allocator, Protocol):
     @property
     def formats(self) -> frozenset[str]:
         """The number formats that torch's own kernels compute in here and that no dtype shows, such as tf32."""
+
+    def large_case(self) -> AbstractContextManager[int]:
+        """Limits the device's memory for the block, and gives the bytes that it may take."""
+
+    def settle(self) -> None:
+        """Waits until the work on every stream is done."""
 
     def align(self, storage: torch.UntypedStorage) -> None:
         """Gives a storage that torch allocated a GPU's alignment, before the op learns its address."""

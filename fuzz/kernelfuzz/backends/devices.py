@@ -14,12 +14,15 @@ from kernelfuzz.model.target import DEFAULT_TARGET
 from kernelfuzz.model.versions import TORCH, TRITON
 from kernelfuzz.patches.version_check import check_libraries, using
 from kernelfuzz.util.atomic_write import check_writable
+from kernelfuzz.util.cgroups import usable_cores
 from kernelfuzz.util.child_call import call_in_child
-from kernelfuzz.util.cpu_quota import usable_cores
 from kernelfuzz.util.disk_cache import COMPILE_RESULTS, cache_folder, trim_folder
+from kernelfuzz.util.limits import BUDGET
 
 #: Device memory for one worker: a CUDA context, loaded kernels and small tensors.
 _WORKER_BYTES = 1 << 30
+#: Host memory for one worker's processes, and for the fork server.
+_WORKER_HOST_BYTES = 1 << 29
 _LIBRARIES = ("kernelfuzz", "torch", "triton", "numpy", "hypothesis")
 
 
@@ -53,7 +56,10 @@ def _slots(gpus: dict[int, _Gpu]) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
     The GPUs take turns, each as often as its memory has room for a worker. If none has, the emptiest gets one slot.
     """
-    room = {index: gpu.free_bytes // _WORKER_BYTES for index, gpu in gpus.items()}
+    room = {
+        index: min(gpu.free_bytes, (BUDGET.given or 2 * gpu.free_bytes) // 2) // _WORKER_BYTES
+        for index, gpu in gpus.items()
+    }
     if not any(room.values()):
         room[max(gpus, key=lambda index: gpus[index].free_bytes)] = int(any(gpu.free_bytes for gpu in gpus.values()))
     left_out = tuple(
@@ -110,7 +116,7 @@ def open_machine(request: str, target: str | None) -> Machine:
     """Finds the devices, and sets up the backend for this process and for every process that it forks."""
     if target and request.startswith("cuda"):
         raise UsageError(f"--target {target} is for --device cpu. On a GPU, kernels are compiled for that GPU.")
-    cores = usable_cores()
+    cores = max(min(usable_cores(), BUDGET.total // _WORKER_HOST_BYTES - 1), 1)
     os.environ.pop("TRITON_INTERPRET", None)
     # Separate caches keep thousands of one-off variants out of those that the user's real work uses.
     os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "triton"))

@@ -34,6 +34,7 @@ class ReplayOptions(TypedDict, total=False):
     fault: str | None
     skip: str | Sequence[str] | None
     timeout: float | None
+    max_memory: str | None
     report: PathLike | Sequence[PathLike] | None
     ray: str | None
 

@@ -1,5 +1,6 @@
 """Checks a request before anything slow starts, and carries it out."""
 
+import re
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from kernelfuzz.store import corpus as store
 from kernelfuzz.util.atomic_write import check_writable
 
 _DEFAULT_SECONDS = 60.0
+_LEAST_MEMORY = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Plan:
         options = self.options
         words = [word for kind in sorted(options.skip) for word in ("--skip", kind.value)]
         words += ["--timeout", f"{options.timeout:g}"] if options.timeout else []
+        words += ["--max-memory", f"{options.max_memory >> 20}MB"] if options.max_memory else []
         words += ["--device", options.device] if options.device != "auto" else []
         return words + (["--target", options.target] if options.target else [])
 
@@ -166,9 +169,18 @@ def _options(settings: Settings) -> Options:
         workers=settings.workers,
         skip=frozenset(settings.skip or ()),
         timeout=settings.timeout,
+        max_memory=_memory(settings.max_memory) if settings.max_memory else None,
         target=settings.target,
     )
     return on_cluster(options, settings.ray, settings.root) if settings.ray else options
+
+
+def _memory(text: str) -> int:
+    number, unit = re.split(r"\s*(?=[MGTmgt])", text)
+    size = int(float(number) * 1024 ** (2 + "MGT".index(unit[0].upper())))
+    if size < _LEAST_MEMORY:
+        raise UsageError(f"--max-memory {text} does not hold torch, Triton and one worker. Give at least 1GB.")
+    return size
 
 
 def overlap(first: Path, second: Path) -> bool:

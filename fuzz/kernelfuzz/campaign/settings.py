@@ -31,6 +31,13 @@ _Device = Annotated[
         description="a device. Give auto, cpu, cuda or a list such as cuda:0,1.",
     ),
 ]
+_Memory = Annotated[
+    str,
+    Meta(
+        pattern=r"(?i)\A[0-9]{1,7}(\.[0-9]{1,9})? ?[MGT](i?B)?\Z",
+        description='an amount of memory. Give a number with a unit, such as "4GB" or "1500MB".',
+    ),
+]
 _Shard = Annotated[str, Meta(pattern=r"\A[0-9]{1,6}/[0-9]{1,6}\Z", description=f"a shard. {SHARD_FORM}")]
 _Address = Annotated[
     str,
@@ -60,6 +67,7 @@ class Settings:
     fault: _Name | None = None
     skip: tuple[_Kind, ...] | None = None
     timeout: _Seconds | None = None
+    max_memory: _Memory | None = None
     report: tuple[_Path, ...] | None = None
     committed: _Path | None = None
     shard: _Shard | None = None

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kernelfuzz.checks.evidence import SHOWN, Output, index_text, value_text, wrong_map
+from kernelfuzz.checks.evidence import SHOWN, Output, value_text
 from kernelfuzz.model.case.dtypes import Array, family_of, float_info
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
@@ -45,16 +45,17 @@ def check_values(output: Output, excess: Array, allowed: Array | None) -> Failur
     indices = np.argwhere(excess > 1)
     worst = float(excess.max())
     size = f", by up to {_times(worst)} times the allowed error" if math.isfinite(worst) else ""
-    details = [f"{len(indices)} of {excess.size} element(s) differ{size}, in shape {excess.shape}"]
+    shape, which = (output.sample.shape if output.sample else excess.shape), "sampled " * (excess.size < output.size)
+    details = [f"{len(indices)} of {excess.size} {which}element(s) differ{size}, in shape {shape}"]
     for index in indices[np.argsort(-excess[excess > 1], kind="stable")[:SHOWN]]:
         margin = allowed[tuple(index)] if allowed is not None else np.nan
         details.append(
-            f"{output.label}{index_text(index)}: got {value_text(output.got, index)}, "
+            f"{output.name_of(index)}: got {value_text(output.got, index)}, "
             f"expected {value_text(output.expected, index)}" + (f" ± {margin:.2g}" if np.isfinite(margin) else "")
         )
     kind = Kind.WRONG_GRADIENT if output.is_gradient else Kind.WRONG_VALUE
     title = f"{output.label} differs from {output.oracle}"
-    wrong = wrong_map(output.label, np.asarray(excess > 1))
+    wrong = output.map_of(np.asarray(excess > 1))
     return Failure(kind, title, tuple(details), excess=worst if math.isfinite(worst) else None, wrong=wrong)
 
 
@@ -66,9 +67,9 @@ def check_variation(runs: Output, differing: Array) -> Failure | None:
     """Reports a race if any element is `differing`. `runs` holds two calls' results as `got` and `expected`."""
     indices = np.argwhere(differing)
     details = [
-        f"{runs.label}{index_text(index)}: {value_text(runs.expected, index)} in one run, "
+        f"{runs.name_of(index)}: {value_text(runs.expected, index)} in one run, "
         f"{value_text(runs.got, index)} in another"
         for index in indices[:SHOWN]
     ]
     title = f"{runs.label} differs from run to run"
-    return Failure(Kind.RACE, title, tuple(details), wrong=wrong_map(runs.label, differing)) if details else None
+    return Failure(Kind.RACE, title, tuple(details), wrong=runs.map_of(differing)) if details else None

@@ -34,6 +34,11 @@ _target_option = click.option(
 _timeout_option = click.option(
     "--timeout", type=float, metavar="S", help="Seconds without progress that make a hang. Default: 5, or 10 on a GPU."
 )
+_memory_option = click.option(
+    "--max-memory",
+    metavar="SIZE",
+    help="The most memory for the whole run, such as 4GB. Default: most of what is free.",
+)
 _workers_option = click.option("--workers", type=_COUNT, metavar="N", help="Parallel workers. Default: one per core.")
 _skip_option = click.option(
     "--skip", type=click.Choice([kind.value for kind in Kind]), metavar="KIND", multiple=True,
@@ -65,6 +70,7 @@ def _run_options(device_option: _Decorator = _device_option) -> _Decorator:
         click.option("--fault", metavar="NAME", help="Swap in a deliberately faulty built-in kernel. See `fuzz list`."),
         _skip_option,
         _timeout_option,
+        _memory_option,
         _report_option,
     )
 
@@ -155,6 +161,7 @@ def merge(**options: Any) -> None:
 @_seed_option
 @_skip_option
 @_timeout_option
+@_memory_option
 @click.option("--report", type=_FILE, metavar="FILE", multiple=True, help="Write a .json report.")
 def mutate(**options: Any) -> None:
     """Put small bugs into an op's Triton kernels, and list those that a run does not find."""
@@ -181,6 +188,7 @@ def show(file: Path) -> None:
 @_device_option
 @_target_option
 @_timeout_option
+@_memory_option
 @click.option("--fault", metavar="NAME", help="For a built-in op. Default: the fault that the file was found with.")
 def repro(**options: Any) -> None:
     """Print a script that shows a saved finding without kernelfuzz."""

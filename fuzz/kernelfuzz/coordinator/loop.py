@@ -65,7 +65,8 @@ class Coordinator:
         self._options, self._clock, self._emit = options, clock, emit
         self._timeout = options.timeout or _TIMEOUTS[machine.environment.device]
         self._channels = Channels(host)
-        self._pool = Pool(self._channels, self.workers, "kernelfuzz.worker.main:main", self._timeout, options.skip)
+        arguments = self._timeout, options.skip, self.workers
+        self._pool = Pool(self._channels, self.workers, "kernelfuzz.worker.main:main", *arguments)
         self._compilers = CompilePool(self._channels, self.workers, emit)
         self._first = _FIRST_GPU_WORKERS if machine.environment.device == "cuda" else self.workers
         #: When the head start ends, and every worker may get a job.
@@ -228,7 +229,7 @@ class Coordinator:
             case Replay() as job, CaseJudged() as judged:
                 assignment.cases += 1
                 self._replayed(job, judged)
-            case Search(), CaseJudged() | CoverageReported() as event if self._scheduler:
+            case Search(), CaseJudged() | CoverageReported() | events.LargeStepTaken() as event if self._scheduler:
                 assignment.cases += isinstance(event, CaseJudged)
                 self._scheduler.note(event)
                 self._emit(event)

@@ -126,8 +126,8 @@ def _run(options: Options, plan: Callable[[Coordinator], None], emit: Emit, inte
 
 def _host(options: Options) -> Host:
     if options.cluster:
-        return ClusterHost(options.cluster, options.device, options.target)
-    return LocalHost(options.device, options.target)
+        return ClusterHost(options.cluster, options.device, options.target, options.max_memory)
+    return LocalHost(options.device, options.target, options.max_memory)
 
 
 def _check_fault_is_used(fault: str, ops: Sequence[OpRef]) -> None:

@@ -2,11 +2,12 @@
 
 import hashlib
 import math
+import sys
 from collections.abc import Container
 from dataclasses import dataclass, field
 
 from kernelfuzz.coordinator.replays import Replays
-from kernelfuzz.model.events import CaseJudged, CoverageReported
+from kernelfuzz.model.events import CaseJudged, CoverageReported, LargeStepTaken
 from kernelfuzz.model.result.coverage import CoveragePoint, Trait
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.protocol.worker_messages import ROUND_CASES, Replay, Search
@@ -26,6 +27,8 @@ _OWED_SHARE = 0.25
 #: A job may take half of the time that is left and not owed. Once nothing is owed it may take at least this many
 #: seconds, so that ever smaller halves do not cut short the last triages.
 _LAST_SECONDS = 30.0
+#: With `--cases`, one in this many is large until the op's plan is done.
+_CASES_PER_LARGE = 4
 
 
 @dataclass
@@ -47,6 +50,8 @@ class _Share:
     weight: int = 1
     #: Whether one of its running rounds takes coverage samples.
     is_sampled: bool = False
+    #: The next step of its plan of large cases.
+    large_step: int = 0
     hit: set[CoveragePoint] = field(default_factory=set)
     traits: set[Trait] = field(default_factory=set)
     variants: DistinctCounter = field(default_factory=DistinctCounter)
@@ -100,9 +105,12 @@ class Scheduler:
         )
         return min(left, max(least if owed else _LAST_SECONDS, least, (left - owed / self._workers) / 2))
 
-    def note(self, event: CaseJudged | CoverageReported) -> None:
-        """Raises the op's weight if the event shows new coverage."""
+    def note(self, event: CaseJudged | CoverageReported | LargeStepTaken) -> None:
+        """Raises the op's weight if the event shows new coverage, and follows its plan of large cases."""
         if (share := self._shares.get(event.op)) is None:
+            return
+        if isinstance(event, LargeStepTaken):
+            share.large_step = max(share.large_step, event.step + 1)
             return
         points, others = len(share.hit), len(share.traits) + len(share.variants)
         if isinstance(event, CaseJudged):
@@ -138,14 +146,22 @@ class Scheduler:
     def _round(self, share: _Share) -> Search:
         op = share.op
         seed = hashlib.sha256(f"{self._seed} {op.id.name} {share.rounds}".encode()).digest()[:8]
+        cases, is_timed = int(min(self._round_cases, share.cases)), share.cases == math.inf
+        if is_timed:  # The round that takes coverage samples has the plan too, so that no step is taken twice.
+            steps = range(0) if share.is_sampled else range(share.large_step, sys.maxsize)
+        else:
+            steps = range(share.large_step, share.large_step + cases // _CASES_PER_LARGE)
+            share.large_step = steps.stop
         job = Search(
             op,
             int.from_bytes(seed),
-            int(min(self._round_cases, share.cases)),
+            cases,
             max(_MIN_TURN_SECONDS, self._even_split / _TURNS) if len(self._shares) > 1 else math.inf,
             samples_coverage=not share.is_sampled,
             is_first=not share.rounds,
-            may_decline=share.cases == math.inf and op.source not in self.distrusted,
+            may_decline=is_timed and op.source not in self.distrusted,
+            large_steps=steps,
+            is_timed=is_timed,
         )
         share.is_sampled = True
         share.cases -= job.cases

@@ -30,7 +30,7 @@ from kernelfuzz.strategies.upstream import with_backward
 #: The share of cases that keep every tensor contiguous, which fast paths need. More would test other layouts less.
 _PLAIN_SHARE = 0.12
 #: A case that was aimed at given sizes is judged like any small one up to this volume.
-_SMALL_VOLUME = 1 << 12
+SMALL_VOLUME = 1 << 12
 #: Only small cases compare an op with itself, so an op without a reference has them for tensors of this many elements.
 _SELF_COMPARED = 1 << 18
 
@@ -75,7 +75,7 @@ def cases(
     is_large = not all(isinstance(tensor.data, bytes) for tensor in tensors.values())
     if is_aimed:
         case = replace(case, sizes=scope.bound | {name: math.prod(axes) for name, axes in scope.groups.items()})
-        is_large |= case.volume > (_SMALL_VOLUME if op.has_reference else 4 * _SELF_COMPARED)
+        is_large |= case.volume > (SMALL_VOLUME if op.has_reference else 4 * _SELF_COMPARED)
     case = replace(case, is_large=True) if is_large else case
     for label, tensor in tensors.items():
         if argument_of(label) in op.mutates and tensor.layout.overlaps():

@@ -34,6 +34,8 @@ def with_autotuners(
 ) -> Judgement:
     if Kind.AUTOTUNING in options.skip:
         case = replace(case, autotuning=Autotuning(), picks_autotuning=False)
+    if case.is_large:  # The small cases make trial launches and earlier calls, and cost far less.
+        case = replace(case, picks_autotuning=False)
     verdict = yield from judge(case)
     if (first := stats.first_launches) and verdict.status is Status.PASSED:
         # If the same case launches less the second time, the op has warmed its tuner up.

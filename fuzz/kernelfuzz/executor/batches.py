@@ -3,6 +3,7 @@
 A judgement pauses at each call of the op that it needs. The pending calls of all cases are queued as one wave.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -38,8 +39,13 @@ class DeviceDied(Exception):
 def judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOptions]]) -> list[Verdict | None]:
     """Returns a verdict for each case, or None where another case left the executor unusable first.
 
-    May raise DeviceDied.
+    A large case must come alone. May raise DeviceDied.
     """
+    with harness.large_case() if runs[0][0].is_large else contextlib.nullcontext():
+        return _judge_together(harness, op, runs)
+
+
+def _judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOptions]]) -> list[Verdict | None]:
     harness.open()
     batch = [_PendingCase(judgement(harness, op, case, options), options) for case, options in runs]
     for pending in batch:

@@ -1,29 +1,26 @@
 """Decides which calls and checks a case needs, and turns their outcomes into its verdict."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from kernelfuzz.checks.in_kernel import out_of_bounds_failure, race_failure
-from kernelfuzz.checks.redzones import check_redzones
-from kernelfuzz.checks.unchanged import check_unchanged
-from kernelfuzz.declaration.errors import declaration_error
+from kernelfuzz.checks.in_kernel import race_failure
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.autotuning import with_autotuners
 from kernelfuzz.executor.circumstances import with_circumstances
 from kernelfuzz.executor.harness.call import Call, CallRequest, Judgement, Mode
 from kernelfuzz.executor.harness.harness import Harness
+from kernelfuzz.executor.judge_call import BESIDE_THE_RESULTS, faults_in, judge_call, judge_mishap, judge_rejection
+from kernelfuzz.executor.large.judge import judge_large
 from kernelfuzz.executor.oracle.comparator import Comparator
-from kernelfuzz.executor.oracle.compare import compare, variation, wrong_values
-from kernelfuzz.executor.oracle.completion import completed, uncompared_writes
+from kernelfuzz.executor.oracle.compare import variation, wrong_values
+from kernelfuzz.executor.oracle.completion import completed
 from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.scalar_rounding import scalar_slack
 from kernelfuzz.executor.oracle.self_reference import contiguous, expected_from
 from kernelfuzz.executor.oracle.special_values import stale_values
 from kernelfuzz.executor.repeats import repeat
-from kernelfuzz.model.case.case import Case, argument_of
-from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified, describe
+from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import (
     WRONG_NUMBERS,
@@ -33,23 +30,13 @@ from kernelfuzz.model.result.verdict import (
     Verdict,
     exempt,
     failed,
-    not_checked,
     unless_skipped,
 )
-from kernelfuzz.patches.triton.classify_error import failure_from
-from kernelfuzz.process.out_of_resources import shortage_behind, shortage_in
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.sanitizer.poison import Poison
-from kernelfuzz.util.stack_frames import condition_at, own_raise, raised_at, user_site
 
-#: When a failure of one of these kinds is skipped, the results are still worth comparing.
-_BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE, Kind.WRONG_GRADIENT)
 #: The kinds that a race, or an out-of-bounds load that was given zeros, may cause in turn.
 _SYMPTOMS = (*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT)
-#: One drawn case in this many is thorough: if it passes with poison left in fresh memory, it runs again with zeros
-#: there, which costs a call. Shrinking and replays have the seed 0, so they are always thorough.
-_THOROUGH_EVERY = 4
-_WANTS_GRAD = re.compile(r"requires?[ _]grad|needs_input_grad")
 
 
 def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Judgement:
@@ -70,6 +57,8 @@ def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Jud
 
 def _judge_within_rights(harness: Harness, op: Op, options: CaseOptions, case: Case) -> Judgement:
     """An op may raise under `retain_graph`, and it or its reference may insist that an input requires grad."""
+    if case.is_large:
+        return (yield from judge_large(harness, op, options, case))
     judge = partial(_judge_by_reference if op.has_reference else _judge_by_itself, harness, op, options)
     try:
         verdict = yield from judge(case)
@@ -97,7 +86,7 @@ def _judge_by_reference(harness: Harness, op: Op, options: CaseOptions, case: Ca
         if Kind.ACCEPTED_INVALID in skip:
             return exempt(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
         call = yield CallRequest(case, Mode.CHECKED)
-        return _judge_mishap(harness, call, skip) or _judge_rejection(invalid, call)
+        return judge_mishap(harness, call, skip) or judge_rejection(invalid, call)
     stats.expect(expected.returned, expected.differentiable)
     call = yield CallRequest(case, Mode.CHECKED)
     case, expected = replace(case, upstream=call.upstream), completed(reference, expected, call, stats)
@@ -131,17 +120,14 @@ def _judge_by_itself(harness: Harness, op: Op, options: CaseOptions, case: Case)
 def _judge_checked(harness: Harness, comparator: Comparator, call: Call, options: CaseOptions) -> Judgement:
     """Judges a call that ran with the checks inside kernels. A fault that they saw outranks a wrong value."""
     skip = options.skip
-    faults = [
-        *map(out_of_bounds_failure, call.oob_accesses),
-        *(race_failure(race) for race in call.races if not race.is_peek),
-    ]
+    faults = faults_in(call)
     if fault := next((fault for fault in faults if fault.kind not in skip), None):
         return failed(fault)
-    verdict = _judge_call(harness, comparator, call, options)
+    verdict = judge_call(harness, comparator, call, options)
     if harness.backend.runs_binaries and not faults:
         verdict = yield from _judge_as_shipped(harness, comparator, call, options, verdict)
     if verdict.failure and verdict.failure.kind in _SYMPTOMS:
-        causes = [fault for fault in faults if fault.kind not in _BESIDE_THE_RESULTS]
+        causes = [fault for fault in faults if fault.kind not in BESIDE_THE_RESULTS]
         if not causes and call.races and _order_matters(harness, comparator, call, options):
             race = race_failure(call.races[0])
             causes = [replace(race, details=(*race.details, *verdict.failure.details))]
@@ -181,7 +167,7 @@ def _judge_as_shipped(
                 Failure(Kind.OUT_OF_BOUNDS_READ, "load past the end of a tensor", details, group="guard page")
             )
         if earlier or not _is_alike(call, checked):
-            verdict = _judge_call(harness, comparator, call, options)
+            verdict = judge_call(harness, comparator, call, options)
         if earlier:  # The checked build's failure. A caveat is shown only if the plain builds pass.
             harness.stats.caveat = f"it fails with {earlier.kind} where its kernels are checked, and not as they ship"
     if verdict.status is Status.PASSED or (verdict.failure and verdict.failure.kind in WRONG_NUMBERS):
@@ -195,89 +181,3 @@ def _is_alike(call: Call, passed: Call) -> bool:
         return False
     same = (array.tobytes() == passed.arrays[label].tobytes() for label, array in call.arrays.items())
     return all(same) and all(memory.is_intact for memory in call.memories)
-
-
-def _judge_mishap(harness: Harness, call: Call, skip: frozenset[Kind]) -> Verdict | None:
-    """The verdict if the device died or the backend could not run the op, else None."""
-    if call.fatal is not None:
-        shortage = shortage_in(call.fatal)
-        return not_checked(shortage) if shortage else unless_skipped(call.death(), skip)
-    reason = _unsupported_reason(harness, call.error) if call.error is not None else None
-    return not_checked(reason) if reason else None
-
-
-def _judge_call(harness: Harness, comparator: Comparator, call: Call, options: CaseOptions) -> Verdict:
-    if verdict := _judge_mishap(harness, call, options.skip):
-        return verdict
-    if call.error is None:
-        return _judge_results(harness, comparator, call, options)
-    if call.launches == 0 and isinstance(call.error, comparator.op.refuses):
-        return Verdict(Status.REFUSED, reason=describe(call.error))
-    failure = failure_from(call.error)
-    place = own_raise(call.error)
-    harness.stats.demands_grad = bool(place and _WANTS_GRAD.search(f"{condition_at(place)} {call.error}"))
-    if comparator.expected.has_no_answer and failure.kind is Kind.EXCEPTION and place:
-        return Verdict(Status.REFUSED, reason=f"on special values: {describe(call.error)}")
-    if call.upstream:
-        failure = replace(failure, details=(*failure.details, "raised in the backward pass"))
-    return unless_skipped(failure, options.skip)
-
-
-def _judge_results(harness: Harness, comparator: Comparator, call: Call, options: CaseOptions) -> Verdict:
-    op, case, expected, skip = comparator.op, comparator.case, comparator.expected, options.skip
-
-    def rerun(poison: Poison) -> Call:
-        return call if harness.is_device_dead else harness.call(op, case, options, poison, call.mode)
-
-    def failures() -> Iterator[Failure | None]:
-        """Yields causes before their symptoms."""
-        yield from map(check_redzones, call.memories)
-        for memory in call.memories:
-            if memory.label is not None and argument_of(memory.label) not in op.mutates:
-                yield check_unchanged(memory, call.layouts[memory.label])
-        yield from compare(comparator, call, rerun, is_thorough=options.seed % _THOROUGH_EVERY == 0)
-
-    verdict, has_grad = None, any(tensor.grad for tensor in case.tensors().values())
-    if not expected.arrays and not op.mutates:
-        verdict = not_checked(f"the {'reference' if op.has_reference else 'op'} returned nothing")
-    for failure in filter(None, failures()):
-        if failure.kind not in skip:
-            return failed(failure)
-        if failure.kind not in _BESIDE_THE_RESULTS:
-            verdict = unless_skipped(failure, skip)
-    if not verdict and (free := uncompared_writes(case, call, expected)):
-        note = f"what the op wrote to {', '.join(free)} was not compared, since the reference never writes there"
-        harness.stats.caveat = harness.stats.caveat or note
-    judged = {label: array for label, array in expected.arrays.items() if label not in expected.unjudged}
-    return verdict or Verdict(
-        Status.PASSED,
-        compared=sum(array.size for array in judged.values()),
-        accuracy=comparator.accuracy(call),
-        has_gradients=bool(expected.gradients) if has_grad and not expected.unjudged else None,
-        launches=call.launches,
-    )
-
-
-def _unsupported_reason(harness: Harness, error: BaseException) -> str | None:
-    """Why the error says nothing about the kernel, or None if it counts against the op."""
-    if shortage := shortage_behind(error):
-        return shortage
-    if "storage that is not resizable" in str(error):
-        return "the op grows a tensor through out=, which a tensor with red zones does not allow"
-    if isinstance(error, ImportError):
-        raise declaration_error("an import inside the op failed", error)
-    return harness.backend.unsupported_reason(error)
-
-
-def _judge_rejection(invalid: Invalid, call: Call) -> Verdict:
-    """For an input that the reference calls invalid: the op must raise before it launches a kernel."""
-    if call.error is not None and call.launches == 0:
-        return Verdict(Status.PASSED, is_rejection=True)
-    outcome = "returned a result" if call.error is None else f"raised only after a launch: {describe(call.error)}"
-    if call.oob_accesses:
-        access = call.oob_accesses[0].access_site
-        outcome = f"went on to a {access.verb} out of bounds at {access.site}"
-    site = user_site(raised_at(invalid))
-    title = f"accepted an invalid input{f': {invalid}' if str(invalid) else ''}"
-    details = (f"the reference rejects it at {site}", f"the op {outcome}")
-    return failed(Failure(Kind.ACCEPTED_INVALID, title, details, group=site or ""))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.model.mutant import Mutant, MutantStatus
 from kernelfuzz.model.repro import ExpectedResults, ReproImports
 from kernelfuzz.model.result.coverage import Coverage, Trait
@@ -56,6 +57,18 @@ class OpSurveyed:
     #: Those that differ at all, and those that differ in more than their values.
     cases: int
     structures: int
+    #: The upper end of each declared range of sizes.
+    ends: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LargeStepTaken:
+    """A step of the op's plan of large cases is done."""
+
+    op: OpId
+    step: int
+    #: Its sizes, if the op's strategies gave no case that has them.
+    undrawn: Mapping[str, int | Shape] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,7 +80,7 @@ class CaseJudged:
     instead_of: Verdict | None = None
     traits: frozenset[Trait] = frozenset()
     #: The value of each named size. None for a case that was not drawn.
-    sizes: Mapping[str, object] | None = None
+    sizes: Mapping[str, int | Shape] | None = None
 
 
 @dataclass(frozen=True)
@@ -209,6 +222,7 @@ Event = (
     | OpsJoined
     | OpsLeft
     | OpSurveyed
+    | LargeStepTaken
     | CaseJudged
     | CoverageReported
     | VariantsCounted

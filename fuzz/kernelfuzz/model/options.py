@@ -35,6 +35,8 @@ class Options:
     skip: frozenset[Kind] = frozenset()
     #: Seconds without progress that make a hang. None: the device's default.
     timeout: float | None = None
+    #: The bytes that the run may use on the host, and on each GPU. None: most of what is free.
+    max_memory: int | None = None
     #: The GPU that the CPU backend compiles for. Naming one selects that backend.
     target: str | None = None
     #: A second corpus, which a search replays too and never writes.

@@ -20,8 +20,10 @@ from kernelfuzz.backends.devices import open_machine
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.options import Machine
 from kernelfuzz.process.log import Log
+from kernelfuzz.process.memory_guard import MemoryGuard
 from kernelfuzz.process.spawner import Spawner, adopt_orphans, die_with_parent, outlive_parent, serve, socket_pair
 from kernelfuzz.util.disk_cache import cache_folder
+from kernelfuzz.util.limits import BUDGET
 
 #: Workers fill the cores between them, and a thread pool does not survive a fork.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -55,16 +57,15 @@ def start_python(
 class ForkServer:
     """The coordinator's handle on the server."""
 
-    def __init__(self, device: str, target: str | None, preload: list[str]) -> None:
+    def __init__(self, device: str, target: str | None, preload: list[str], max_memory: int | None = None) -> None:
         self._channel, theirs = socket_pair()
         self._log = Log()
         self._ready = False
         self.spawner = Spawner(self._channel)
         variables = {"HYPOTHESIS_STORAGE_DIRECTORY": str(cache_folder() / "hypothesis"), **os.environ, **ONE_THREAD}
         with theirs:
-            self._process = start_python(
-                __name__, theirs.fileno(), [device, target or "", *preload], self._log, variables
-            )
+            arguments = [device, target or "", str(max_memory or 0), *preload]
+            self._process = start_python(__name__, theirs.fileno(), arguments, self._log, variables)
 
     def machine(self, timeout: float) -> Machine | None:
         """None while the server is still importing."""
@@ -93,7 +94,7 @@ class ForkServer:
         self._log.file.close()
 
 
-def main(descriptor: str, device: str, target: str, *preload: str) -> None:
+def main(descriptor: str, device: str, target: str, max_memory: str, *preload: str) -> None:
     global _server_pid
     _server_pid = os.getpid()
     channel = socket.socket(fileno=int(descriptor))
@@ -103,6 +104,8 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
         return
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Shrinking a crash would leave hundreds of core files.
     adopt_orphans()
+    BUDGET.given = int(max_memory) or None
+    guard = MemoryGuard(BUDGET.total)
     gc.disable()  # Imports leave next to no garbage, and looking for it takes a quarter of their time.
     try:
         machine = open_machine(device, target or None)
@@ -117,7 +120,7 @@ def main(descriptor: str, device: str, target: str, *preload: str) -> None:
     outlive_parent()  # From here on it has descendants, which it must live to end.
     try:
         channel.send(pickle.dumps(machine))
-        serve(channel)
+        serve(channel, guard.look)
     finally:
         _end_descendants()
         os._exit(0)

@@ -23,6 +23,7 @@ import psutil
 
 from kernelfuzz.model.errors import Unavailable
 from kernelfuzz.process.log import Log, trim
+from kernelfuzz.process.memory_guard import OVER_BUDGET
 
 #: Endings that no kernel causes: the system's out-of-memory killer, or a person.
 FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
@@ -102,6 +103,8 @@ def ending(status: int) -> str:
     """`Child.end`'s result in words."""
     if status >= 0:
         return f"exit with status {status}"
+    if status == -OVER_BUDGET:
+        return "the run's memory limit; raise --max-memory"
     name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
     return f"{name} ({signal.strsignal(-status)})"
 
@@ -119,8 +122,8 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def serve(channel: socket.socket) -> None:
-    """Answers a Spawner until it hangs up. Meanwhile it keeps logs short, and kills the orphans of dead children."""
+def serve(channel: socket.socket, meanwhile: Callable[[], None] = lambda: None) -> None:
+    """Answers a Spawner until it hangs up. It also keeps logs short, and kills the orphans of dead children."""
     logs: dict[int, int] = {}
     listener, has_orphans = select.poll(), False
     listener.register(channel, select.POLLIN)
@@ -129,6 +132,7 @@ def serve(channel: socket.socket) -> None:
             for log in logs.values():
                 trim(log)
             has_orphans = has_orphans and _end_orphans(logs)
+            meanwhile()
         message, descriptors, _, _ = socket.recv_fds(channel, _MESSAGE_BYTES, 2)
         if not message:
             return

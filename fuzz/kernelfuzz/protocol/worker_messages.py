@@ -4,10 +4,12 @@ A job is answered by any number of messages, CaseJudged events and errors among 
 runs cases sends them in lists. It may be on another machine, so no message holds a time of day.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.model.mutant import Mutant
 from kernelfuzz.model.result.build import Build
 from kernelfuzz.model.result.finding import Finding, OpRef, Source
@@ -50,6 +52,8 @@ class ProvisionalVerdict:
     choices: tuple[object, ...] = ()
     #: Of the case as it was drawn, before its run pinned anything.
     digest: bytes = b""
+    #: The sizes that its draw was given, if it was given any.
+    aim: Mapping[str, int | Shape] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,10 @@ class Search:
     is_first: bool = False
     #: Whether costly cases may be declined in favour of cheap ones. If not, all are fresh, and the seed decides them.
     may_decline: bool = False
+    #: The steps of the op's plan of large cases that are this round's.
+    large_steps: range = range(0)
+    #: Whether the run's budget is time alone. The round then takes as many of those steps as their share of it allows.
+    is_timed: bool = False
 
 
 @dataclass(frozen=True)

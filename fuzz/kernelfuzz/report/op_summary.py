@@ -9,6 +9,7 @@ from kernelfuzz.model.result.finding import OpRef
 from kernelfuzz.model.result.verdict import UNCONFIRMED, Check, Status
 from kernelfuzz.report.coverage import CoverageSummary
 from kernelfuzz.report.evidence import Evidence
+from kernelfuzz.report.sizes import SizesReached
 from kernelfuzz.util.distinct_count import DistinctCounter
 
 #: Reasons may quote sizes, so their number is unbounded. Those past this many are counted together as "other".
@@ -46,6 +47,7 @@ class OpSummary:
     compiled: int = 0
     coverage: CoverageSummary = field(default_factory=CoverageSummary)
     evidence: Evidence = field(default_factory=Evidence)
+    sizes: SizesReached = field(default_factory=SizesReached)
     #: The cases that `--cases` asked for.
     asked: int | None = None
     findings: list[events.FindingSettled] = field(default_factory=list)
@@ -122,6 +124,7 @@ class OpSummary:
             self.checks -= Counter(earlier.checks)
         self.verdicts[verdict.status] += 1
         self.evidence.add(event)
+        self.sizes.add(event)
         self.checks.update(verdict.checks)
         self.structures.add(event.structure)
         if event.traits and verdict.status in (Status.PASSED, Status.FAILED):

@@ -166,8 +166,10 @@ def _coverage_lines(summary: Summary) -> list[Text]:
     """The coverage of the ops that came out clean, with details if there are only a few of them."""
     ops = [op for op in summary.ops.values() if op.coverage.cases and not op.failing]
     lines = []
-    for coverage, name in ((op.coverage, op.op.id.name) for op in ops):
+    for coverage, sizes, name in ((op.coverage, op.sizes, op.op.id.name) for op in ops):
         lines.append(text(f"coverage of {name}: {coverage}"))
+        lines += [text(f"  largest sizes: {sizes}")] if sizes.checked else []
+        lines += [text("  ", (shortfall, "yellow")) for shortfall in sizes.shortfalls]
         if len(ops) <= _OPS_DETAILED:
             gaps = [*map(point_words, coverage.missed), *coverage.idle_configs]
             lines += [text("  ", (gap, "yellow")) for gap in gaps[:_GAPS_SHOWN]]
@@ -211,6 +213,11 @@ def outcome_line(summary: Summary) -> Text:
     totals = f": {summary.findings} finding(s) in {summary.cases:,} cases{device}, {summary.elapsed:.1f} s"
     open_cases = [(summary.count(status), _words(status)) for status in (Status.REFUSED, Status.NOT_CHECKED)]
     with_caveat = (n for op in summary.ops.values() for (status, _), n in op.reasons.items() if status is Status.PASSED)
-    open_cases += [(sum(with_caveat), "passed with a caveat"), (summary.known, "known finding(s)")]
-    caveats = "".join(f"; {count:,} {words}" for count, words in open_cases if count)
+    uncompared = sum(op.sizes.uncompared for op in summary.ops.values())
+    open_cases += [
+        (uncompared, "too large to compare"),
+        (sum(with_caveat) - uncompared, "passed with a caveat"),
+        (summary.known, "known finding(s)"),
+    ]
+    caveats = "".join(f"; {count:,} {words}" for count, words in open_cases if count > 0)
     return text(_OUTCOMES[summary.exit_status()], totals, (caveats, "yellow"))

@@ -64,6 +64,9 @@ class Summary:
                 self.left_to_others.update(event.ops)
             case events.OpSurveyed():
                 self.ops[event.op].evidence.survey(event)
+                self.ops[event.op].sizes.ends = dict(event.ends)
+            case events.LargeStepTaken():
+                self.ops[event.op].sizes.note(event)
             case events.CaseJudged():
                 self.ops[event.op].add(event)
             case events.CoverageReported():

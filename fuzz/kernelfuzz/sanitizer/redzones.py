@@ -39,6 +39,12 @@ class Allocator(Protocol):
     def allocate_far(self, size: int, touched: Array) -> torch.Tensor:
         """`size` bytes, of which only the 8-byte words that hold the `touched` offsets need keep what is written."""
 
+    def allocate_lazily(self, size: int, start: int, pattern: Array) -> torch.Tensor | None:
+        """`size` bytes in which `pattern` repeats from byte `start` on, and which take memory only where written.
+
+        None if the device has no such memory, or the size does not call for it.
+        """
+
     def upload(self, target: torch.Tensor, data: Array) -> None:
         """Copies `data` into `target`. Both are flat arrays of bytes."""
 
@@ -46,7 +52,7 @@ class Allocator(Protocol):
         """As `to_numpy`. The array has its values only once the device has been waited for."""
 
 
-def _redzone_bytes(storage_bytes: int, alignment: int, *, guard_page: bool) -> tuple[int, int]:
+def redzone_bytes(storage_bytes: int, alignment: int, *, guard_page: bool) -> tuple[int, int]:
     """The sizes of the red zones before and after a storage.
 
     Each is about as large as the storage, since a wrong stride or a doubled index overshoots in proportion. Before a
@@ -56,7 +62,7 @@ def _redzone_bytes(storage_bytes: int, alignment: int, *, guard_page: bool) -> t
     return redzone, -storage_bytes % alignment if guard_page else redzone
 
 
-def _view(raw: torch.Tensor, span: slice, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
+def view_of(raw: torch.Tensor, span: slice, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
     storage = raw.untyped_storage()[span]
     return torch.empty(0, dtype=dtype, device=raw.device).set_(storage, layout.offset, layout.shape, layout.strides)
 
@@ -81,7 +87,7 @@ def to_torch(array: Array) -> torch.Tensor:
 
 
 @dataclass(frozen=True)
-class InputBuffer:
+class PlacedInput:
     """An input's elements, with poison in every gap between them and in the red zones."""
 
     label: str
@@ -90,6 +96,17 @@ class InputBuffer:
     raw: torch.Tensor
     #: The index of the storage's first element in `raw`.
     start: int
+
+    @property
+    def region(self) -> Region:
+        itemsize = DTYPES[self.drawn.dtype].itemsize
+        return Region.of_view(self.raw.data_ptr() + self.start * itemsize, self.drawn.layout, itemsize, self.label)
+
+
+@dataclass(frozen=True)
+class InputBuffer(PlacedInput):
+    """An input with literal values, which is built on the host."""
+
     #: What was uploaded, as unsigned integers of the element's size, and where in it the view's elements are.
     before: Array
     owned: Array
@@ -97,11 +114,6 @@ class InputBuffer:
     held: Array | None
     #: `held`, on the device.
     index: torch.Tensor | None
-
-    @property
-    def region(self) -> Region:
-        itemsize = self.before.itemsize
-        return Region.of_view(self.raw.data_ptr() + self.start * itemsize, self.drawn.layout, itemsize, self.label)
 
     def download(self, allocator: Allocator) -> Array:
         held = self.raw if self.index is None else _words(self.raw, self.before)[self.index]
@@ -128,7 +140,7 @@ def _surroundings(positions: Array) -> Array:
 def place_input(label: str, drawn: Tensor, allocator: Allocator, poison: Poison, *, guard_page: bool) -> InputBuffer:
     itemsize, layout = DTYPES[drawn.dtype].itemsize, drawn.layout
     size = layout.storage_size * itemsize
-    front, back = _redzone_bytes(size, _VARIANT_ALIGNMENT, guard_page=guard_page and not layout.is_far)
+    front, back = redzone_bytes(size, _VARIANT_ALIGNMENT, guard_page=guard_page and not layout.is_far)
     start, total = front // itemsize, front + size + back
     owned = start + layout.positions()
     held = _surroundings(owned) if layout.is_far else None
@@ -142,11 +154,11 @@ def place_input(label: str, drawn: Tensor, allocator: Allocator, poison: Poison,
     else:
         raw, index = allocator.allocate_far(total, held * itemsize), _uploaded(held, allocator)
         _words(raw, before)[index] = _uploaded(before, allocator)
-    tensor = _view(raw, slice(front, front + size), getattr(torch, drawn.dtype), layout)
+    tensor = view_of(raw, slice(front, front + size), getattr(torch, drawn.dtype), layout)
     return InputBuffer(label, drawn, tensor, raw, start, before, owned, held, index)
 
 
-def verify_placement(buffer: InputBuffer, device: torch.device) -> None:
+def verify_placement(buffer: PlacedInput, device: torch.device) -> None:
     """Raises unless the tensor is as drawn. Dropped strides or a fallback to the CPU would pass and test nothing."""
     tensor, drawn = buffer.tensor, buffer.drawn
     first = buffer.raw.data_ptr() + (buffer.start + drawn.offset) * tensor.element_size()
@@ -171,9 +183,10 @@ class Allocation:
     redzone_byte: int
     #: The poison byte that the tensor was filled with, if it was allocated uninitialised.
     fill: int | None
+    is_lazy: bool = False
 
 
-def move_between_redzones(
+def copy_between_redzones(
     tensor: torch.Tensor,
     site: str | None,
     allocator: Allocator,
@@ -181,16 +194,20 @@ def move_between_redzones(
     fill: int | None,
     *,
     guard_page: bool,
-) -> Allocation:
-    """Moves a new tensor into a buffer with red zones. It keeps its contents unless `fill` gives a byte."""
+) -> tuple[Allocation, torch.Tensor]:
+    """Makes a tensor like a new one, in a buffer with red zones. It has its contents unless `fill` gives a byte."""
     old, layout = tensor.untyped_storage(), layout_of(tensor)
-    front, back = _redzone_bytes(old.nbytes(), FRESH_ALIGNMENT, guard_page=guard_page)
+    front, back = redzone_bytes(old.nbytes(), FRESH_ALIGNMENT, guard_page=guard_page)
     span = slice(front, front + old.nbytes())
-    raw = allocator.allocate(span.stop + back, guard_page=guard_page).fill_(redzone_byte)
-    moved = _view(raw, span, tensor.dtype, layout)
+    raw = None if fill is None else allocator.allocate_lazily(span.stop + back, front, np.array([fill], np.uint8))
+    is_lazy = raw is not None
+    if raw is not None:
+        raw[:front], raw[span.stop :] = redzone_byte, redzone_byte
+    else:
+        raw = allocator.allocate(span.stop + back, guard_page=guard_page).fill_(redzone_byte)
+    moved = view_of(raw, span, tensor.dtype, layout)
     if fill is None:
         moved.untyped_storage().copy_(old)
-    else:
+    elif not is_lazy:
         raw[span].fill_(fill)
-    tensor.data = moved
-    return Allocation(site, dtype_name(tensor.dtype), layout, raw, span, redzone_byte, fill)
+    return Allocation(site, dtype_name(tensor.dtype), layout, raw, span, redzone_byte, fill, is_lazy), moved

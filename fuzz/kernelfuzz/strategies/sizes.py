@@ -61,6 +61,11 @@ class Sizes:
         """The sizes up to `high`, or only the smallest if there are none."""
         return self.within(0, high) or Sizes(self.low, self.low)
 
+    def nearest(self, size: int) -> int:
+        if self.values:
+            return min(self.values, key=lambda value: abs(value - size))
+        return min(max(size, self.low), self.high)
+
     def within(self, low: int, high: int) -> "Sizes | None":
         """The sizes from `low` to `high`, or None if there are none."""
         low, high = max(low, self.low), min(high, self.high)

@@ -39,9 +39,10 @@ def upstream_layouts(layouts: tuple[str, ...], *, is_written: bool) -> tuple[str
 
 
 def with_backward(draw: st.DrawFn, scope: Scope, case: Case, layouts: tuple[str, ...]) -> Case:
-    """The case as training may use it: with a recipe, and maybe with frozen inputs or a second backward pass."""
+    """The case as training may use it: with a recipe, and if small, maybe with frozen inputs or a second pass."""
     case = replace(case, recipe=_draw_recipe(draw, scope, layouts))
-    if (code := sometimes(draw(BYTES), _FROZEN_SHARE)) is not None and not scope.is_aimed:
+    is_small = not (scope.is_aimed or case.is_large)
+    if (code := sometimes(draw(BYTES), _FROZEN_SHARE)) is not None and is_small:
         inputs = [label for label, tensor in case.tensors().items() if tensor.wants_gradient]
         # Mostly one input is frozen or one is not, which is where `needs_input_grad` is asked about the wrong one.
         one, others = (
@@ -52,7 +53,7 @@ def with_backward(draw: st.DrawFn, scope: Scope, case: Case, layouts: tuple[str,
         case = case.map(lambda at, leaf: replace(leaf, grad=False) if at in frozen else leaf)
         case = replace(case, frozen=tuple(frozen))
     is_twice = sometimes(draw(BYTES), _TWICE_SHARE) is not None
-    return replace(case, retains_graph=is_twice and case.wants_gradients and not (scope.is_aimed or case.is_large))
+    return replace(case, retains_graph=is_twice and case.wants_gradients and is_small)
 
 
 def _members(labels: list[str], bits: int) -> list[str]:

@@ -13,7 +13,7 @@ from random import Random
 
 from kernelfuzz.declaration.loading import load_op
 from kernelfuzz.model.case.case import Case
-from kernelfuzz.model.events import CaseAvoided, CaseJudged, CoverageReported
+from kernelfuzz.model.events import CaseAvoided, CaseJudged, CoverageReported, LargeStepTaken
 from kernelfuzz.model.result.coverage import CoveragePoint, traits
 from kernelfuzz.model.result.finding import OpRef
 from kernelfuzz.model.result.kind import Kind
@@ -21,12 +21,13 @@ from kernelfuzz.model.result.verdict import UNCONFIRMED, Status, Verdict, not_ch
 from kernelfuzz.model.trigger.features import features
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.protocol.worker_messages import Distrusted, Launched, NewFailure, ProvisionalVerdict, Search
-from kernelfuzz.strategies.drawn import DrawnCase, plain_case
+from kernelfuzz.strategies.drawn import DrawnCase, DrawRecord, plain_case
 from kernelfuzz.strategies.hypothesis.provider import Chooser, flattened
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import BACK_END_KINDS, CaseRunner, bare
-from kernelfuzz.worker.generate.fresh import draw_case, fresh_cases
+from kernelfuzz.worker.generate.fresh import draw_like, fresh_cases
 from kernelfuzz.worker.grid_budget import GridBudget
+from kernelfuzz.worker.large_cases import LargeCases
 from kernelfuzz.worker.same_variant import Siblings
 from kernelfuzz.worker.triage.triage import Triage
 from kernelfuzz.worker.trigger_filter import TriggerFilter, matching_triggers
@@ -58,6 +59,7 @@ class FuzzLoop:
         self._trigger_filter, self._grid_budget = TriggerFilter(), GridBudget()
         #: None once the op is suspected of misbehaving after a declined case.
         self._siblings: Siblings | None = Siblings(self._op, case_runner.skip, case_runner.cross_checker.is_on_gpu)
+        self._large = LargeCases(self._op, case_runner.skip)
         #: Cases of a batch that were still to be dealt with when their round ended.
         self._leftovers: list[DrawnCase] = []
         #: The size of the next batch of siblings (True) and of fresh cases (False).
@@ -75,29 +77,61 @@ class FuzzLoop:
         until = time.monotonic() + job.seconds
         left, self._leftovers = self._leftovers, []
         drawn = fresh_cases(self._op, self._case_runner.skip, job.seed, opens_simply=job.is_first)
-        fresh = itertools.islice(itertools.chain(left, drawn), job.cases)
+        step = job.large_steps.start if job.large_steps else None
+        # A round that counts its cases keeps the last ones for its steps of the plan.
+        steps = (
+            range(0) if job.is_timed else job.large_steps[: max(len(self._large.plan.steps) - job.large_steps.start, 0)]
+        )
+        fresh = itertools.islice(itertools.chain(left, drawn), job.cases - len(steps))
         seeds, random = itertools.count(job.seed), Random(f"siblings {job.seed}")
         with contextlib.suppress(_RoundEnded):
             while True:
-                start, siblings = time.monotonic(), self._siblings
-                if siblings and job.may_decline and siblings.are_due:
-                    self._run(job, siblings.draw(self._batch_sizes[True], random), seeds, siblings)
+                start, siblings, cases = time.monotonic(), self._siblings, []
+                if job.is_timed and step is not None and self._large.are_due:
+                    self._take_step(job, step, seeds)
+                    step += 1
+                    self._large.spend(time.monotonic() - start)
+                elif siblings and job.may_decline and siblings.are_due:
+                    self._run(job, cases := siblings.draw(self._batch_sizes[True], random), seeds, siblings)
                     siblings.spend(time.monotonic() - start)
                 elif cases := list(itertools.islice(fresh, self._batch_sizes[False])):
-                    has_compiled = self._run(job, cases, seeds, None)
+                    has_compiled = any(verdict.has_compiled for verdict in self._run(job, cases, seeds, None))
                     if siblings:
                         siblings.earn(time.monotonic() - start, has_compiled=has_compiled)
+                elif steps:
+                    self._take_step(job, steps[0], seeds, most=1)
+                    steps = steps[1:]
                 else:
                     return
+                if cases and job.is_timed:
+                    self._large.earn(time.monotonic() - start, len(cases), step)
                 if time.monotonic() >= until or self._outbox.is_called_off():
                     return
+
+    def _take_step(self, job: Search, number: int, seeds: Iterator[int], most: int | None = None) -> None:
+        """Runs a step's case, and up to `most` in all while the op refuses them."""
+        random = Random(f"large {job.seed} {number}")
+        if (step := self._large.step(number, random)) is None:
+            return
+        attempts = self._large.attempts(step, random)
+        first = next(attempts, None)
+        # Said first, so that a step which ends its worker or its round is not taken again.
+        is_drawn = first is not None and all(
+            step.sizes.get(name, size) == size for name, size in first.record.sizes.items()
+        )
+        self._outbox.send(LargeStepTaken(self._ref.id, number, {} if is_drawn else step.sizes))
+        for case in itertools.islice(itertools.chain([first], attempts), most) if first else ():
+            verdicts = self._run(job, [case], seeds, None)
+            if not any(verdict.status is Status.REFUSED or verdict.is_exempt for verdict in verdicts):
+                return
 
     def recheck(self, job: Search, provisional: ProvisionalVerdict) -> None:
         """Runs a case again and waits for the compiler, whose outcome may change its provisional verdict."""
         verdict = self._case_runner.judge(self._ref, provisional.case, self._case_runner.options(self._ref, waits=True))
         if not verdict.needs_back_end:
             return
-        case = draw_case(self._op, self._case_runner.skip, Chooser(provisional.choices))
+        record = DrawRecord(sizes=provisional.aim, is_aimed=bool(provisional.aim))
+        case = draw_like(self._op, self._case_runner.skip, record, Chooser(provisional.choices))
         # A strategy with randomness of its own draws another case from the same choices.
         if case is None or case.digest() != provisional.digest:
             case = DrawnCase(**vars(provisional.case))
@@ -106,10 +140,13 @@ class FuzzLoop:
         with contextlib.suppress(_RoundEnded):
             self._triage(job, case, verdict)
 
-    def _run(self, job: Search, drawn: list[DrawnCase], seeds: Iterator[int], siblings: Siblings | None) -> bool:
-        """Runs one batch, which is of fresh cases if `siblings` is None. True if any of its cases compiled."""
+    def _run(
+        self, job: Search, drawn: list[DrawnCase], seeds: Iterator[int], siblings: Siblings | None
+    ) -> list[Verdict]:
+        """Runs one batch, which is of fresh cases if `siblings` is None."""
         options = replace(self._case_runner.options(self._ref), may_compile=siblings is None)
-        if job.may_decline and not self._case_runner.cross_checker.is_on_gpu and self._siblings:
+        is_small = not any(case.is_large or case.record.is_aimed for case in drawn)
+        if job.may_decline and not self._case_runner.cross_checker.is_on_gpu and self._siblings and is_small:
             options = replace(options, max_programs=self._grid_budget.limit)
         runs, triggers_by_run = list[tuple[DrawnCase, CaseOptions]](), []
         for case, seed in zip(drawn, seeds, strict=False):
@@ -123,7 +160,8 @@ class FuzzLoop:
         try:
             for number, verdict in self._case_runner.judge_together(self._ref, runs) if runs else ():
                 (case, options), verdicts[number] = runs[number], verdict
-                self._grid_budget.note(verdict.programs, has_run=not verdict.is_declined)
+                if is_small:
+                    self._grid_budget.note(verdict.programs, has_run=not verdict.is_declined)
                 if siblings:
                     siblings.learn(case, verdict)
                 if not verdict.is_declined:
@@ -131,12 +169,12 @@ class FuzzLoop:
                     self._trigger_filter.learn(triggers_by_run[number], failed=verdict.failure is not None)
                     self._triage(job, case, verdict)
         finally:
-            self._leftovers += [case for number, (case, _) in enumerate(runs) if number not in verdicts]
+            self._leftovers += [case for number, (case, _) in enumerate(runs) if number not in verdicts and is_small]
         self._outbox.send_soon()
-        if runs and self._case_runner.cross_checker.is_on_gpu:
+        if runs and is_small and self._case_runner.cross_checker.is_on_gpu:
             fitting = int(_BATCH_SECONDS * len(runs) / (time.monotonic() - start))
             self._batch_sizes[siblings is not None] = max(1, min(fitting, 2 * len(drawn), _MAX_BATCH))
-        return any(verdict.has_compiled for verdict in verdicts.values())
+        return [*verdicts.values()]
 
     def _record(
         self, job: Search, case: DrawnCase, options: CaseOptions, verdict: Verdict, *, is_fresh: bool
@@ -160,7 +198,7 @@ class FuzzLoop:
         if covered := case_runner.executor.coverage.pop(op, None):
             self._outbox.hold(CoverageReported(op.id, covered))
             self._hit |= covered.hit
-        if verdict.status is Status.PASSED and verdict.launches:
+        if verdict.status is Status.PASSED and verdict.launches and not (case.is_large or case.record.is_aimed):
             if job.samples_coverage:
                 self._sample_coverage(ran, options)
             if self._siblings and (len(self._hit) > met or (is_fresh and verdict.has_compiled)):
@@ -169,9 +207,9 @@ class FuzzLoop:
         if builds and not options.skip >= BACK_END_KINDS:
             self._builds = self._builds if len(self._builds) < _MAX_BUILDS else set()
             self._builds.update(build.key for build in builds)
-            choices = flattened(case.record.choices)
+            choices, aim = flattened(case.record.choices), case.record.sizes if case.record.is_aimed else {}
             self._outbox.hold(
-                Launched(builds, ProvisionalVerdict(plain_case(ran), bare(verdict), choices, case.digest()))
+                Launched(builds, ProvisionalVerdict(plain_case(ran), bare(verdict), choices, case.digest(), aim))
             )
         return verdict
 
@@ -220,6 +258,11 @@ class FuzzLoop:
         """If the failure is new to the round, triages it and ends the round. Another worker may have taken it first."""
         if not verdict.failure or not _is_new(job, case, verdict):
             return
+        if case.is_large and (twin := self._large.small_twin(case)):
+            twin = twin.pinned_like(verdict.pin(case))
+            if (smaller := self._case_runner.judge(self._ref, twin, self._case_runner.options(self._ref))).failure:
+                self._triage(job, twin, smaller)
+                return
         if self._outbox.ask(NewFailure(plain_case(verdict.pin(case)), verdict.failure)):
             Triage(self._case_runner, job, case, verdict, self._outbox.send).run()
         raise _RoundEnded

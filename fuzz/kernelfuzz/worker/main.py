@@ -17,7 +17,7 @@ from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.events import ENOUGH_CASES, CaseJudged, Noted, OpSurveyed, ReproData
 from kernelfuzz.model.result.finding import Finding, OpRef
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import Status, Verdict
+from kernelfuzz.model.result.verdict import Status, Verdict, not_checked
 from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY, NO_MEMORY
 from kernelfuzz.process.spawner import SpawnerLost, fork_spawner
 from kernelfuzz.protocol.executor_messages import GetExpected
@@ -34,6 +34,7 @@ from kernelfuzz.protocol.worker_messages import (
     RunMutant,
     Search,
 )
+from kernelfuzz.util.limits import BUDGET
 from kernelfuzz.worker.client.cross_check import CrossChecker
 from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.outbox import Outbox
@@ -52,8 +53,8 @@ _SURVEY_DRAWS = 60
 _TRANSIENT_REASONS = (NO_MEMORY, MAYBE_NO_MEMORY)
 
 
-def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind]) -> None:
-    device = pin(device)
+def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], workers: int = 1) -> None:
+    device, BUDGET.workers = pin(device), workers
     new_cross_checker = partial(CrossChecker, fork_spawner(), device, timeout)
     outbox = Outbox(connection.send, connection.recv, connection.poll)
     case_runner = CaseRunner(new_cross_checker(), skip, math.inf, outbox.send)
@@ -140,6 +141,8 @@ class JobRunner:
                     verdict, reason="its autotune config is gone or does not fit this device, so the nearest one ran"
                 )
         verdict = case_runner.cross_checker.confirm_no_race(op, case, options, case_runner.deadline, verdict)
+        if verdict.status is Status.PASSED and not verdict.depth.would_show(finding.failure.kind):
+            return not_checked(verdict.reason)
         if not finding.flaky or verdict.status is not Status.PASSED:
             return verdict
         for _ in range(_FLAKY_REPLAYS - 1):
@@ -160,9 +163,10 @@ class JobRunner:
 
 def _survey(op: OpRef, skip: frozenset[Kind]) -> OpSurveyed:
     cases, structures = 0, set[bytes]()
+    ends = {name: sizes.high for name, sizes in load_op(op).sizes.items() if not name.startswith("*")}
     for case in itertools.islice(fresh_cases(load_op(op), skip, 0), _SURVEY_DRAWS):
         cases += 1
         structures.add(case.structure())
         if len(structures) == 2 * ENOUGH_CASES:
             break
-    return OpSurveyed(op.id, cases, len(structures))
+    return OpSurveyed(op.id, cases, len(structures), ends)

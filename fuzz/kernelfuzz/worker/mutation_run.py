@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +13,7 @@ from random import Random
 
 from kernelfuzz.declaration.loading import load_op
 from kernelfuzz.model.errors import CannotCheck
-from kernelfuzz.model.events import CaseJudged, CoverageReported, MutantJudged, MutantsMade
+from kernelfuzz.model.events import CaseJudged, CoverageReported, LargeStepTaken, MutantJudged, MutantsMade
 from kernelfuzz.model.mutant import MutantStatus
 from kernelfuzz.model.result.coverage import Coverage, CoveragePoint, PointKind
 from kernelfuzz.model.result.finding import OpRef
@@ -68,9 +69,12 @@ def run_mutant(job: RunMutant, original: CaseRunner, new_cross_checker: Callable
         new_cross_checker(),
     )
 
+    steps = list[LargeStepTaken]()
+
     def read(messages: list[object]) -> None:
         new_failures.extend(message for message in messages if isinstance(message, NewFailure))
         launch_coverage.extend(message.covered for message in messages if isinstance(message, CoverageReported))
+        steps.extend(message for message in messages if isinstance(message, LargeStepTaken))
         statuses.extend(message.verdict.status for message in messages if isinstance(message, CaseJudged))
 
     def judged(status: MutantStatus, kind: Kind | None = None, reason: str = "") -> MutantJudged:
@@ -85,7 +89,8 @@ def run_mutant(job: RunMutant, original: CaseRunner, new_cross_checker: Callable
         loop = FuzzLoop(op, CaseRunner(cross_checker, original.skip, start + job.seconds, outbox.send), outbox)
         try:
             for turn in itertools.count():
-                loop.search(Search(op, job.seed + turn, ROUND_CASES, math.inf, is_first=not turn, may_decline=True))
+                search = Search(op, job.seed + turn, ROUND_CASES, math.inf, is_first=not turn, may_decline=True)
+                loop.search(replace(search, large_steps=range(len(steps), sys.maxsize), is_timed=True))
                 while new_failures:
                     if isinstance(outcome := _confirm(new_failures.pop(), op, job.op, cross_checker, original), Kind):
                         return judged(

@@ -1,12 +1,12 @@
 """The CPU backend: allocates host memory between guard pages, and has kernels interpreted on it."""
 
 import contextlib
-import ctypes
 import math
 import mmap
 import os
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -19,6 +19,7 @@ from kernelfuzz.backends.cpu.fake_cuda.dispatch import fake_dispatch
 from kernelfuzz.backends.cpu.fake_cuda.host_tensors import refuse_mixing
 from kernelfuzz.backends.cpu.fake_cuda.tensors import fake_tensors
 from kernelfuzz.backends.cpu.fake_cuda.unsupported import unsupported_reason
+from kernelfuzz.backends.cpu.host_memory import between_guard_pages, repeating
 from kernelfuzz.backends.cpu.triton_driver import SoftGpu, install_driver
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.errors import Trap, Unmodelled
@@ -27,21 +28,17 @@ from kernelfuzz.model.target import TARGETS
 from kernelfuzz.patches.triton.classify_error import is_compiler_error
 from kernelfuzz.sanitizer.call_report import CallReport, Stopped
 from kernelfuzz.sanitizer.redzones import FRESH_ALIGNMENT, to_numpy
+from kernelfuzz.util.limits import BUDGET, limited_memory
 
-#: The guard pages on both sides of a buffer, which cost only address space. A store that clears the red zone then
-#: crashes its own case, every time. On the heap it would corrupt some later case's memory.
-_GUARD_BYTES = 1 << 24
-#: The guard pages before a far buffer: as far back as a wrapped offset of 8-byte elements reaches.
-_FAR_GUARD_BYTES = 1 << 34
+#: A buffer of at least this many bytes is filled lazily.
+_LAZY_BYTES = 1 << 26
+#: The most memory for a large case. One core could not work through more in the time that a case has.
+_MAX_LARGE_BYTES = 1 << 31
 #: A far buffer may touch 256 MiB of real memory. One that needs more raises MemoryError.
 _MAX_FAR_PAGES = 1 << 16
 #: Mapping a buffer and touching its pages costs more than a small case does. So for each size of up to
 #: `_MAX_SPARE_PAGES` pages, `_MAX_SPARE` buffers are kept for reuse.
 _MAX_SPARE, _MAX_SPARE_PAGES = 8, 32
-_PROT_NONE, _MAP_NORESERVE = 0, 0x4000
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 @cache
@@ -56,25 +53,6 @@ def simulate_gpu(target: str) -> SoftGpu:
     return gpu
 
 
-def _between_guard_pages(size: int, front: int) -> Array:
-    """Maps `size` bytes with `front` bytes of guard pages before them. A page takes memory only once touched."""
-    try:
-        region = mmap.mmap(
-            -1, front + size + _GUARD_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-        )
-    except OSError as error:
-        raise MemoryError(str(error)) from None
-    if front == _FAR_GUARD_BYTES:
-        with contextlib.suppress(OSError):  # A kernel without huge pages does not know the advice.
-            region.madvise(mmap.MADV_NOHUGEPAGE)
-    raw = np.frombuffer(region, np.uint8, size, front)
-    end = raw.ctypes.data + size + -size % mmap.PAGESIZE
-    for guard in ((raw.ctypes.data - front, front), (end, _GUARD_BYTES - mmap.PAGESIZE)):
-        if _libc.mprotect(*guard, _PROT_NONE):
-            raise MemoryError(f"mprotect failed with errno {ctypes.get_errno()}")
-    return raw
-
-
 class CpuBackend:
     runs_binaries = has_guard_pages = False
     formats = frozenset[str]()
@@ -87,7 +65,7 @@ class CpuBackend:
     def allocate(self, size: int, *, guard_page: bool = False) -> torch.Tensor:
         pages = -(-size // mmap.PAGESIZE)
         spare = self._spare[pages]
-        whole = spare.pop() if spare else _between_guard_pages(pages * mmap.PAGESIZE, _GUARD_BYTES)
+        whole = spare.pop() if spare else between_guard_pages(pages * mmap.PAGESIZE)
         loan = whole[:size]
         if pages <= _MAX_SPARE_PAGES:
             weakref.finalize(loan, spare.append, whole)
@@ -96,7 +74,19 @@ class CpuBackend:
     def allocate_far(self, size: int, touched: Array) -> torch.Tensor:
         if np.count_nonzero(np.diff(touched // mmap.PAGESIZE)) > _MAX_FAR_PAGES:
             raise MemoryError
-        return torch.frombuffer(_between_guard_pages(size, _FAR_GUARD_BYTES), dtype=torch.uint8)
+        return torch.frombuffer(between_guard_pages(size, is_sparse=True), dtype=torch.uint8)
+
+    def allocate_lazily(self, size: int, start: int, pattern: Array) -> torch.Tensor | None:
+        return torch.frombuffer(repeating(size, start, pattern), dtype=torch.uint8) if size >= _LAZY_BYTES else None
+
+    @contextlib.contextmanager
+    def large_case(self) -> Iterator[int]:
+        size = min(BUDGET.large_case, _MAX_LARGE_BYTES)
+        with limited_memory(size):
+            yield size
+
+    def settle(self) -> None:
+        """Does nothing, since kernels run as they are launched."""
 
     def upload(self, target: torch.Tensor, data: Array) -> None:
         target.numpy()[:] = data

@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import math
+from collections.abc import Iterator
 
 import torch
 
@@ -15,9 +17,14 @@ from kernelfuzz.model.result.verdict import Verdict
 from kernelfuzz.patches.triton.compile_cache import compile_once, start_driver
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.redzones import to_numpy
+from kernelfuzz.util.limits import BUDGET
 
-#: After a far case, torch's cache is emptied if it holds more bytes than this. An op that copies a far input's strides
-#: allocates gigabytes, which torch would then keep from the other workers.
+#: A large case may take this share of the GPU's free memory. The rest is for the other workers' small cases.
+_LARGE_SHARE = 0.75
+#: What an executor holds beside torch's allocations, and the least that it may allocate under `--max-memory`.
+_CONTEXT_BYTES, _LEAST_SHARE = 3 << 28, 1 << 28
+#: After a far or a large case, torch's cache is emptied if it holds more bytes than this. An op that copies a far
+#: input's strides allocates gigabytes, which torch would then keep from the other workers.
 _MAX_KEPT = 1 << 30
 
 
@@ -41,8 +48,12 @@ class CudaBackend:
         self._pages = VirtualMemory(self.device) if self.has_guard_pages else None
         self._checker = install_checker(self.device) if self.has_guard_pages else None
         self._staging = Staging(self.device) if self.has_guard_pages else None
-        self._was_far = self._has_streams = False
+        self._took_much = self._has_streams = False
         watch_streams(self._stop_staging)
+        self._own_share = math.inf
+        if BUDGET.given:
+            self._own_share = max(BUDGET.given / 2 / BUDGET.workers - _CONTEXT_BYTES, _LEAST_SHARE)
+            self._limit(self._own_share)
 
     @property
     def formats(self) -> frozenset[str]:
@@ -53,7 +64,7 @@ class CudaBackend:
         return torch.empty(size, dtype=torch.uint8, device=self.device) if raw is None else raw
 
     def allocate_far(self, size: int, touched: Array) -> torch.Tensor:
-        self._was_far = True
+        self._took_much = True
         if self._pages is None:
             return self.allocate(size)
         try:
@@ -61,6 +72,29 @@ class CudaBackend:
         except MemoryError:
             gc.collect()  # An exception's frames may still hold an earlier case's far buffer.
             return self._pages.far(size, touched)
+
+    def allocate_lazily(self, size: int, start: int, pattern: Array) -> None:
+        """A GPU fills real memory quickly enough."""
+
+    @contextlib.contextmanager
+    def large_case(self) -> Iterator[int]:
+        torch.cuda.empty_cache()
+        size = int(_LARGE_SHARE * torch.cuda.mem_get_info(self.device)[0])
+        size = min(size, BUDGET.large_case) if BUDGET.given else size
+        self._limit(torch.cuda.memory_reserved(self.device) + size)
+        try:
+            yield size
+        finally:
+            self._took_much = True
+            with contextlib.suppress(RuntimeError):  # The case may have left the device unusable.
+                self._limit(self._own_share)
+
+    def _limit(self, size: float) -> None:
+        total = torch.cuda.get_device_properties(self.device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(size / total, 1.0), self.device)
+
+    def settle(self) -> None:
+        torch.cuda.synchronize(self.device)
 
     def upload(self, target: torch.Tensor, data: Array) -> None:
         if self._staging and not self._has_streams:
@@ -108,8 +142,8 @@ class CudaBackend:
         torch.cuda.synchronize(self.device)
 
     def annotate(self, verdict: Verdict) -> Verdict:
-        if self._was_far and torch.cuda.memory_reserved(self.device) > _MAX_KEPT:
+        if self._took_much and torch.cuda.memory_reserved(self.device) > _MAX_KEPT:
             with contextlib.suppress(RuntimeError):  # The case may have left the device unusable.
                 torch.cuda.empty_cache()
-        self._was_far = False
+        self._took_much = False
         return verdict

@@ -4,9 +4,10 @@ Moving the inputs shows a problem's conditioning, but not that of the usual way 
 `p * (g - sum(p * g))` cancel where the exact result hardly depends on the inputs at all.
 """
 
+import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,43 +52,45 @@ class StepPerturber:
         self._rng = np.random.default_rng(seed // 2)
         #: Small terms that underflow may all be lost together, so in every other pair of runs they share that error.
         self._loses_alike = bool(seed // 2 % 2)
-        self._subtracted: Array | None = None
+        self._subtracted: Any = None
         #: The largest shift under an exponential; None before the first. Kernels add it back, as in `max + log(sum)`,
         #: so all later steps are only as precise as an accumulator that holds the shift.
         self._shift: float | None = None
 
-    def __call__(self, step: str, operands: Sequence[Array], result: Array) -> None:
-        """Changes `result` in place."""
-        if result.dtype.kind != "f" or not result.size or not rounds(step):
+    def __call__(self, step: str, operands: Sequence[Any], result: Any, library: "ArrayLibrary | None" = None) -> None:
+        """Changes `result` in place. Without a `library`, the arrays are NumPy's. With one, they all hold floats."""
+        if (library is None and result.dtype.kind != "f") or 0 in result.shape or not rounds(step):
             return
+        library = library or _NUMPY
+        xp = library.functions
         if _DIFFERENCES.fullmatch(step) and len(operands) > 1:
             self._subtracted = operands[1]
         if _EXPONENTIALS.fullmatch(step):
-            self._shift = max(self._shift or 0, 0 if self._subtracted is None else largest_in(self._subtracted))
-        moved = result + self._scale * self._error(step, result)
+            self._shift = max(self._shift or 0, 0 if self._subtracted is None else largest_in(self._subtracted, xp))
+        moved = result + self._scale * self._error(step, result, library)
         # A reference may write a softmax without the shift and rely on float64's range. A kernel must shift, so after
         # an exponential a large value does not count as an overflow.
-        limit = self._precision.largest if self._shift is None else np.finfo(result.dtype).max
-        lost = np.abs(result) > limit
-        if lost.any() and all(np.isfinite(operand).all() for operand in operands):
+        limit = self._precision.largest if self._shift is None else xp.finfo(result.dtype).max
+        lost = xp.abs(result) > limit
+        if lost.any() and all(xp.isfinite(operand).all() for operand in operands):
             self.overflowed = self.overflowed or bool(not step.startswith(("log", "div", "recip")))
-        moved = np.where(lost, result * np.inf, np.where(np.isfinite(result), moved, result))
-        if _PRODUCTS.fullmatch(step) and operands and self._leaves_range(operands[0], result):
-            moved, self.overflowed = np.full(result.shape, np.nan), True
+        moved = xp.where(lost, result * np.inf, xp.where(xp.isfinite(result), moved, result))
+        if _PRODUCTS.fullmatch(step) and operands and self._leaves_range(*map(library.on_host, (operands[0], result))):
+            moved, self.overflowed = np.nan, True
         result[...] = moved
 
-    def _error(self, step: str, result: Array) -> Array:
-        precision, size = self._precision, np.abs(result)
-        shift = min(precision.fine * (self._shift or 0), _MAX_UNIT)
+    def _error(self, step: str, result: Any, library: "ArrayLibrary") -> Any:
+        precision, xp = self._precision, library.functions
+        size, shift = xp.abs(result), min(precision.fine * (self._shift or 0), _MAX_UNIT)
         error = size * max(precision.unit, shift)
         if _NEAR_ONE.fullmatch(step):
             error = error + max(precision.fine, shift)
         elif _ROUNDED.fullmatch(step):
-            steps = np.frexp(result)[0] * 2.0 ** np.floor(-np.log2(precision.unit))
-            error = np.where(steps == np.rint(steps), 0, error)
-        each = noise(self._rng.random(result.shape))
-        lost = noise(self._rng.random(())) if self._loses_alike else each
-        return np.asarray(error * each + np.minimum(size, precision.tiny) * lost)
+            steps = xp.frexp(result)[0] * 2.0 ** math.floor(-math.log2(precision.unit))
+            error = xp.where(steps == xp.round(steps), 0, error)
+        each = library.noise_like(self._rng, result)
+        lost = float(noise(self._rng.random(()))) if self._loses_alike else each
+        return error * each + size.clip(max=precision.tiny) * lost
 
     def _leaves_range(self, factors: Array, products: Array) -> bool:
         """Whether a product, taken in some order, may overflow or underflow on its way."""
@@ -98,8 +101,21 @@ class StepPerturber:
         return bool(reach > np.log(self._precision.largest) - 2)
 
 
-def largest_in(array: Array) -> float:
-    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+class ArrayLibrary(NamedTuple):
+    """What it takes to perturb arrays that are not NumPy's, such as torch's on a GPU."""
+
+    #: A module with NumPy's elementwise functions.
+    functions: Any
+    noise_like: Callable[[np.random.Generator, Any], Any]
+    on_host: Callable[[Any], Array]
+
+
+_NUMPY = ArrayLibrary(np, lambda rng, like: noise(rng.random(like.shape)), np.asarray)
+
+
+def largest_in(array: Any, xp: Any = np) -> float:
+    finite = array[xp.isfinite(array)]
+    return float(xp.abs(finite).max()) if len(finite) else 0.0
 
 
 def call_with_perturbed_steps(

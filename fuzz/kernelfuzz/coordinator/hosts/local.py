@@ -70,8 +70,8 @@ class Host(Protocol):
 class LocalHost:
     """Forks workers from a fork server. If that is killed, it starts another, and holds commands until it is ready."""
 
-    def __init__(self, device: str, target: str | None) -> None:
-        self._request = device, target, PRELOAD
+    def __init__(self, device: str, target: str | None, max_memory: int | None = None) -> None:
+        self._request = device, target, PRELOAD, max_memory
         self._server = ForkServer(*self._request)
         self._machine: Machine | None = None
         self._children: dict[int, Child] = {}

@@ -39,12 +39,14 @@ _CONNECT_SECONDS = 60.0
 class NodeActor:
     """Runs workers on a node. It does its own pickling, since Ray would deliver arrays as read-only views."""
 
-    def open(self, version: str, directory: str, device: str, target: str | None) -> Machine | KernelfuzzError:
+    def open(
+        self, version: str, directory: str, device: str, target: str | None, max_memory: int | None
+    ) -> Machine | KernelfuzzError:
         if version != VERSION:
             return UsageError(f"it has kernelfuzz {VERSION}. Install {version} there")
         Path(directory).mkdir(parents=True, exist_ok=True)
         os.chdir(directory)
-        self._host = LocalHost(device, target)
+        self._host = LocalHost(device, target, max_memory)
         try:
             while (machine := self._host.machine(1)) is None:
                 pass
@@ -121,10 +123,10 @@ class _Actors:
 def main(descriptor: str) -> None:
     die_with_parent()
     connection = Connection(int(descriptor))
-    setup, device, target = connection.recv()
+    setup, device, target, max_memory = connection.recv()
     try:
         _connect(setup, connection)
-        machine, actors = _wait_for_actors([*_place(setup, device, target)])
+        machine, actors = _wait_for_actors([*_place(setup, device, target, max_memory)])
         connection.send(machine)
         while True:
             connection.send(actors.exchange(connection.recv()))
@@ -148,7 +150,7 @@ def _connect(setup: DriverSetup, connection: Connection) -> None:
         watch.cancel()
 
 
-def _place(setup: DriverSetup, device: str, target: str | None) -> Iterator[_ActorHandle]:
+def _place(setup: DriverSetup, device: str, target: str | None, max_memory: int | None) -> Iterator[_ActorHandle]:
     """Starts an actor on each GPU, or on each node if the run uses no GPU."""
     cluster = setup.cluster
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
@@ -156,7 +158,7 @@ def _place(setup: DriverSetup, device: str, target: str | None) -> Iterator[_Act
     if device == "cuda" and not has_gpus:
         raise UsageError(f"--device cuda: the cluster at {cluster.address} has no GPU. Use --device cpu to interpret.")
     uses_gpus = device == "cuda" or (device == "auto" and has_gpus and not target)
-    request = VERSION, setup.directory, "cuda" if uses_gpus else "cpu", target
+    request = VERSION, setup.directory, "cuda" if uses_gpus else "cpu", target, max_memory
     node_actor = ray.remote(NodeActor)
     for node in nodes:
         count = int(node["Resources"].get("GPU", 0)) if uses_gpus else 1

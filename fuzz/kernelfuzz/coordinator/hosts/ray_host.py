@@ -87,13 +87,13 @@ def _heads_of_local_nodes() -> set[str]:
 class ClusterHost:
     """The coordinator's handle on the driver. The two take turns to send, so they cannot both block on a full pipe."""
 
-    def __init__(self, cluster: Cluster, device: str, target: str | None) -> None:
+    def __init__(self, cluster: Cluster, device: str, target: str | None, max_memory: int | None = None) -> None:
         if find_spec("ray") is None:
             raise UsageError("--ray needs Ray, here and on every node. Install kernelfuzz with its extra: [ray].")
         setup = driver_setup(cluster)
         self._address, self._log = cluster.address, Log()
         self._connection, theirs = Pipe()
-        self._connection.send((setup, device, target))
+        self._connection.send((setup, device, target, max_memory))
         with theirs:
             # Without the override, Ray refuses a runtime environment that has a key in common with the job's.
             variables = {"RAY_USAGE_STATS_ENABLED": "0", **os.environ, "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}

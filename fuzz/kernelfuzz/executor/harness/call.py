@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from kernelfuzz.checks.evidence import Memory
+from kernelfuzz.checks.evidence import Memory, Sample
 from kernelfuzz.model.case.case import Autotuning, Case
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Layout
@@ -59,6 +59,8 @@ class Call:
     was_sanitized: bool = False
     #: Whether the call was stopped, to avoid a compile or because it launched too many programs.
     was_declined: bool = False
+    #: Whether a grid ran only in part, so that all that came after it worked on incomplete results.
+    follows_sample: bool = False
     #: The error that left the device unusable. No results could be read after it.
     fatal: str | None = None
     error: BaseException | None = None
@@ -125,6 +127,8 @@ class CaseStats:
     unused: tuple[str, ...] = ()
     always_compared: tuple[str, ...] = ()
     filled: dict[str, bytes] = field(default_factory=dict)
+    #: In a large case, once they are chosen: the elements of the op's results that its calls bring to the host.
+    samples: Mapping[str, Sample] | None = None
     has_compiled: bool = False
     programs: int = 0
 

@@ -15,7 +15,7 @@ from kernelfuzz.executor.harness.gradients import SECOND, backward, differentiab
 from kernelfuzz.model.case.case import Case, TorchDtype, argument_of, map_leaves, upstream_label
 from kernelfuzz.model.case.dtypes import Array, dtype_name
 from kernelfuzz.model.case.tensor import Tensor
-from kernelfuzz.sanitizer.redzones import Fetch, InputBuffer
+from kernelfuzz.sanitizer.redzones import Fetch, PlacedInput
 from kernelfuzz.strategies.upstream import upstream_for
 
 
@@ -27,12 +27,12 @@ class ForwardBackward:
         op: Op,
         case: Case,
         stats: CaseStats,
-        place: Callable[[str, Tensor], InputBuffer],
+        place: Callable[[str, Tensor], PlacedInput],
         fetch: Fetch,
         tell: Callable[..., None],
     ) -> None:
         #: The upstream gradients are added when the backward pass begins.
-        self.inputs: dict[str, InputBuffer] = {}
+        self.inputs: dict[str, PlacedInput] = {}
         self.upstream: dict[str, Tensor] = {}
         self.returned: dict[str, Array] = {}
         self.mutated: dict[str, Array] = {}

@@ -1,24 +1,24 @@
 """Calls an op on tensors with red zones, and collects its results and the state of its memory."""
 
+import contextlib
 import functools
 import operator
-import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
 import torch
 
 from kernelfuzz.backends.base import Backend
-from kernelfuzz.checks.evidence import Memory
 from kernelfuzz.declaration.errors import check_keywords
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, CallRequest, CaseStats, Mode, PendingCall
+from kernelfuzz.executor.harness.call_memory import CallMemory
 from kernelfuzz.executor.harness.forward_backward import ForwardBackward
 from kernelfuzz.executor.harness.gradients import with_second_passes
+from kernelfuzz.executor.harness.held import Held, excerpt
 from kernelfuzz.executor.harness.watchdog import Watchdog
 from kernelfuzz.model.case.case import Case, config_text
-from kernelfuzz.model.case.dtypes import DTYPES
+from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.result.coverage import Coverage
@@ -33,19 +33,10 @@ from kernelfuzz.sanitizer.allowed_memory import watch_addresses
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
 from kernelfuzz.sanitizer.redzones import (
-    Allocation,
-    InputBuffer,
+    PlacedInput,
     layout_of,
-    move_between_redzones,
-    place_input,
-    verify_placement,
 )
-from kernelfuzz.util.stack_frames import outward, place_of, user_site
 
-#: Buffers with red zones stay alive until the case ends, which costs memory. Past these limits, what a call allocates
-#: gets neither red zones nor poison.
-_MAX_ALLOCATIONS = 256
-_MAX_REDZONED_BYTES = 1 << 27
 #: Triton never frees a variant, and each takes about 0.2 MB. Past this many, the executor is replaced.
 _MAX_VARIANTS = 800
 
@@ -63,6 +54,8 @@ class Harness:
         self.covered = Coverage()
         #: Whether we stopped a kernel early while the op keeps a buffer that it writes to, such as a counter or a lock.
         self.has_dirty_state = False
+        #: The bytes that the large case that is being judged may take.
+        self.large_bytes = 0
         self._signal, self._is_calling = signal, False
         self._allowed_memory = watch_addresses(backend.align)
         self._pins = pin_autotuners(lambda configs, autotuning: self.tell(configs=configs, autotuning=autotuning))
@@ -77,6 +70,17 @@ class Harness:
     @property
     def has_too_many_variants(self) -> bool:
         return self._launches.kept > _MAX_VARIANTS
+
+    @property
+    def launch_count(self) -> int:
+        """The Triton launches since the latest call began, those of a reference included."""
+        return self._launches.count
+
+    @contextlib.contextmanager
+    def large_case(self) -> Iterator[None]:
+        """Limits the memory of the large case that is judged in the block."""
+        with self.backend.large_case() as self.large_bytes:
+            yield
 
     def open(self) -> None:
         """Starts a new batch. The arrays of earlier calls become invalid."""
@@ -96,6 +100,7 @@ class Harness:
         report = CallReport(
             self._allowed_memory, options.skip, backwards=request.mode is Mode.BACKWARDS, avoided=request.avoided
         )
+        report.is_large = request.case.is_large
         started = PendingCall(Call(request.mode), report, self.stats)
         try:
             self._pins.forget()
@@ -136,15 +141,15 @@ class Harness:
         call, report, stats, launches = started.call, started.report, started.stats, self._launches
         case, guard_page = request.case, request.mode is Mode.GUARD_PAGE
         self._allowed_memory.reset([])
-        place = functools.partial(self._place, request.poison, guard_page)
-        passes = ForwardBackward(op, case, stats, place, self.backend.fetch, self.tell)
-        allocated: list[Allocation] = []
+        memory = CallMemory(self.backend, request.poison, guard_page, self.large_bytes if case.is_large else 0)
+        fetch = functools.partial(self._hold, case) if case.is_large else self.backend.fetch
+        passes = ForwardBackward(op, case, stats, functools.partial(self._place, memory), fetch, self.tell)
         self._pins.begin(case, options.seed, stats.remedy)
         is_sanitized = request.mode in (Mode.CHECKED, Mode.BACKWARDS)
         self.backend.begin(report if is_sanitized else None, seconds=options.seconds, waits=options.waits)
         launches.reset(request.flipped)
         launches.limit(may_compile=options.may_compile, max_programs=options.max_programs)
-        call.error = self._run(passes, functools.partial(self._add_redzones, allocated, request.poison, guard_page))
+        call.error = self._run(passes, memory)
         self.backend.end()
         launches.limit()  # A reference may launch kernels too.
         call.launches, call.latest_kernel, call.upstream = launches.count, launches.latest, passes.upstream
@@ -154,7 +159,7 @@ class Harness:
         stats.has_compiled |= launches.has_compiled
         stats.programs = max(stats.programs, launches.programs)
         stats.checks.add(Check.GUARD_PAGE if guard_page else Check.RED_ZONES)
-        if any(buffer.held is not None for buffer in passes.inputs.values()):
+        if any(buffer.drawn.layout.is_far for buffer in passes.inputs.values()):
             stats.checks.add(Check.FAR)
         if request.mode is Mode.CHECKED:
             stats.covered = functools.reduce(operator.or_, report.launch_coverage, stats.covered | self._launched())
@@ -163,13 +168,13 @@ class Harness:
                 check_keywords(op, "op", op.function, passes.arguments)
             # The error keeps this frame alive, and a batch may hold many errors. Far buffers and buffers with guard
             # pages are scarce, so release them.
-            for held in (passes.inputs, passes.arguments, allocated):
+            for held in (passes.inputs, passes.arguments, memory.allocated):
                 held.clear()
             traceback.clear_frames(call.error.__traceback__)
             return
         call.returned, call.mutated, call.gradients = passes.returned, passes.mutated, passes.gradients
         call.scalars, call.differentiable = passes.scalars, passes.differentiable
-        call.memories = [*map(self._input_memory, passes.inputs.values()), *map(self._allocated_memory, allocated)]
+        call.memories = [] if report.sampled_grids else memory.read_back([*passes.inputs.values()])
         call.layouts = {label: layout_of(buffer.tensor) for label, buffer in passes.inputs.items()}
         call.formats, call.rounded_scalars = launches.formats | self.backend.formats, tuple(launches.rounded_scalars)
 
@@ -178,7 +183,7 @@ class Harness:
         stats.checks |= report.checks
         stats.caveat = stats.caveat or report.caveat
         call.oob_accesses, call.races = list(report.oob_accesses.values()), report.races
-        call.pitfalls = report.pitfalls
+        call.pitfalls, call.follows_sample = report.pitfalls, bool(report.sampled_grids)
         call.was_sanitized = Check.BOUNDS in report.checks
         if fatal is not None:
             return Call(
@@ -200,7 +205,7 @@ class Harness:
         if isinstance(call.error, KernelfuzzError):
             raise call.error
         call.gradients = with_second_passes(call.gradients)
-        return call
+        return call if stats.samples is None else excerpt(call, stats.samples)
 
     def _launched(self) -> Coverage:
         return Coverage(
@@ -209,51 +214,32 @@ class Harness:
             configs_run=frozenset((kernel, config_text(config)) for kernel, config in self._pins.log.configs.items()),
         )
 
-    def _place(self, poison: Poison, guard_page: bool, label: str, tensor: Tensor) -> InputBuffer:
+    def _place(self, memory: CallMemory, label: str, tensor: Tensor) -> PlacedInput:
         with self._allocations.unwatched():
-            buffer = place_input(label, tensor, self.backend, poison, guard_page=guard_page)
-        verify_placement(buffer, self.backend.device)
+            buffer = memory.place(label, tensor)
         self._allowed_memory.admit([buffer.region])
         return buffer
 
-    def _run(self, passes: ForwardBackward, add_redzones: Callable[[torch.Tensor, bool], None]) -> BaseException | None:
+    def _hold(self, case: Case, tensor: torch.Tensor) -> Array:
+        """Leaves a large case's result on the device. Backward may reuse its memory, so it is copied if that fits."""
+        self.backend.settle()
+        with self._allocations.unwatched():
+            is_copied = case.wants_gradients and tensor.nbytes <= self.large_bytes // 4
+            return Held.of(tensor.detach().clone() if is_copied else tensor.detach())
+
+    def _run(self, passes: ForwardBackward, memory: CallMemory) -> BaseException | None:
         watch_compiled_functions(self._launches)
         if not self._is_calling:
             self._is_calling = True
             self._signal(Signal.OP_CALLED)
         with self.watchdog.watching():
-            self._allocations.listener = add_redzones
+            self._allocations.listener = memory.add_redzones
+            is_lazy = memory.large_bytes and not self.backend.runs_binaries
+            self._allocations.substitute = memory.substitute if is_lazy else None
             try:
                 passes.run()
             except BaseException as error:
                 return error
             finally:
-                self._allocations.listener = None
+                self._allocations.listener = self._allocations.substitute = None
         return None
-
-    def _add_redzones(
-        self, allocated: list[Allocation], poison: Poison, guard_page: bool, tensor: torch.Tensor, uninitialised: bool
-    ) -> None:
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        if tensor.device != self.backend.device or dtype not in DTYPES or tensor.numel() == 0:
-            return
-        in_use = sum(len(allocation.raw) for allocation in allocated) + tensor.untyped_storage().nbytes()
-        if len(allocated) < _MAX_ALLOCATIONS and in_use <= _MAX_REDZONED_BYTES:
-            site = user_site(map(place_of, outward(sys._getframe())))
-            fill = poison.fresh_byte(dtype, site) if uninitialised else None
-            allocated.append(
-                move_between_redzones(
-                    tensor, site, self.backend, poison.redzone_byte(len(allocated)), fill, guard_page=guard_page
-                )
-            )
-
-    def _input_memory(self, buffer: InputBuffer) -> Memory:
-        drawn, contents = buffer.drawn, (buffer.before, buffer.download(self.backend))
-        return Memory(buffer.label, None, drawn.dtype, drawn.layout, buffer.start, buffer.owned, *contents, buffer.held)
-
-    def _allocated_memory(self, made: Allocation) -> Memory:
-        itemsize = DTYPES[made.dtype].itemsize
-        after = self.backend.fetch(made.raw).view(f"u{itemsize}")
-        before = np.full(after.nbytes, made.redzone_byte, np.uint8).view(after.dtype)
-        owned = slice(made.span.start // itemsize, made.span.stop // itemsize)
-        return Memory(None, made.site, made.dtype, made.layout, owned.start, owned, before, after, fill=made.fill)

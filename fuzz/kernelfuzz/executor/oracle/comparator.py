@@ -21,6 +21,7 @@ from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array, family_of, float_info
+from kernelfuzz.model.case.tensor import distinct_values
 from kernelfuzz.model.result.verdict import Accuracy
 from kernelfuzz.sanitizer.poison import Poison
 
@@ -62,7 +63,14 @@ class Comparator:
     def outputs(self, call: Call) -> list[Output]:
         expected, arrays = self.expected, call.arrays
         return [
-            Output(label, arrays[label], expected.arrays[source], expected.oracle, source in expected.gradients)
+            Output(
+                label,
+                arrays[label],
+                expected.arrays[source],
+                expected.oracle,
+                source in expected.gradients,
+                expected.samples.get(source),
+            )
             for label, source in self._sources.items()
             if label in arrays
         ]
@@ -115,7 +123,11 @@ class Comparator:
             if not (output.got.size and is_comparable(output) and self.is_judged(output)) or SECOND in output.label:
                 continue
             enough = -1 if record.zeros_fail[output.label] < _PROVEN else record.worst
-            excess, allowed = self.measure(output, enough)
+            excess, allowed = self.measure(output, 1 if self.case.is_large else enough)
+            if self.case.is_large:  # Its probes cost too much to spend on a figure, and a rough one would mislead.
+                is_blank = excesses(replace(output, got=np.zeros_like(output.got)), allowed).max() <= 1
+                masked.update([output.label] if is_blank and output.expected.astype(bool).any() else [])
+                continue
             if allowed is not None and excess.max() <= 1:
                 worst = max(worst or 0, float(excess.max()))
             zeros = excesses(replace(output, got=np.zeros_like(output.got)), allowed)
@@ -190,13 +202,13 @@ class Comparator:
         else:
             formats |= self._first.formats | self.expected.formats
         formats.update(filter(None, [self.op.precision]))
-        fewest = max(min((output.expected.size for output in self._floats), default=1), 1)
+        fewest = max(min((output.size for output in self._floats), default=1), 1)
         terms = max((max([*tensor.shape, tensor.layout.size // fewest]) for tensor in tensors), default=1)
-        return precision_of(formats, terms)
+        return precision_of(formats, min(terms, self.expected.longest_sum or terms))
 
     @cached_property
     def _tolerance(self) -> Tolerance:
         expected = {self.source_of(output): output.expected for output in self._floats}
         floats = (tensor for tensor in self.case.tensors().values() if family_of(tensor.dtype) == "float")
-        largest = max((largest_in(tensor.numpy().astype(np.float64)) for tensor in floats), default=0)
+        largest = max((largest_in(distinct_values(tensor).astype(np.float64)) for tensor in floats), default=0)
         return Tolerance(expected, self.expected.gradients, self._precision, self.expected.probe, largest)

@@ -65,7 +65,11 @@ def compare(comparator: Comparator, call: Call, rerun: Rerun, *, is_thorough: bo
 def _named(failure: Failure, comparator: Comparator, output: Output) -> Failure:
     """Retitles a wrong value whose cause is plain."""
     given = None if output.label in comparator.expected.returned else comparator.case.tensors().get(output.label)
-    if given and np.array_equal(given.numpy().astype(float), output.expected.astype(float), equal_nan=True):
+    if (
+        given
+        and not output.sample
+        and np.array_equal(given.numpy().astype(float), output.expected.astype(float), equal_nan=True)
+    ):
         return replace(failure, title=f"{output.label} was written to, though the reference leaves it as it is")
     if output.label.endswith(SECOND):
         title = f"{output.label.removesuffix(SECOND)} is wrong after a second backward pass under retain_graph"
@@ -91,7 +95,7 @@ def variation(comparator: Comparator, first: Call, again: Call) -> Failure | Non
     for output in comparator.outputs(first):
         other = again.arrays[output.label]
         if other.tobytes() != output.got.tobytes():
-            runs = Output(output.label, other, output.got)
+            runs = Output(output.label, other, output.got, sample=output.sample)
             if failure := check_variation(runs, comparator.apart(output, other)):
                 return failure
     return None
@@ -105,7 +109,7 @@ def _trace_to_poison(failure: Failure, call: Call, output: Output, wrong: Array,
     if changes(Poison(outside=False)):
         title = f"{output.label} depends on memory outside the tensors' elements"
         return replace(failure, kind=Kind.OUT_OF_BOUNDS_READ, title=title, excess=None)
-    return _as_unwritten(failure, call, output.label, changes)
+    return as_unwritten(failure, call, output.label, changes)
 
 
 def _may_be_poison(call: Call, output: Output, *, is_thorough: bool) -> bool:
@@ -122,7 +126,7 @@ def _right_by_poison(comparator: Comparator, call: Call, output: Output, zeroed:
     excess, allowed = comparator.measure(unpoisoned := replace(output, got=again))
     changes = partial(_changes, output, excess > 1, rerun)
     failure = check_values(unpoisoned, excess, allowed)
-    return _as_unwritten(failure, call, output.label, changes) if failure and not _varies(changes) else None
+    return as_unwritten(failure, call, output.label, changes) if failure and not _varies(changes) else None
 
 
 def _changes(output: Output, where: Array, rerun: Rerun, poison: Poison) -> bool:
@@ -135,7 +139,7 @@ def _varies(changes: Callable[[Poison], bool]) -> bool:
     return any(changes(Poison()) for _ in range(_CONTROLS))
 
 
-def _as_unwritten(failure: Failure, call: Call, label: str, changes: Callable[[Poison], bool]) -> Failure:
+def as_unwritten(failure: Failure, call: Call, label: str, changes: Callable[[Poison], bool]) -> Failure:
     """Refiles the failure as an unwritten output, at the line that allocated the memory the result depends on."""
     sites = list(dict.fromkeys(memory.site for memory in call.memories if memory.site and memory.fill is not None))
     site = next((site for site in sites if len(sites) == 1 or changes(Poison(spared=site))), None)

@@ -1,7 +1,9 @@
 """The results that a call is checked against, from the reference or from the op on contiguous copies."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from kernelfuzz.checks.evidence import Sample
 from kernelfuzz.checks.tolerance.bound import RerunReference
 from kernelfuzz.model.case.dtypes import Array
 
@@ -27,6 +29,9 @@ class Expected:
     has_no_answer: bool = False
     #: The number formats that the oracle computed in and that no dtype shows.
     formats: frozenset[str] = frozenset()
+    #: In a large case: which elements the arrays hold, and the most terms that the oracle added up, if that is known.
+    samples: Mapping[str, Sample] = field(default_factory=dict)
+    longest_sum: int | None = None
 
     @property
     def arrays(self) -> dict[str, Array]:

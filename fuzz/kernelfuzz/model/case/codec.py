@@ -24,10 +24,10 @@ READABLE_ELEMENTS = 256
 #: A view with more elements is charged for its whole storage, gaps included, against `_MAX_VALUE_BYTES`, since checking
 #: its overlaps takes that much memory.
 _FEW_ELEMENTS = 1 << 20
-#: Limits on what a corpus file can make its reader allocate. `_MAX_STORAGE` counts the elements of one storage, and
+#: Limits on what a corpus file can make its reader allocate. `MAX_STORAGE` counts the elements of one storage, and
 #: only a far view or a recipe comes near it.
 #: The limits in bytes are for all of a file's tensors together.
-_MAX_STORAGE = 1 << 36
+MAX_STORAGE = 1 << 36
 _MAX_VALUE_BYTES, _MAX_DENSE_BYTES = 1 << 28, 1 << 32
 _MAX_TENSORS, _MAX_RANK, _MAX_OVERLAYS = 4096, 32, 16
 
@@ -81,8 +81,8 @@ class DecodeBudget:
 
     def take(self, layout: Layout, itemsize: int) -> None:
         """`itemsize` is 0 for a recipe, which the reader does not build."""
-        if max(layout.storage_size, nonzero_numel(layout.shape)) > _MAX_STORAGE:
-            raise ValueError(f"the view or its storage has more than the limit of {_MAX_STORAGE:,} elements")
+        if max(layout.storage_size, nonzero_numel(layout.shape)) > MAX_STORAGE:
+            raise ValueError(f"the view or its storage has more than the limit of {MAX_STORAGE:,} elements")
         self.tensors -= 1
         self.values -= itemsize * max(layout.size, layout.storage_size * (layout.size > _FEW_ELEMENTS))
         self.storage -= 0 if layout.is_far else itemsize * layout.storage_size

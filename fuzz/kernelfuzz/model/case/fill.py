@@ -34,9 +34,9 @@ class Fill:
             values[(positions.ravel() >= start) & (positions.ravel() < stop)] = value
         return values.reshape(positions.shape)
 
-    def period(self, dtype: str) -> Array:
-        """The values that repeat along the buffer, without the overlays."""
-        return self._counted(np.arange(PERIOD), dtype)
+    def period(self, dtype: str, size: int) -> Array:
+        """The values that repeat along a buffer of `size` elements, without the overlays."""
+        return self._counted(np.arange(min(size, PERIOD)), dtype)
 
     def _counted(self, counters: Array, dtype: str) -> Array:
         words = _words(self.seed, counters)

@@ -14,6 +14,8 @@ Shape = tuple[int, ...]
 
 #: A storage of more elements is far, and is never allocated whole: only the memory around the view's elements is real.
 MAX_DENSE = 1 << 28
+#: That takes this many times the view's elements too. A view with smaller gaps is only large.
+_SPARSE = 64
 #: `holds` sorts the positions of a sparse view up to this many elements, at some forty bytes each. It checks a larger
 #: view by writing it to a scratch storage.
 _SORTED_ELEMENTS = 1 << 20
@@ -57,7 +59,7 @@ class Layout:
 
     @property
     def is_far(self) -> bool:
-        return self.storage_size > MAX_DENSE
+        return (storage := self.storage_size) > MAX_DENSE and storage > _SPARSE * self.size
 
     def transforms(self) -> frozenset[str]:
         """The names of the transforms that this layout shows, such as "padded". A contiguous one has none."""

@@ -73,4 +73,5 @@ def distinct_values(tensor: Tensor) -> Array:
     """A flat array that has each of the values, however large the tensor is. That of a Fill has its overlays last."""
     if isinstance(fill := tensor.data, bytes):
         return values_of(tensor).ravel()
-    return np.append(fill.period(tensor.dtype), np.array([value for *_, value in fill.overlays], DTYPES[tensor.dtype]))
+    overlaid = np.array([value for *_, value in fill.overlays], DTYPES[tensor.dtype])
+    return np.append(fill.period(tensor.dtype, tensor.layout.storage_size), overlaid)

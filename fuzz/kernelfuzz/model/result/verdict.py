@@ -55,6 +55,27 @@ class Status(StrEnum):
     NOT_CHECKED = "not_checked"
 
 
+class Depth(StrEnum):
+    """How much of a passing case was checked. Only a large case has less than all."""
+
+    COMPARED = "compared"
+    #: Everything but its values.
+    UNCOMPARED = "uncompared"
+    #: On the CPU, only the bounds and the launches, in a sample of the programs.
+    SAMPLED = "sampled"
+
+    def would_show(self, kind: Kind) -> bool:
+        """Whether a pass says that the case has no failure of this kind."""
+        if self is Depth.SAMPLED:
+            return kind in (Kind.OFFSET_OVERFLOW, Kind.LAUNCH_LIMIT, Kind.COMPILE_ERROR, Kind.EXCEPTION)
+        return self is Depth.COMPARED or kind not in (
+            *WRONG_NUMBERS,
+            Kind.WRONG_SHAPE,
+            Kind.WRONG_DTYPE,
+            Kind.AUTOTUNING,
+        )
+
+
 @dataclass(frozen=True)
 class Accuracy:
     """How much a pass says about the values."""
@@ -80,6 +101,7 @@ class Verdict:
     #: How many elements were checked against the reference. An empty result and a rightly rejected input have none, and
     #: neither have results that special values left unjudged.
     compared: int = 0
+    depth: Depth = Depth.COMPARED
     #: Whether the case passed because the op rejected an invalid input.
     is_rejection: bool = False
     accuracy: Accuracy = Accuracy()

@@ -23,6 +23,8 @@ class Allocations:
 
     #: Gets each new tensor, and whether its contents are undefined. None outside a call of the op.
     listener: Callable[[torch.Tensor, bool], None] | None = None
+    #: Gets a meta tensor for one that memory cannot hold, and whether that is undefined or zeros. Returns a stand-in.
+    substitute: Callable[[torch.Tensor, bool], torch.Tensor] | None = None
 
     def announce(self, tensor: torch.Tensor, *, uninitialised: bool) -> None:
         if listener := self.listener:
@@ -52,7 +54,14 @@ def watch_allocations() -> Allocations:
 def _watched(allocate: Callable[..., Any], allocations: Allocations, *, name: str) -> Callable[..., Any]:
     @functools.wraps(allocate)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        tensor = allocate(*args, **kwargs)
+        try:
+            tensor = allocate(*args, **kwargs)
+        except RuntimeError as error:
+            is_blank = "empty" in name or "zeros" in name
+            if not (allocations.listener and allocations.substitute and is_blank and "allocate memory" in str(error)):
+                raise
+            with allocations.unwatched():
+                return allocations.substitute(allocate(*args, **kwargs | {"device": "meta"}), "empty" in name)
         if torch.compiler.is_compiling() or allocations.listener is None:
             return tensor
         is_new = kwargs.get("out") is None and not (args and tensor is args[0])

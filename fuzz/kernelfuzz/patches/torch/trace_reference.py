@@ -9,32 +9,41 @@ import torch
 from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
-
-from kernelfuzz.model.case.dtypes import Array
+from torch.utils._pytree import tree_leaves
 
 #: Gets a step's name, its float operands, and a result that it may change in place.
-Listener = Callable[[str, Sequence[Array], Array], None]
+Listener = Callable[[str, Sequence[Any], Any], None]
 
 #: These fused functions are run as torch's own decompositions. Slicing, copying and the like gain nothing from that.
 _FUSED = re.compile(
     r"softmax|_norm$|_norm_backward|[eg]lu|silu|mish|softplus|logsumexp|log_sigmoid|logit|xlog|loss|entropy|lerp|^addc"
     r"|(sigmoid|tanh)_backward"
 )
+#: These only copy values, or make new ones.
+_MOVES = re.compile(
+    r"_?(to_)?copy_?|clone|_unsafe_view|cat|stack|index|index_select|gather|flip|roll|repeat|constant_pad_nd|tri[lu]_?"
+    r"|(slice|select)_(backward|scatter)|(new_)?(empty|zeros|ones|full)(_like|_strided)?|fill_|zero_"
+)
 
 
-def _arrays(values: Sequence[Any]) -> list[Array]:
-    floats = (v for v in values if type(v) is torch.Tensor and v.dtype in (torch.float64, torch.float32) and v.is_cpu)
-    return [tensor.detach().numpy() for tensor in floats]
+def _tensors(values: Sequence[Any]) -> list[Any]:
+    return [v.data for v in values if type(v) is torch.Tensor and v.dtype in (torch.float64, torch.float32)]
 
 
-class _Steps(TorchDispatchMode):
-    def __init__(self, listener: Listener, is_step: Callable[[str], bool]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._listener, self._is_step = listener, is_step
+def _arrays(values: Sequence[Any]) -> list[Any]:
+    return [tensor.numpy() for tensor in _tensors(values) if tensor.is_cpu]
 
+
+class _Mode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Else the first step imports Dynamo, which takes seconds.
+
+
+class _Steps(_Mode):
+    def __init__(self, listener: Listener, is_step: Callable[[str], bool], *, as_arrays: bool) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._listener, self._is_step, self._floats = listener, is_step, _arrays if as_arrays else _tensors
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__.removesuffix("_"), kwargs or {}
@@ -46,12 +55,38 @@ class _Steps(TorchDispatchMode):
                 return result
         result = func(*args, **kwargs)
         if is_step:
-            for array in _arrays(result if isinstance(result, tuple) else [result]):
-                self._listener(name, _arrays(args), array)
+            for array in self._floats(result if isinstance(result, tuple) else [result]):
+                self._listener(name, self._floats(args), array)
         return result
 
 
 @contextlib.contextmanager
-def watch_steps(listener: Listener, is_step: Callable[[str], bool]) -> Iterator[None]:
-    with sdpa_kernel(SDPBackend.MATH), _Steps(listener, is_step):
+def watch_steps(listener: Listener, is_step: Callable[[str], bool], *, as_arrays: bool = True) -> Iterator[None]:
+    """The listener gets NumPy arrays, or else the tensors themselves."""
+    with sdpa_kernel(SDPBackend.MATH), _Steps(listener, is_step, as_arrays=as_arrays):
         yield
+
+
+class Arithmetic(_Mode):
+    """Notes the dtypes that the code in its block computes in, and at most how many terms it adds into one element."""
+
+    def __init__(self, is_step: Callable[[str], bool]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.dtypes, self.terms, self._is_step = set[torch.dtype](), 1, is_step
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        if self._is_step(name.removesuffix("_")) or _FUSED.search(name):
+            self.dtypes.update(each.dtype for each in _tensors(result if isinstance(result, tuple) else [result]))
+        if torch.Tag.pointwise in func.tags or func.is_view or _MOVES.fullmatch(name):
+            return result
+        given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | (kwargs or {})
+        operands, results = ([x for x in tree_leaves(each) if isinstance(x, torch.Tensor)] for each in (args, result))
+        fewest = max(min((each.numel() for each in results), default=1), 1)
+        for operand in (each for each in operands if each.ndim):
+            if isinstance(dim := given.get("dim"), int | list):
+                lengths = [operand.shape[axis % operand.ndim] for axis in ([dim] if isinstance(dim, int) else dim)]
+            else:
+                lengths = [*operand.shape]
+            self.terms = max(self.terms, *lengths, operand.numel() // fewest)
+        return result

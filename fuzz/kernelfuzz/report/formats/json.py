@@ -8,6 +8,7 @@ from kernelfuzz.report.coverage import CoverageSummary
 from kernelfuzz.report.op_summary import OpSummary
 from kernelfuzz.report.shard_record import recorded
 from kernelfuzz.report.since_last_night import standing_of, standings
+from kernelfuzz.report.sizes import SizesReached
 from kernelfuzz.report.summary import Summary
 from kernelfuzz.store.format import dumps
 
@@ -62,6 +63,8 @@ def _op(op: OpSummary, device: str, summary: Summary) -> dict[str, object]:
         "specialisations": {"launched": op.specialisations, "compiled": op.compiled} if device == "cpu" else None,
         "has_reference": op.op.has_reference,
         "compared_cases": op.evidence.compared,
+        "uncompared_cases": op.sizes.uncompared,
+        "sizes": _sizes(op.sizes),
         "gap": op.gap(is_replay=summary.is_replay),
         "gradient_cases": op.gradients[True],
         "worst_passing_ratio": op.worst,
@@ -73,6 +76,18 @@ def _op(op: OpSummary, device: str, summary: Summary) -> dict[str, object]:
         ],
         "coverage": _coverage(op.coverage),
         "findings": [_finding(settled, summary) for settled in op.findings],
+    }
+
+
+def _sizes(sizes: SizesReached) -> dict[str, object]:
+    return {
+        name: {
+            "end": sizes.ends.get(name),
+            "checked": sizes.checked.get(name),
+            "compared": sizes.compared.get(name),
+            "unreached": sizes.unreached.get(name),
+        }
+        for name in sorted(sizes.checked.keys() | sizes.unreached.keys())
     }
 
 

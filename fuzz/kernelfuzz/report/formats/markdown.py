@@ -63,6 +63,8 @@ def _finding(summary: Summary, settled: FindingSettled) -> Iterator[str]:
 def _coverage(op: OpSummary) -> Iterator[str]:
     coverage = op.coverage
     yield f"{op.op.id.name}: {coverage}"
+    yield from [f"  largest sizes: {op.sizes}"] if op.sizes.checked else []
+    yield from (f"  {shortfall}" for shortfall in op.sizes.shortfalls)
     yield from (f"  {kernel.name}: {kernel.variants:,} variant(s)" for kernel in coverage.kernels)
     yield from (f"  {gap}" for gap in (*map(point_words, coverage.missed), *coverage.idle_configs))
     yield from (f"  {name}: {words}" for name, words in coverage.spread_words.items())

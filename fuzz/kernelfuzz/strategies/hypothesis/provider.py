@@ -299,7 +299,7 @@ def draw_with(strategy: st.SearchStrategy[T], chooser: Chooser) -> T | None:
     try:
         return _draw(strategy, _QuickData(chooser))
     except Exception as error:
-        if is_raised_by_user(error):
+        if is_raised_by_user(error) or isinstance(error, MemoryError):
             raise
         cause = describe(error)
     draw_in_full(strategy, chooser.made)

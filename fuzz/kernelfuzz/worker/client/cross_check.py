@@ -85,7 +85,7 @@ class CrossChecker:
 
     def interpret(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Verdict | None:
         """The CPU's verdict on a GPU's case, which saves compiling it. None unless it passes or fails there."""
-        if (cpu := self._interpreter) is None or op in self._uninterpretable:
+        if (cpu := self._interpreter) is None or op in self._uninterpretable or case.is_large:
             return None
         asked = CaseOptions(options.skip, options.seed, seconds=_SAMPLE_SECONDS)
         try:
@@ -103,7 +103,7 @@ class CrossChecker:
     def sample_coverage(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Coverage | None:
         """A GPU does not say which lines it ran, so the CPU interprets a case that passed there. None if it cannot."""
         cpu = self._interpreter
-        if cpu is None or op in self._uninterpretable or not cpu.is_ready(op.source):
+        if cpu is None or op in self._uninterpretable or case.is_large or not cpu.is_ready(op.source):
             return None
         try:
             verdict = cpu.run(op, case, CaseOptions(options.skip, options.seed, seconds=_SAMPLE_SECONDS), deadline)
@@ -127,7 +127,12 @@ class CrossChecker:
         A GPU shows a race only by its results, which may well be wrong in the same way each time. The CPU also
         tells if a pitfall is the cause of a wrong value.
         """
-        if self._interpreter is None or Check.BOUNDS not in verdict.checks or op in self._uninterpretable:
+        if (
+            self._interpreter is None
+            or Check.BOUNDS not in verdict.checks
+            or op in self._uninterpretable
+            or case.is_large
+        ):
             return verdict
         # Races are looked for even if they are skipped, since one still explains a wrong value.
         asked = CaseOptions(options.skip - {Kind.RACE}, options.seed, seconds=_RACE_CHECK_SECONDS)

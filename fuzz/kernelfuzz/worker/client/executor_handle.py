@@ -18,7 +18,8 @@ from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import OpRef, Source
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure, Status, Verdict, not_checked, unless_skipped
-from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY, NO_MEMORY, shortage_in
+from kernelfuzz.process.memory_guard import OVER_BUDGET
+from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY, NO_MEMORY, OVER_MEMORY_LIMIT, shortage_in
 from kernelfuzz.process.spawner import FROM_OUTSIDE, Child, Spawner, ending
 from kernelfuzz.protocol.executor_messages import (
     DUMP_STACK,
@@ -33,13 +34,16 @@ from kernelfuzz.protocol.executor_messages import (
     RunTogether,
     Signal,
 )
-from kernelfuzz.util.stack_frames import is_tooling, last_dump, user_site
+from kernelfuzz.util.file_lock import file_lock
+from kernelfuzz.util.stack_frames import is_interpreter, is_tooling, last_dump, user_site
 
 #: The longest timeout that `poll` accepts, in seconds: its milliseconds must fit in a C int.
 _LONGEST_WAIT = 2e6
 #: If memory runs out in this many cases in a row, their size is not the cause, and the executor is replaced. The op may
 #: be holding on to memory, as on a GPU.
 _MAX_OOM_STREAK = 32
+#: A large case of more volume takes its turn. One of up to `_QUICK_VOLUME` takes a GPU no time to speak of.
+_TURN_VOLUME, _QUICK_VOLUME = 1 << 22, 1 << 24
 #: A dying process can leave half a message.
 _BROKEN = (EOFError, OSError, pickle.UnpicklingError)
 
@@ -145,11 +149,20 @@ class ExecutorHandle:
     ) -> Verdict:
         """Runs one case. `deadline` is on the monotonic clock, which all processes share."""
         chosen: dict[str, Any] = {name: getattr(case, name) for name in ("upstream", "always_compared")}
-        (verdict,), death = self._answer(Run(op, case, options), [options], deadline, timeout or self.timeout, chosen)
+        with self._turn_for(op, case, deadline):
+            request = Run(op, case, options)
+            (verdict,), death = self._answer(request, [options], deadline, timeout or self.timeout, chosen)
         if verdict is None:
             assert death is not None
             return replace(death, **chosen)
         return verdict
+
+    def _turn_for(self, op: OpRef, case: Case, deadline: float) -> contextlib.AbstractContextManager[None]:
+        """The largest cases of a device run one at a time, whichever worker or run they belong to."""
+        if not (case.is_large and case.volume > _TURN_VOLUME):
+            return contextlib.nullcontext()
+        self._ready(op, deadline)
+        return file_lock(f"large {self._device.partition(':')[0]} {os.environ.get('CUDA_VISIBLE_DEVICES')}", deadline)
 
     def run_together(
         self, op: OpRef, runs: Sequence[tuple[Case, CaseOptions]], deadline: float
@@ -257,14 +270,15 @@ class ExecutorHandle:
                     phase = message
         except _BROKEN:
             return self._died(executor, phase, skip)
+        volume = request.case.volume if isinstance(request, Run) and request.case.is_large else 0
         if limit == deadline:
             self.discard()
-            raise OutOfTime(deadline - heard if phase is Signal.OP_CALLED else 0, deadline - sent)
+            raise OutOfTime(deadline - heard if phase is Signal.OP_CALLED and not volume else 0, deadline - sent)
         if limit == too_slow:
             self.discard()
             who = "op" if phase is Signal.OP_CALLED else "reference"
             return not_checked(f"the {who} was still running after {SLOW_FACTOR * self.timeout:g} s; raise --timeout")
-        return self._hung(executor, skip)
+        return self._hung(executor, skip, volume)
 
     def _ready(self, op: OpRef, deadline: float) -> Child:
         if time.monotonic() >= deadline:
@@ -306,6 +320,8 @@ class ExecutorHandle:
 
     def _died(self, executor: Child, phase: Signal, skip: frozenset[Kind]) -> Verdict:
         status, log = self._end(executor)
+        if status == -OVER_BUDGET:
+            return not_checked(OVER_MEMORY_LIMIT)
         if status in FROM_OUTSIDE:
             return not_checked(f"the executor was ended from outside by {ending(status)}; {MAYBE_NO_MEMORY}")
         if phase is Signal.READY:
@@ -322,7 +338,8 @@ class ExecutorHandle:
             Failure(Kind.CRASH, title, tuple(line[-500:] for line in printed), site, group=f"{status} {site}"), skip
         )
 
-    def _hung(self, executor: Child, skip: frozenset[Kind]) -> Verdict:
+    def _hung(self, executor: Child, skip: frozenset[Kind], volume: int) -> Verdict:
+        """`volume` is that of a large case, or 0. Such a case may only be slow, unless it is stuck in a kernel."""
         executor.log.clear()
         os.kill(executor.pid, DUMP_STACK)
         for _ in range(50):
@@ -330,8 +347,12 @@ class ExecutorHandle:
             if "Current thread" in executor.log.tail():
                 break
         stack = last_dump(self._end(executor)[1])
+        is_waiting = not user_site(stack)  # The op has returned, as it would not have from a long loop in Python.
         if any(is_tooling(file) for file, _ in stack):  # A compiler that holds the GIL silences the watchdog.
             return not_checked(f"the op was still compiling after {self.timeout:g} s; raise --timeout")
+        waits_for_gpu = self._device.startswith("cuda") and volume <= _QUICK_VOLUME and is_waiting
+        if volume and not (waits_for_gpu or any(is_interpreter(file) for file, _ in stack)):
+            return not_checked(f"a large case was still running after {self.timeout:g} s; raise --timeout")
         # The line is wherever the loop happened to be, so it is not part of the signature.
         details = (f"it made no progress for {self.timeout:g} s",)
         return unless_skipped(Failure(Kind.HANG, "the op does not return", details, user_site(stack)), skip)

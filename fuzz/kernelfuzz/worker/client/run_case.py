@@ -63,8 +63,8 @@ class CaseRunner:
         If the executor dies, the cases run one by one. That beats a bisection: a case takes milliseconds, and each
         further death a new CUDA context.
         """
-        if len(runs) == 1:
-            yield 0, self.judge(op, *runs[0])
+        if len(runs) == 1 or any(case.is_large for case, _ in runs):
+            yield from ((number, self.judge(op, *run)) for number, run in enumerate(runs))
             return
         runs = [(plain_case(case), options) for case, options in runs]
         try:

@@ -33,6 +33,12 @@ def _with_values(tensor: DrawnTensor, values: Array) -> DrawnTensor:
     return replace(tensor, data=tensor.layout.as_stored(values).tobytes())
 
 
+def _moved(tensor: DrawnTensor, layout: Layout) -> DrawnTensor:
+    """The tensor in another layout. A recipe stays as it is, so the view gets other values of the same sort."""
+    moved = replace(tensor, layout=layout)
+    return _with_values(moved, values_of(tensor)) if isinstance(tensor.data, bytes) else moved
+
+
 def other_strides(tensor: DrawnTensor, *, is_written: bool) -> Iterator[DrawnTensor]:
     """The tensor in each other layout that it may have, the contiguous one first."""
     allowed, offset = tensor.freedom.layouts, tensor.layout.offset
@@ -48,7 +54,7 @@ def other_strides(tensor: DrawnTensor, *, is_written: bool) -> Iterator[DrawnTen
     for layout in dict.fromkeys([plain, *(arrange(tensor.shape, transform) for transform in transforms), *aligned]):
         is_allowed = layout != plain or "contiguous" in allowed or (offset and "offset" in allowed)
         if is_allowed and layout.strides != tensor.layout.strides:
-            moved = _with_values(replace(tensor, layout=replace(layout, offset=offset)), values_of(tensor))
+            moved = _moved(tensor, replace(layout, offset=offset))
             if tensor.freedom.domain or moved.data == tensor.data:
                 yield moved
 
@@ -130,16 +136,15 @@ def resembling(tensor: DrawnTensor, like: DrawnTensor) -> DrawnTensor:
             if not (wanted and wanted <= layout.transforms()):
                 layout = arrange(tensor.shape, transforms)
             layout = replace(layout, offset=like.layout.offset)
-    moved = _with_values(replace(tensor, layout=layout), values_of(tensor))
+    moved = _moved(tensor, layout)
     return moved if tensor.freedom.domain or moved.data == tensor.data else tensor
 
 
 def with_values_like(tensor: DrawnTensor, like: DrawnTensor) -> DrawnTensor:
     """The tensor with the values of `like`, cut or repeated along each axis."""
-    domain, values = tensor.freedom.domain, values_of(like)
-    if domain is None or not values.size:
+    if (domain := tensor.freedom.domain) is None or not (like.layout.size and isinstance(like.data, bytes)):
         return tensor
-    rank = len(tensor.shape)
+    rank, values = len(tensor.shape), values_of(like)
     values = values.reshape((1,) * (rank - values.ndim) + values.shape)[(0,) * (values.ndim - rank)]
     for axis, size in enumerate(tensor.shape):
         values = np.take(values, np.arange(size), axis, mode="wrap")

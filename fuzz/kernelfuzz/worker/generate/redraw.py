@@ -5,7 +5,7 @@ them again, with one choice or one named size changed.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kernelfuzz.declaration.op import Op
@@ -16,6 +16,9 @@ from kernelfuzz.strategies.hypothesis.provider import Address, Choice, Choices, 
 from kernelfuzz.strategies.shapes import TENSOR_ELEMENTS
 from kernelfuzz.strategies.sizes import DEFAULT_RANKS, DEFAULT_SIZES, Sizes
 from kernelfuzz.worker.generate.fresh import try_draw
+
+#: A named size, and for a `*name` one of its axes.
+Axis = tuple[str, int | None]
 
 #: An integer with up to this many values is tried at all of them, and a wider one at this many even steps.
 _FEW = 32
@@ -31,14 +34,16 @@ class Redrawer:
     def __init__(self, op: Op, skip: frozenset[Kind], case: DrawnCase) -> None:
         self._op, self._skip, self._record = op, skip, case.record
         #: The most input elements that a new case may have, so that an experiment stays cheap.
-        self._limit = max(2 * TENSOR_ELEMENTS, 3 * case.input_elements)
+        self._limit = max(2 * TENSOR_ELEMENTS, (8 if case.is_large else 3) * case.input_elements)
         self.sizes = case.record.sizes
         self._choices: Choices = {}
         if drawn := self._draw(case.record.choices, self.sizes):
             self._choices = drawn.record.choices
 
     def _draw(self, choices: Choices, sizes: NamedSizes) -> DrawnCase | None:
-        drawn = try_draw(self._op, self._skip, Chooser(choices), self._record.longest, sizes)
+        drawn = try_draw(
+            self._op, self._skip, Chooser(choices), self._record.longest, sizes, is_aimed=self._record.is_aimed
+        )
         return drawn if drawn and drawn.input_elements <= self._limit else None
 
     def resized(self, sizes: NamedSizes) -> DrawnCase | None:
@@ -51,8 +56,8 @@ class Redrawer:
         """Other values to try for a named size, the nearest first."""
         size = self.sizes[name]
         if isinstance(size, int):
-            return [*_sizes_around(size, self._range(name))]
-        sizes, small = self._range(name), self._fitted(name, 1)
+            return [*_sizes_around(size, self.range_of(name))]
+        sizes, small = self.range_of(name), self._fitted(name, 1)
         shapes = [(*size[:axis], *size[axis + 1 :]) for axis in range(len(size))]
         for axis, length in enumerate(size):
             shapes += [(*size[:axis], other, *size[axis + 1 :]) for other in _sizes_around(length, sizes)[:8]]
@@ -63,6 +68,28 @@ class Redrawer:
         return [
             *sorted(shapes, key=lambda shape: abs(math.prod(shape) - math.prod(size)) + abs(len(shape) - len(size)))
         ]
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [
+            (name, at)
+            for name, size in self.sizes.items()
+            for at in ([None] if isinstance(size, int) else range(len(size)))
+        ]
+
+    def length_of(self, axis: Axis) -> int:
+        size = self.sizes[axis[0]]
+        return size if isinstance(size, int) else size[axis[1] or 0]
+
+    def with_lengths(self, lengths: Mapping[Axis, int]) -> NamedSizes:
+        """The sizes with these axes changed, each to the nearest length that it may have."""
+        sizes = dict(self.sizes)
+        for (name, at), length in lengths.items():
+            length, size = self.range_of(name).nearest(length), sizes[name]
+            sizes[name] = (
+                length if isinstance(size, int) else tuple(length if n == at else old for n, old in enumerate(size))
+            )
+        return sizes
 
     def smaller_sizes(self, name: str) -> list[int | Shape]:
         """Smaller values to try for a named size, the smallest first."""
@@ -81,11 +108,13 @@ class Redrawer:
                 sizes[name] = tuple(max(length, self._fitted(name, 2 + n % 2)) for n, length in enumerate(axes))
         return sizes
 
-    def _range(self, name: str) -> Sizes:
+    def range_of(self, name: str) -> Sizes:
+        if self._record.is_aimed:
+            return self._op.range_of(name)
         return self._op.sizes.get(name.removeprefix("*"), DEFAULT_SIZES)
 
     def _fitted(self, name: str, size: int) -> int:
-        sizes = self._range(name)
+        sizes = self.range_of(name)
         above = sizes.within(size, sizes.high)
         return above.low if above else sizes.high
 

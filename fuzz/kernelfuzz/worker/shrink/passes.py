@@ -9,8 +9,9 @@ from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.strategies.drawn import DrawnCase
 from kernelfuzz.strategies.hypothesis.provider import Chooser
-from kernelfuzz.worker.generate.fresh import distinct_draws, try_draw
+from kernelfuzz.worker.generate.fresh import distinct_draws, draw_like, try_draw
 from kernelfuzz.worker.generate.redraw import Redrawer
+from kernelfuzz.worker.shrink.bisect_sizes import bisect_sizes
 from kernelfuzz.worker.shrink.shrink_choices import shrink_choices
 from kernelfuzz.worker.shrink.shrinker import Shrinker
 
@@ -27,8 +28,12 @@ def run_passes(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> 
     A bisection stays at 9 for "any odd size", and never trades a long axis for a twist of the layout.
     """
     for attempt in itertools.count(1):
+        if isinstance(shrinker.best, DrawnCase) and (shrinker.best.record.is_aimed or shrinker.best.is_large):
+            bisect_sizes(op, skip, shrinker)
         if isinstance(best := shrinker.best, DrawnCase):
-            shrink_choices(best, partial(try_draw, op, skip, longest=best.record.longest), shrinker.still_fails)
+            shrink_choices(best, partial(draw_like, op, skip, best.record), shrinker.still_fails)
+        if shrinker.best.is_large:
+            return
         while _shrink_a_size(op, skip, shrinker):
             pass
         if not (
@@ -50,12 +55,12 @@ def _redraw_layouts(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker
     """A smaller case may fail only in another layout or with other values, so each is tried with several."""
     if not isinstance(best := shrinker.best, DrawnCase):
         return False
-    random, longest, choices = Random(seed), best.record.longest, best.record.choices
+    random, draw, choices = Random(seed), partial(draw_like, op, skip, best.record), best.record.choices
     fixed = {at: choice for at, choice in choices.items() if at[1] not in ("transforms", "values", "lengths")}
     for at in (at for at, choice in fixed.items() if choice.value and choice.is_small):
         lowered = {at: fixed[at]._replace(value=type(fixed[at].value)(0))}
-        if (first := try_draw(op, skip, Chooser({**choices, **lowered}), longest)) and shrinker.is_smaller(first):
-            drawn = (try_draw(op, skip, Chooser(fixed | lowered, random), longest) for _ in range(_REDRAWS))
+        if (first := draw(Chooser({**choices, **lowered}))) and shrinker.is_smaller(first):
+            drawn = (draw(Chooser(fixed | lowered, random)) for _ in range(_REDRAWS))
             if any(map(shrinker.fails_and_is_smaller, filter(None, drawn))):
                 return True
     return False

@@ -31,7 +31,9 @@ def shrink_tensors(case: Case, still_fails: Callable[[Case], bool]) -> Case:
             case = candidate
             return True
 
-        _simplify_values(_simplify_layout(first, attempt), attempt)
+        tensor = _simplify_layout(first, attempt)
+        if not case.is_large:  # Each value would cost a run, and none is worth reading.
+            _simplify_values(tensor, attempt)
     return case
 
 

@@ -40,6 +40,11 @@ class Shrinker:
             (case.digest(), replace(case, upstream={}).digest()), self.first
         )
 
+    @property
+    def is_gradual(self) -> bool:
+        """Whether the error is so near the allowed one that it may fade with the size, and have no exact boundary."""
+        return self._floor < _GROSS
+
     def is_smaller(self, case: Case) -> bool:
         return _size(case) < _size(self.best)
 

@@ -18,7 +18,7 @@ from kernelfuzz.strategies.hypothesis.provider import Address
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.generate import edit_tensor
-from kernelfuzz.worker.generate.redraw import Redrawer
+from kernelfuzz.worker.generate.redraw import Axis, Redrawer
 from kernelfuzz.worker.triage.infer_trigger import ExperimentResult, Observation, infer, nearest_pass
 
 #: Runs a case, and answers with the case as it ran. Where it names no autotune config, the seed picks one.
@@ -34,6 +34,8 @@ _CONFIG_SEEDS = 16
 #: If the run ends before each topic has had this many experiments, the trigger is too unsure and is left to a later
 #: run.
 _FEWEST_TURNS = 4
+#: The experiments that each topic but the sizes gets in a large case.
+_LARGE_TURNS = 2
 #: The categories that a redraw can change. If it changes several, the earliest names the experiment's topic.
 _ORDER = ("dtype", "type", "argument", "backward", "values", "size")
 
@@ -79,26 +81,59 @@ class _Experimenter:
         self._drawn: set[bytes] = set()
         #: The choices that can end the failure by way of an argument's value.
         self._cures: dict[Address, None] = {}
+        #: For a large case: whether the experiments on its sizes have all run.
+        self._has_bounds = False
 
     def conclude(self, confirm: Callable[[Case], None]) -> Trigger:
         is_complete = is_tentative = False
         try:
-            self._use_ordinary_values()
-            addresses = self._redrawer.choices(lambda case: bool(self._changed(case)))
-            choices = (self._by_choice(address, self._redrawer.sizes) for address in addresses)
-            self._run([*self._resizings(), *self._edits(self._base), *choices, self._configs(), self._all_results()])
-            self._try_larger_sizes()
-            self._drop_lucky_passes()
+            self._vary_large_case() if self._base.is_large else self._vary_small_case()
             is_complete = True
         except ExperimentTimeUp:
-            is_tentative = max(seen.rank for seen in self._seen) < _NEAR
+            is_tentative = max(seen.rank for seen in self._seen) < _NEAR and not self._has_bounds
         except OutOfTime:
-            if max(seen.rank for seen in self._seen) < _FEWEST_TURNS:
+            if max(seen.rank for seen in self._seen) < _FEWEST_TURNS and not self._has_bounds:
                 raise
             is_tentative = True
         trigger = infer(self._seen, self._op.constants, is_complete=is_complete)
         needs = tuple(replace(need, passes=self._passes(need, confirm)) for need in trigger.needs)
         return replace(trigger, needs=needs, is_tentative=is_tentative)
+
+    def _vary_small_case(self) -> None:
+        self._use_ordinary_values()
+        self._run(
+            [*self._resizings(), *self._edits(self._base), *self._choices(), self._configs(), self._all_results()]
+        )
+        self._try_larger_sizes()
+        self._drop_lucky_passes()
+
+    def _vary_large_case(self) -> None:
+        """Each run is costly, and the sizes are what matters, so they go first and the rest gets a few turns."""
+        self._run([*map(self._around, self._redrawer.axes), self._rounded()])
+        self._has_bounds = True
+        strides = (self._strides(self._base, *item) for item in editable(self._base).items())
+        self._run(itertools.islice(series, _LARGE_TURNS) for series in (*self._choices(), *strides, self._configs()))
+
+    def _choices(self) -> Iterator[Iterator[_Experiment]]:
+        addresses = self._redrawer.choices(lambda case: bool(self._changed(case)))
+        return (self._by_choice(address, self._redrawer.sizes) for address in addresses)
+
+    def _around(self, axis: Axis) -> Iterator[_Experiment]:
+        """Lengths near an axis's own. One less beside longer other axes tells its own limit from a product's."""
+        redrawer, length = self._redrawer, self._redrawer.length_of(axis)
+        below = (redrawer.range_of(axis[0]).at_most(length - 1)).high
+        longer = {other: 2 * redrawer.length_of(other) for other in redrawer.axes if other != axis}
+        changes = [{axis: below}, *({other: twice, axis: below} for other, twice in longer.items())]
+        changes += [{axis: other} for other in (length + 1, length // 2, 2 * length, length // 8)]
+        for sizes in map(redrawer.with_lengths, changes):
+            is_alone = all(sizes[name] == size for name, size in redrawer.sizes.items() if name != axis[0])
+            yield from filter(None, [self._resized(_topic(axis[0]) if is_alone else "", sizes)])
+
+    def _rounded(self) -> Iterator[_Experiment]:
+        """Every size at the nearest power of two, so that their product is right at a limit such as 2^31."""
+        lengths = {axis: self._redrawer.length_of(axis) for axis in self._redrawer.axes}
+        rounded = {axis: 1 << round(math.log2(length)) for axis, length in lengths.items() if length}
+        yield from filter(None, [self._resized("", self._redrawer.with_lengths(rounded))])
 
     def _try(self, case: Case, seed: int = 0) -> tuple[Case, ExperimentResult]:
         key = case.digest(), repr(case.configs), seed
@@ -263,6 +298,8 @@ class _Experimenter:
 
     def _fillings(self, drawn: Case) -> tuple[Case, ...]:
         """The case with the base case's layouts and values; and, if values matter, also with its drawn values."""
+        if self._base.is_large or drawn.is_large:  # The same choices give like layouts and values.
+            return (drawn.pinned_like(self._base),)
         models = editable(self._base)
         has_specials = drawn.has_specials or self._base.has_specials
         own = carried = replace(drawn.pinned_like(self._base), upstream=self._base.upstream, has_specials=has_specials)
@@ -289,7 +326,7 @@ class _Experimenter:
         plain = nearest.case
         models = editable(self._smallest)
         for label, tensor in editable(plain).items():
-            if label in models and need.aspect != Aspect("values", label):
+            if label in models and need.aspect != Aspect("values", label) and not self._base.is_large:
                 plain = plain.with_tensor(label, edit_tensor.with_values_like(tensor, models[label]))
         passing = nearest.case
         with contextlib.suppress(ExperimentTimeUp, OutOfTime):

@@ -26,6 +26,9 @@ _MAX_LISTED = 4
 #: What a pass counts for if a narrow condition explains it. Such a condition fits any experiments. At just under a
 #: half, a general rule that explains half as many passes beats it.
 _NARROW_WEIGHT = 0.45
+#: A product of sizes moves in steps, so no experiment may land next to its limit. That goes for values from this on,
+#: where the one that passed is at least this share of the one that failed.
+_LARGE_BOUND, _CLOSE = 1 << 15, 0.9
 
 
 class ExperimentResult(Enum):
@@ -240,11 +243,21 @@ def _bounds(feature: str, bad: Sequence[Value], good: Sequence[Value]) -> Iterat
     if is_pinned and failing == [0]:
         yield Condition(feature, "in", tuple(failing))
     if below:
-        yield Condition(feature, ">=", (max(below) + 1,)) if is_whole else Condition(feature, ">", (max(below),))
+        yield (
+            Condition(feature, ">=", (_start(max(below), min(failing)),))
+            if is_whole
+            else Condition(feature, ">", (max(below),))
+        )
     if above:
         yield Condition(feature, "<=", (min(above) - 1,)) if is_whole else Condition(feature, "<", (min(above),))
     if is_pinned and below:  # After the bounds, since other needs may account for all passes on one side.
         yield Condition(feature, "in", tuple(failing))
+
+
+def _start(passing: float, failing: float) -> int:
+    """The lowest value that is said to fail. Between two large ones that are close, it is a power of two if any is."""
+    power = 1 << int(failing).bit_length() - 1 if failing > 0 else 0
+    return power if passing < power and passing >= max(_LARGE_BOUND, _CLOSE * failing) else int(passing) + 1
 
 
 def _patterns(

@@ -9,7 +9,7 @@ from kernelfuzz.declaration.loading import load_op
 from kernelfuzz.model.case.case import Autotuning, Case
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import Failure, Status, Verdict, not_checked
+from kernelfuzz.model.result.verdict import Depth, Failure, Status, Verdict, not_checked
 from kernelfuzz.model.trigger.features import features
 from kernelfuzz.protocol.dedupe import are_related
 from kernelfuzz.protocol.executor_messages import CaseOptions
@@ -199,8 +199,8 @@ class Triage:
             return ran, ExperimentResult.FAILS_OTHERWISE if are_related(
                 verdict.failure.kind, kind
             ) else ExperimentResult.SAYS_NOTHING
-        if verdict.status is not Status.PASSED:
+        if verdict.status is not Status.PASSED or not verdict.depth.would_show(kind):
             return ran, ExperimentResult.SAYS_NOTHING
-        if verdict.compared or kind is Kind.ACCEPTED_INVALID:
+        if verdict.compared or verdict.depth is not Depth.COMPARED or kind is Kind.ACCEPTED_INVALID:
             return ran, ExperimentResult.PASSES
         return ran, ExperimentResult.SAYS_NOTHING if verdict.is_rejection else ExperimentResult.PASSES_EMPTY

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kernelfuzz.util.cpu_quota import usable_cores
+from kernelfuzz.util.cgroups import usable_cores
 
 HOST = 64
 V2 = "30 20 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

@@ -1,0 +1,1 @@
+"""Judges cases that are too large to bring to the host."""
