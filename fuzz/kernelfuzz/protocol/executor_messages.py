@@ -11,7 +11,7 @@ from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import OpRef, Source
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import Verdict
+from kernelfuzz.model.result.verdict import Depth, Verdict
 
 #: Makes an executor write its stack to its log. The LLVM inside Triton takes SIGUSR1 and SIGUSR2 for itself.
 DUMP_STACK = signal.SIGRTMIN
@@ -42,6 +42,8 @@ class CaseOptions:
     seconds: float = math.inf
     #: On a GPU, whether a pass is believed only after many runs.
     suspects_race: bool = False
+    #: The most that a large case is checked for. A failure that shows with less is shrunk more quickly.
+    depth: Depth = Depth.COMPARED
     #: A case is declined if it needs a new variant and may not compile, or launches more programs than this.
     may_compile: bool = True
     max_programs: float = math.inf

@@ -26,8 +26,10 @@ class CallReport:
     #: On the CPU: the pitfall to run as its source reads, and those that kernels came to, each with its line.
     avoided: Pitfall | None = None
     pitfalls: dict[Pitfall, str | None] = field(default_factory=dict)
-    #: On the CPU: a grid that would take too long is sampled, and how many were, not counting one that was stopped.
+    #: On the CPU: a large case's grid is sampled if it would take too long or, with `always_samples`, any time at all.
     is_large: bool = False
+    always_samples: bool = False
+    #: How many were, not counting one that was stopped.
     sampled_grids: int = 0
     #: The first out-of-bounds access of each kind.
     oob_accesses: dict[Kind, OutOfBounds] = field(default_factory=dict)

@@ -10,6 +10,8 @@ from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.strategies.hypothesis.provider import Choices
 from kernelfuzz.strategies.values import Domain
 
+_READABLE_ELEMENTS = 512
+
 
 @dataclass
 class Freedom:
@@ -78,6 +80,12 @@ class DrawnCase(Case):
     """A case with the record of its draw. It never leaves the worker that drew it: see `plain_case`."""
 
     record: DrawRecord = field(default=DrawRecord(), compare=False, repr=False)
+
+
+def needs_its_size(case: Case) -> bool:
+    """For a failing case whose sizes have been bisected: whether it is still costly to run and too long to read."""
+    is_aimed = isinstance(case, DrawnCase) and case.record.is_aimed
+    return case.is_large or (is_aimed and case.input_elements > _READABLE_ELEMENTS)
 
 
 def plain_case(case: Case) -> Case:

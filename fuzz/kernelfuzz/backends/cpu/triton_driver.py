@@ -40,6 +40,8 @@ from kernelfuzz.util.stack_frames import Place
 _MAX_TURNS = 1 << 24
 #: The iterations that a `while` loop gets on top of that, so that tiny inputs do not make a short loop look stuck.
 _MIN_TURNS = 1000
+#: A large case's launch may take this share of the time that is left for its kernels. A longer one is sampled.
+_LAUNCH_SHARE = 0.5
 #: A launch that does not wait for the back end looks for its result this often, since each look reads the disk.
 _LOOK_SECONDS = 0.2
 
@@ -142,7 +144,9 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         launch.checker = self._checker(grid, given)
         report = self._gpu.report
         launch.pitfalls, launch.avoided = (report.pitfalls, report.avoided) if report else ({}, None)
-        launch.may_sample = bool(report and report.is_large and not launch.may_poll)
+        launch.sampled_past = None
+        if report and report.is_large and not launch.may_poll:
+            launch.sampled_past = -1 if report.always_samples else _LAUNCH_SHARE
         launch.follows_sample = bool(report and report.sampled_grids)
         launch.hits.clear()
         try:

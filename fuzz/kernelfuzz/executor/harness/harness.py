@@ -22,7 +22,7 @@ from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.result.coverage import Coverage
-from kernelfuzz.model.result.verdict import Check
+from kernelfuzz.model.result.verdict import Check, Depth
 from kernelfuzz.patches.torch.allocations import watch_allocations
 from kernelfuzz.patches.torch.dynamo import watch_compiled_functions
 from kernelfuzz.patches.triton.autotune import pin_autotuners
@@ -100,7 +100,7 @@ class Harness:
         report = CallReport(
             self._allowed_memory, options.skip, backwards=request.mode is Mode.BACKWARDS, avoided=request.avoided
         )
-        report.is_large = request.case.is_large
+        report.is_large, report.always_samples = request.case.is_large, options.depth is Depth.SAMPLED
         started = PendingCall(Call(request.mode), report, self.stats)
         try:
             self._pins.forget()

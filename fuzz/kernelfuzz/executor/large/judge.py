@@ -53,6 +53,8 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
     harness.stats.samples, harness.stats.caveat = None, ""
     try:
         try:
+            if options.depth is not Depth.COMPARED:
+                raise Unaffordable("that was not asked for")
             results = reference.results(REFERENCE_SHARE * options.seconds) if op.has_reference else None
         except Unaffordable as error:
             reason = str(error)

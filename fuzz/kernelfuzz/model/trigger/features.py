@@ -49,6 +49,8 @@ _MULTIPLIED, _LARGE_PRODUCT = 6, 1 << 15
 def features(case: Case) -> Features:
     found: Features = defaultdict(dict)
     tensors = case.tensors()
+    if case.sizes:
+        found[SIZE] = _products(case.sizes)
     for label, tensor in tensors.items():
         found[DTYPE][f"{label}.dtype"] = tensor.dtype
         found[SIZE] |= _sizes(label, tensor)
@@ -60,8 +62,6 @@ def features(case: Case) -> Features:
         found[Aspect("values", label)] = _values(label, tensor)
     for first, second in itertools.combinations(list(tensors)[:_PAIRED], 2):
         found[SIZE][f"{first}.shape == {second}.shape"] = tensors[first].shape == tensors[second].shape
-    if case.sizes:
-        found[SIZE] |= _products(case.sizes)
     for name, value in case.arguments.items():
         found[Aspect("type", name)], found[Aspect("argument", name)] = _types(name, value), _argument(name, value)
     for kernel, config in case.configs.items():

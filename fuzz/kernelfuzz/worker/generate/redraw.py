@@ -11,7 +11,7 @@ from typing import Any
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.layout import Shape, nonzero_numel
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.strategies.drawn import DrawnCase, NamedSizes
+from kernelfuzz.strategies.drawn import DrawnCase, NamedSizes, needs_its_size
 from kernelfuzz.strategies.hypothesis.provider import Address, Choice, Choices, Chooser
 from kernelfuzz.strategies.shapes import TENSOR_ELEMENTS
 from kernelfuzz.strategies.sizes import DEFAULT_RANKS, DEFAULT_SIZES, Sizes
@@ -34,7 +34,7 @@ class Redrawer:
     def __init__(self, op: Op, skip: frozenset[Kind], case: DrawnCase) -> None:
         self._op, self._skip, self._record = op, skip, case.record
         #: The most input elements that a new case may have, so that an experiment stays cheap.
-        self._limit = max(2 * TENSOR_ELEMENTS, (8 if case.is_large else 3) * case.input_elements)
+        self._limit = max(2 * TENSOR_ELEMENTS, (8 if needs_its_size(case) else 3) * case.input_elements)
         self.sizes = case.record.sizes
         self._choices: Choices = {}
         if drawn := self._draw(case.record.choices, self.sizes):

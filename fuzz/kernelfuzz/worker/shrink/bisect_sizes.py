@@ -29,7 +29,8 @@ def bisect_sizes(op: Op, skip: frozenset[Kind], shrinker: Shrinker) -> None:
     axes = sorted(redrawer().axes, key=redrawer().length_of)
     for axis in [axis for axis in axes if not fails_at(axis, 1)][::-1]:
         length, sizes = redrawer().length_of(axis), op.range_of(axis[0])
-        passing = lower(axis, [each for each in sizes.values or _landmarks(op, length) if sizes.low <= each < length])
+        marks = sizes.values or ((length // 4, length // 2) if shrinker.is_gradual else _landmarks(op, length))
+        passing = lower(axis, [mark for mark in marks if max(sizes.low, 1) <= mark < length])
         if not (sizes.values or shrinker.is_gradual):
             lower(axis, range(max(passing, sizes.low) + 1, redrawer().length_of(axis)))
 

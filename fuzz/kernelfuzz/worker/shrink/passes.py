@@ -7,7 +7,7 @@ from random import Random
 
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.strategies.drawn import DrawnCase
+from kernelfuzz.strategies.drawn import DrawnCase, needs_its_size
 from kernelfuzz.strategies.hypothesis.provider import Chooser
 from kernelfuzz.worker.generate.fresh import distinct_draws, draw_like, try_draw
 from kernelfuzz.worker.generate.redraw import Redrawer
@@ -30,9 +30,11 @@ def run_passes(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> 
     for attempt in itertools.count(1):
         if isinstance(shrinker.best, DrawnCase) and (shrinker.best.record.is_aimed or shrinker.best.is_large):
             bisect_sizes(op, skip, shrinker)
+            if needs_its_size(shrinker.best) and shrinker.is_gradual:  # Each run takes every probe.
+                return
         if isinstance(best := shrinker.best, DrawnCase):
             shrink_choices(best, partial(draw_like, op, skip, best.record), shrinker.still_fails)
-        if shrinker.best.is_large:
+        if needs_its_size(shrinker.best):
             return
         while _shrink_a_size(op, skip, shrinker):
             pass

@@ -20,7 +20,7 @@ from kernelfuzz.worker.generate.edit_tensor import other_strides
 _MAX_PIECES = 32
 
 
-def shrink_tensors(case: Case, still_fails: Callable[[Case], bool]) -> Case:
+def shrink_tensors(case: Case, still_fails: Callable[[Case], bool], *, with_values: bool = True) -> Case:
     for label, first in editable(case).items():
 
         def attempt(tensor: DrawnTensor, label: str = label) -> bool:
@@ -32,7 +32,7 @@ def shrink_tensors(case: Case, still_fails: Callable[[Case], bool]) -> Case:
             return True
 
         tensor = _simplify_layout(first, attempt)
-        if not case.is_large:  # Each value would cost a run, and none is worth reading.
+        if with_values:
             _simplify_values(tensor, attempt)
     return case
 

@@ -8,7 +8,8 @@ from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.layout import nonzero_numel
 from kernelfuzz.model.result.verdict import Failure
 
-#: An error of this many times the allowed one is beyond doubt. Below it, shrinking may halve the worst error seen.
+#: An error of this many times the allowed one is beyond doubt. Below it, shrinking may halve the most by
+#: which an error has gone over.
 _GROSS = 10.0
 
 
@@ -20,6 +21,10 @@ def _size(case: Case) -> tuple[int, int]:
 
 def _excess(failure: Failure) -> float:
     return math.inf if failure.excess is None else failure.excess
+
+
+def _floor_of(failure: Failure) -> float:
+    return min(_GROSS, (1 + _excess(failure)) / 2)
 
 
 class Shrinker:
@@ -34,7 +39,7 @@ class Shrinker:
         self.first = case, failure
         self.best = case
         self._run, self._improved = run, improved
-        self._floor = min(_GROSS, _excess(failure) / 2)
+        self._floor = _floor_of(failure)
         #: Each candidate runs once. That saves time, and Hypothesis gives up on a verdict that changes.
         self._failures: dict[bytes, tuple[Case, Failure] | None] = dict.fromkeys(
             (case.digest(), replace(case, upstream={}).digest()), self.first
@@ -59,7 +64,7 @@ class Shrinker:
             self._failures[digest] = (ran, failure) if failure and self._is_as_bad(failure) else None
         known = self._failures[digest]
         if known and worth_it and known[0] is not self.best and self._is_as_bad(known[1]):
-            self.best, self._floor = known[0], max(self._floor, min(_GROSS, _excess(known[1]) / 2))
+            self.best, self._floor = known[0], max(self._floor, _floor_of(known[1]))
             self._improved(*known)
         return known is not None
 

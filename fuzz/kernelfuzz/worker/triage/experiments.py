@@ -13,7 +13,7 @@ from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.trigger.differences import differences
 from kernelfuzz.model.trigger.features import DTYPE, SIZE, UNUSED, Aspect, features
 from kernelfuzz.model.trigger.trigger import Need, Trigger
-from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor, NamedSizes, editable
+from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor, NamedSizes, editable, needs_its_size
 from kernelfuzz.strategies.hypothesis.provider import Address
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.client.executor_handle import OutOfTime
@@ -81,13 +81,14 @@ class _Experimenter:
         self._drawn: set[bytes] = set()
         #: The choices that can end the failure by way of an argument's value.
         self._cures: dict[Address, None] = {}
+        self._is_costly = needs_its_size(case)
         #: For a large case: whether the experiments on its sizes have all run.
         self._has_bounds = False
 
     def conclude(self, confirm: Callable[[Case], None]) -> Trigger:
         is_complete = is_tentative = False
         try:
-            self._vary_large_case() if self._base.is_large else self._vary_small_case()
+            self._vary_large_case() if self._is_costly else self._vary_small_case()
             is_complete = True
         except ExperimentTimeUp:
             is_tentative = max(seen.rank for seen in self._seen) < _NEAR and not self._has_bounds
@@ -130,10 +131,11 @@ class _Experimenter:
             yield from filter(None, [self._resized(_topic(axis[0]) if is_alone else "", sizes)])
 
     def _rounded(self) -> Iterator[_Experiment]:
-        """Every size at the nearest power of two, so that their product is right at a limit such as 2^31."""
+        """Every size at a power of two: the nearest, for a product right at a limit such as 2^31, and the next."""
         lengths = {axis: self._redrawer.length_of(axis) for axis in self._redrawer.axes}
-        rounded = {axis: 1 << round(math.log2(length)) for axis, length in lengths.items() if length}
-        yield from filter(None, [self._resized("", self._redrawer.with_lengths(rounded))])
+        for whole in (round, math.ceil):
+            rounded = {axis: 1 << whole(math.log2(length)) for axis, length in lengths.items() if length}
+            yield from filter(None, [self._resized("", self._redrawer.with_lengths(rounded))])
 
     def _try(self, case: Case, seed: int = 0) -> tuple[Case, ExperimentResult]:
         key = case.digest(), repr(case.configs), seed
@@ -298,7 +300,7 @@ class _Experimenter:
 
     def _fillings(self, drawn: Case) -> tuple[Case, ...]:
         """The case with the base case's layouts and values; and, if values matter, also with its drawn values."""
-        if self._base.is_large or drawn.is_large:  # The same choices give like layouts and values.
+        if self._is_costly or drawn.is_large:  # The same choices give like layouts and values.
             return (drawn.pinned_like(self._base),)
         models = editable(self._base)
         has_specials = drawn.has_specials or self._base.has_specials
@@ -326,7 +328,7 @@ class _Experimenter:
         plain = nearest.case
         models = editable(self._smallest)
         for label, tensor in editable(plain).items():
-            if label in models and need.aspect != Aspect("values", label) and not self._base.is_large:
+            if label in models and need.aspect != Aspect("values", label) and not self._is_costly:
                 plain = plain.with_tensor(label, edit_tensor.with_values_like(tensor, models[label]))
         passing = nearest.case
         with contextlib.suppress(ExperimentTimeUp, OutOfTime):

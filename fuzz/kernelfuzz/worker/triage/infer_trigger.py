@@ -80,8 +80,19 @@ def infer(seen: Sequence[Observation], constants: Sequence[int], *, is_complete:
         )
         vague = {_main_aspect(each) for each in unexplained if _is_single(each)} - {need.aspect for need in needs}
         needs += (Need(aspect) for aspect in sorted(vague) if aspect.category in categories)
+    needs = _without_implied(needs, passing) if seen[0].case.sizes else needs
     needs.sort(key=lambda need: (need.is_circumstance, _CATEGORIES.index(need.aspect.category)))
     return Trigger(tuple(needs), _indifferent(seen, passing, needs))
+
+
+def _without_implied(needs: list[Need], passing: Sequence[Observation]) -> list[Need]:
+    """Drops a condition on the sizes if the other ones explain all its passes, as two bounds do for their product's."""
+    for need in [need for need in needs if need.aspect == SIZE and need.forms]:
+        others = [other for other in needs if other is not need and other.aspect == SIZE]
+        lacking = (each.features for each in passing if not need.is_met(each.features))
+        if others and not any(all(other.is_met(features) for other in others) for features in lacking):
+            needs = [other for other in needs if other is not need]
+    return needs
 
 
 def nearest_pass(need: Need, seen: Sequence[Observation]) -> Observation | None:

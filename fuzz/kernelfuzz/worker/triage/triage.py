@@ -14,7 +14,7 @@ from kernelfuzz.model.trigger.features import features
 from kernelfuzz.protocol.dedupe import are_related
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.protocol.worker_messages import Search, Shrunk
-from kernelfuzz.strategies.drawn import DrawnCase, plain_case
+from kernelfuzz.strategies.drawn import DrawnCase, needs_its_size, plain_case
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.run_case import CaseRunner
@@ -27,6 +27,8 @@ from kernelfuzz.worker.triage.infer_trigger import ExperimentResult
 #: The most that one failure gets for shrinking, and for experiments. More would give smaller cases and surer triggers,
 #: but one finding must not starve the other ops of a long run.
 _SHRINK_SECONDS, _EXPERIMENT_SECONDS = 180.0, 20.0
+#: A case that needs its size gets this many times as long for its experiments.
+_COSTLY_FACTOR = 2
 #: Seconds kept back from the budget for a GPU to confirm what the CPU has shrunk.
 _CONFIRM_SECONDS = 2.0
 #: While a hang shrinks, this many seconds of silence count as one, or more if the op's passing cases need it. Each step
@@ -68,6 +70,7 @@ class Triage:
         quick = min(executor.timeout, max(_QUICK_TIMEOUT, 4 * executor.longest_silence.get(job.op, 0)))
         self._timeout = quick if self._hangs else None
         self._uses_cpu = False
+        self._depth = Depth.COMPARED
         self._until = 0.0
 
     def run(self) -> None:
@@ -75,6 +78,7 @@ class Triage:
         self._cross_checker.executor.prepare_successor(self._job.op.source)
         self._uses_cpu = not self._hangs and self._fails_on_the_cpu(self._first)
         self._drop_idle_autotuning()
+        self._drop_idle_checks()
         try:
             self._conclude(*self._shrink())
         except _CpuDisagreed:
@@ -86,6 +90,14 @@ class Triage:
         if self._first.autotuning and self._failure.kind is not Kind.AUTOTUNING:
             plain = replace(self._first, autotuning=Autotuning())
             self._first = plain if self._is_same(self._run(plain, self._deadline)) else self._first
+
+    def _drop_idle_checks(self) -> None:
+        """A large case's steps get the least depth at which the failure still shows."""
+        for depth in (Depth.SAMPLED, Depth.UNCOMPARED) if self._first.is_large else ():
+            self._depth = depth
+            if depth.would_show(self._failure.kind) and self._is_same(self._run(self._first, self._deadline)):
+                return
+        self._depth = Depth.COMPARED
 
     def _fails_on_the_cpu(self, case: Case) -> bool:
         verdict = self._cross_checker.interpret(self._job.op, plain_case(case), self._options, self._deadline)
@@ -99,7 +111,8 @@ class Triage:
         shrinker = Shrinker(self._first, self._failure, self._shrink_step, self._improved)
         try:
             run_passes(self._op, self._skip, self._job.seed, shrinker)
-            shrink_tensors(with_free_upstream(shrinker.best, self._op.upstream_layouts), shrinker.still_fails)
+            case = with_free_upstream(shrinker.best, self._op.upstream_layouts)
+            shrink_tensors(case, shrinker.still_fails, with_values=not needs_its_size(case))
         except OutOfTime:
             return shrinker.best, False
         return shrinker.best, True
@@ -122,7 +135,7 @@ class Triage:
         else:
             case, shrunk = self._first, Shrunk(plain_case(self._first), self._failure, flaky=True)
         self._send(shrunk)
-        self._until = time.monotonic() + _EXPERIMENT_SECONDS
+        self._until = time.monotonic() + _EXPERIMENT_SECONDS * (_COSTLY_FACTOR if needs_its_size(case) else 1)
         shrunk = self._check_flakiness(shrunk)
         if not shrunk.flaky and isinstance(case, DrawnCase):
             shrunk = replace(shrunk, trigger=name_trigger(self._op, self._skip, case, self._trial, self._confirm_pass))
@@ -141,7 +154,8 @@ class Triage:
         return bool(patterns) and any(pattern.covers(self._failure.signature, features(case)) for pattern in patterns)
 
     def _run(self, case: Case, deadline: float, seed: int = 0, *, is_final: bool = False) -> Verdict:
-        options, case = replace(self._options, seed=seed, waits=self._options.waits and self._waits), plain_case(case)
+        options = replace(self._options, seed=seed, waits=self._options.waits and self._waits, depth=self._depth)
+        case = plain_case(case)
         if (
             self._uses_cpu
             and not is_final

@@ -21,8 +21,6 @@ _MAX_SPLITS = 3
 #: After this many seconds, the programs so far predict the grid's time, so that a hopeless one is given up early. A
 #: shorter sample is noisier, so it counts only if the grid would take `_HOPELESS` times too long.
 _SAMPLE_SECONDS, _QUICK_SECONDS, _HOPELESS = 0.2, 0.03, 20
-#: A large case's launch may take this share of the time that is left for its kernels. A longer one is sampled.
-_LAUNCH_SHARE = 0.5
 #: A sample has this many programs spread evenly, beside those at the boundaries.
 _SPREAD = 16
 
@@ -43,7 +41,11 @@ def run_grid(launch: LaunchState, body: Callable[[], object], lanes: int | None)
         spent = time.monotonic() - start
         needed = spent * (count / done - 1) if spent > _QUICK_SECONDS else 0
         needed /= 1 if spent > _SAMPLE_SECONDS else _HOPELESS
-        if launch.may_sample and needed and needed + spent > _LAUNCH_SHARE * (launch.deadline - start):
+        if (
+            (share := launch.sampled_past) is not None
+            and needed
+            and (needed + spent) / (launch.deadline - start) > share
+        ):
             _one_by_one(launch, body, (number for number in _boundaries(launch) if number >= done))
             return False
         launch.check_time(needed)

@@ -82,8 +82,9 @@ class LaunchState:
     #: The running program's index along each axis. In lockstep, an array of them.
     program: tuple[Any, ...] = ()
     lockstep: Lockstep | None = None
-    #: Whether a grid that would take too long is sampled, and whether an earlier one of this call was.
-    may_sample: bool = False
+    #: A grid is sampled if it would take more than this share of the time that is left. None if it may not be.
+    sampled_past: float | None = None
+    #: Whether an earlier grid of this call was.
     follows_sample: bool = False
     #: None outside a checked call of the op.
     checker: AccessChecker | None = None
