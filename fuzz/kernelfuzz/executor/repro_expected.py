@@ -1,5 +1,6 @@
 """Computes a case's expected results and their allowed errors, for a repro script to check the op against."""
 
+import contextlib
 from dataclasses import replace
 from typing import Literal
 
@@ -11,6 +12,8 @@ from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, CaseStats, Mode
 from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.harness.harness import Harness
+from kernelfuzz.executor.large.comparison import check_forms, sampled_comparator, with_gradients
+from kernelfuzz.executor.large.reference import LargeReference, Unaffordable
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.completion import completed
 from kernelfuzz.executor.oracle.expected import Expected
@@ -28,6 +31,8 @@ from kernelfuzz.sanitizer.poison import Poison
 
 #: With these kinds skipped, an out-of-bounds access is diverted, and the op goes on to return its results.
 _OUT_OF_BOUNDS = frozenset([Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE, Kind.OFFSET_OVERFLOW])
+#: The elements of a large result that a script checks.
+_SAMPLED = 8
 
 
 @np.errstate(all="ignore")
@@ -37,6 +42,11 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
         ExpectedResults(mutates=op.mutates),
         replace(options, skip=options.skip | _OUT_OF_BOUNDS),
     )
+    if case.is_large:
+        harness.stats = CaseStats()
+        with harness.large_case(), contextlib.suppress(Unaffordable, Invalid, Unspecified, MemoryError):
+            return _sampled_answers(harness, op, case, options, known) if may_call and op.has_reference else known
+        return known
     reference, call = Reference.of(op, case), Call(Mode.CHECKED)
     try:
         expected = reference.expect() if op.has_reference else None
@@ -61,6 +71,35 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
     results = (output for output in comparator.outputs(like) if output.label in like.returned)
     through = (output.label for output in results if comparator.source_of(output) in expected.differentiable)
     return replace(known, answers=found, is_labelled=is_labelled, differentiable=tuple(through))
+
+
+def _sampled_answers(
+    harness: Harness, op: Op, case: Case, options: CaseOptions, known: ExpectedResults
+) -> ExpectedResults:
+    """The few elements of each result at which the op is furthest from the reference."""
+    reference = LargeReference(harness, op, case)
+    results = reference.results(options.seconds)
+    harness.stats.expect(results.returned, results.differentiable)
+    call = harness.call(op, case, options, Poison(), Mode.CHECKED)
+    if call.error or call.fatal or call.follows_sample:
+        return known
+    results = with_gradients(reference, results, call, options)
+    if check_forms(results, call):
+        shapes = (
+            ExpectedResult("result", at, np.zeros(0), None, (), each.shape, np.zeros(0, int))
+            for at, each in results.returned.items()
+        )
+        return replace(known, answers=tuple(shapes), is_labelled=False)
+    comparator, call = sampled_comparator(reference, results, call, options)
+    found = []
+    for output in comparator.outputs(call):
+        assert output.sample is not None
+        worst = np.sort(np.argsort(-comparator.measure(output)[0], kind="stable")[:_SAMPLED])
+        answer = _answer(comparator, call, output)
+        allowed = None if answer.allowed is None else answer.allowed[worst]
+        shape, places = output.sample.shape, output.sample.indices[worst]
+        found.append(replace(answer, expected=answer.expected[worst], allowed=allowed, shape=shape, places=places))
+    return replace(known, answers=tuple(found))
 
 
 def _as_if_right(call: Call, expected: Expected, case: Case) -> Call:

@@ -32,6 +32,9 @@ class ExpectedResult:
     allowed: Array | None
     #: The dtypes that it may have.
     dtypes: tuple[str, ...] = ()
+    #: For a large result: its shape, and the places in row-major order of the few elements that `expected` has.
+    shape: tuple[int, ...] | None = None
+    places: Array | None = None
 
 
 @dataclass(frozen=True)

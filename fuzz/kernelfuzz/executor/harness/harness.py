@@ -19,6 +19,7 @@ from kernelfuzz.executor.harness.held import Held, excerpt
 from kernelfuzz.executor.harness.watchdog import Watchdog
 from kernelfuzz.model.case.case import Case, config_text
 from kernelfuzz.model.case.dtypes import Array
+from kernelfuzz.model.case.layout import MAX_DENSE
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.result.coverage import Coverage
@@ -159,7 +160,7 @@ class Harness:
         stats.has_compiled |= launches.has_compiled
         stats.programs = max(stats.programs, launches.programs)
         stats.checks.add(Check.GUARD_PAGE if guard_page else Check.RED_ZONES)
-        if any(buffer.drawn.layout.is_far for buffer in passes.inputs.values()):
+        if any(buffer.drawn.layout.storage_size > MAX_DENSE for buffer in passes.inputs.values()):
             stats.checks.add(Check.FAR)
         if request.mode is Mode.CHECKED:
             stats.covered = functools.reduce(operator.or_, report.launch_coverage, stats.covered | self._launched())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from kernelfuzz.model.case.fill import PERIOD
 from kernelfuzz.model.repro import ReproImports
 from kernelfuzz.model.result.finding import Finding
 from kernelfuzz.model.result.kind import Kind
@@ -45,6 +46,29 @@ def view(values, dtype, shape, strides, offset=0):
     storage[:2**24] = np.nan if dtype.is_floating_point else 77
     storage[places] = torch.tensor(values, dtype=dtype, device=device)
     return storage.as_strided(shape, strides, offset)''',
+    "filled": f'''\
+def filled(dtype, shape, strides, offset, low, high, seed=0, whole=False, density=1.0, overlays=()):
+    """A view of a buffer whose values repeat, from SplitMix64. Each overlay is a start, a stop and a value."""
+
+    def words(first):
+        z = (np.arange({PERIOD}, dtype=np.uint64) + np.uint64((seed << 32) + first + 1)) * np.uint64(0x9E3779B97F4A7C15)
+        z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        return z ^ z >> np.uint64(31)
+
+    if dtype.is_floating_point:
+        share = (words(0) >> np.uint64(40)) / 2**24
+        values = np.clip(low * (1 - share) + high * share, low, high)
+        values = (np.rint(values) if whole else values).astype("f8" if dtype == torch.float64 else "f4")
+    else:
+        values = words(0) % np.uint64(high - low + 1) if high - low + 1 < 2**64 else words(0)
+        values = (values + np.uint64(low % 2**64)).astype(str(dtype).removeprefix("torch."))
+    values[(words(2**31) >> np.uint64(40)) / 2**24 >= density] = min(max(0, low), high)
+    size = offset + 1 + sum((length - 1) * stride for length, stride in zip(shape, strides))
+    storage = torch.from_numpy(values).to(dtype).to(device).repeat(size // {PERIOD} + 1)
+    for start, stop, value in overlays:
+        storage[start:stop] = value
+    return storage.as_strided(shape, strides, offset)''',
     "unpack": """\
 def unpack(dtype, text):
     return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype).tolist()""",
@@ -64,6 +88,10 @@ def flat(result):
     if isinstance(result, (tuple, list, dict)):
         return [leaf for item in (result.values() if isinstance(result, dict) else result) for leaf in flat(item)]
     return [] if result is None else [result]""",
+    "check_at": """\
+def check_at(name, got, shape, places, expected, allowed=0):
+    assert got.shape == shape, f"{name} has shape {got.shape}, expected {shape}"
+    check(f"{name}.flatten()[{places}]", got.flatten()[places], (len(places),), expected, allowed)""",
     "check": """\
 def check(name, got, shape, expected, allowed=0):
     got, expected = as_numpy(got), np.ravel(expected)

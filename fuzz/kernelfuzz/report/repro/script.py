@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelfuzz.model.case.case import Case, argument_of, upstream_label
+from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.case.layout import Layout
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.repro import ExpectedResult, ExpectedResults, ReproImports
@@ -80,6 +81,16 @@ def _comments(finding: Finding, caveat: list[str]) -> str:
     return "\n".join(f"# {line}".rstrip() for line in printable("\n".join(lines)).split("\n"))
 
 
+def _filled(tensor: Tensor, fill: Fill) -> str:
+    plain = vars(Fill(fill.low, fill.high))
+    given = (
+        f"{name}={literal(value, str)}"
+        for name, value in vars(fill).items()
+        if name in ("low", "high") or value != plain[name]
+    )
+    return f"filled({torch_dtype(tensor.dtype)}, {tensor.shape}, {tensor.strides}, {tensor.offset}, {', '.join(given)})"
+
+
 class _Body:
     """Writes the body of the script, from the inputs to the last check."""
 
@@ -130,6 +141,8 @@ class _Body:
 
     def _tensor(self, tensor: Tensor, *, is_plain: bool) -> str:
         layout = Layout.contiguous(tensor.shape) if is_plain else tensor.layout
+        if isinstance(tensor.data, Fill):
+            return _filled(tensor, tensor.data) + (".requires_grad_()" if tensor.wants_gradient else "")
         values = f"{numbers(tensor.numpy(), is_cast=True)}, "
         if layout == Layout.contiguous(tensor.shape) and self._kind not in _INSIDE_KERNELS:
             shaped = "" if len(tensor.shape) < 2 else f".view({tensor.shape})"
@@ -168,7 +181,7 @@ class _Body:
             yield f"assert {self._result(label)}.requires_grad, {f'{label} does not require grad'!a}"
         if self._leaves and self._upstream:
             yield from self._backward(is_plain=is_plain)
-        if self._kind in (Kind.CRASH, Kind.HANG):
+        if self._kind in (Kind.CRASH, Kind.HANG) or self._case.is_large:
             yield 'if device == "cuda":\n    torch.cuda.synchronize()'
 
     def _backward(self, *, is_plain: bool) -> Iterator[str]:
@@ -208,7 +221,10 @@ class _Body:
         if answer.allowed is not None:
             rounded = np.array([float(f"{error * 1.005:.3g}") for error in answer.allowed.ravel().tolist()])
             allowed = f", allowed={numbers(rounded)}"
-        yield f"check({name!a}, {got}, {answer.expected.shape}, expected={expected}{allowed})"
+        if answer.places is None:
+            yield f"check({name!a}, {got}, {answer.expected.shape}, expected={expected}{allowed})"
+        else:
+            yield f"check_at({name!a}, {got}, {answer.shape}, {answer.places.tolist()}, expected={expected}{allowed})"
 
     def _unchanged(self) -> Iterator[str]:
         if self._kind is not Kind.INPUT_MODIFIED:
@@ -218,5 +234,8 @@ class _Body:
             places[upstream_label(label)] = f"upstream[{number}]", tensor
         for label, (place, tensor) in places.items():
             if argument_of(label) not in self._answers.mutates:
-                yield f"check({label!a}, {place}, {tensor.shape}, expected={numbers(tensor.numpy())})"
+                if isinstance(tensor.data, Fill):
+                    yield f"assert torch.equal({place}, {_filled(tensor, tensor.data)}), {f'{label} was modified'!a}"
+                else:
+                    yield f"check({label!a}, {place}, {tensor.shape}, expected={numbers(tensor.numpy())})"
                 yield f"assert {place}.stride() == {tensor.strides}"

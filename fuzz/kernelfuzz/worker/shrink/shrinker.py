@@ -7,9 +7,9 @@ from dataclasses import replace
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.layout import nonzero_numel
 from kernelfuzz.model.result.verdict import Failure
+from kernelfuzz.strategies.drawn import needs_its_size
 
-#: An error of this many times the allowed one is beyond doubt. Below it, shrinking may halve the most by
-#: which an error has gone over.
+#: An error of this many times the allowed one is beyond doubt. Below it, shrinking may halve the worst error seen.
 _GROSS = 10.0
 
 
@@ -23,8 +23,9 @@ def _excess(failure: Failure) -> float:
     return math.inf if failure.excess is None else failure.excess
 
 
-def _floor_of(failure: Failure) -> float:
-    return min(_GROSS, (1 + _excess(failure)) / 2)
+def _floor_of(case: Case, failure: Failure) -> float:
+    """A case that stays long gains little from a marginal error, so it keeps half of what went over the allowed one."""
+    return min(_GROSS, (_excess(failure) + needs_its_size(case)) / 2)
 
 
 class Shrinker:
@@ -39,7 +40,7 @@ class Shrinker:
         self.first = case, failure
         self.best = case
         self._run, self._improved = run, improved
-        self._floor = _floor_of(failure)
+        self._floor = _floor_of(case, failure)
         #: Each candidate runs once. That saves time, and Hypothesis gives up on a verdict that changes.
         self._failures: dict[bytes, tuple[Case, Failure] | None] = dict.fromkeys(
             (case.digest(), replace(case, upstream={}).digest()), self.first
@@ -64,7 +65,7 @@ class Shrinker:
             self._failures[digest] = (ran, failure) if failure and self._is_as_bad(failure) else None
         known = self._failures[digest]
         if known and worth_it and known[0] is not self.best and self._is_as_bad(known[1]):
-            self.best, self._floor = known[0], max(self._floor, _floor_of(known[1]))
+            self.best, self._floor = known[0], max(self._floor, _floor_of(*known))
             self._improved(*known)
         return known is not None
 
