@@ -38,7 +38,7 @@ def copy(x, *, loads=0, stores=0, stride=None, wide=True):
     return out
 
 
-copying = twins(lambda x: x, "N", sizes={"N": (1, 64)})  # The kernel has one block.
+copying = twins(lambda x: x, "N")
 
 
 @copying

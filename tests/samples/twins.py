@@ -1,6 +1,7 @@
 """What the samples are made with: inputs, and a launcher declared as it is and with its fault switched on."""
 
 import functools
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,10 @@ class Twins:
 
 
 def twins(reference, shape="M N", **options):
-    """The launcher takes `x` and `fault`. Small whole numbers keep every sum exact."""
+    """The launcher takes `x` and `fault`. Small whole numbers keep every sum exact, and most kernels have one block."""
     x = kf.tensors(shape, dtypes="int32", min_value=-50, max_value=50)
+    sizes = dict.fromkeys(re.findall(r"[A-Z]\w*", shape), (1, 64)) if "inputs" not in options else {}
+    options["sizes"] = sizes | options.get("sizes", {})
 
     def declare(launcher):
         ops = {}
