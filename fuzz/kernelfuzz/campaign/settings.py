@@ -129,7 +129,7 @@ def parse(given: Mapping[str, object], place: str, dash: str = "_") -> dict[str,
         try:
             parsed |= {} if value is None else {name: _convert(value, _OPTIONS[name])}
         except ValueError as error:
-            raise UsageError(f"{place}{key}: {error}") from None
+            raise UsageError(f"{place}{key.replace('_', '-') if place == '--' else key}: {error}") from None
     if "minutes" in parsed and "seconds" in parsed:
         prefix = "--" if place == "--" else ""
         raise UsageError(f"{place}minutes and {prefix}seconds both set the budget. Give one.")

@@ -31,6 +31,7 @@ from kernelfuzz.protocol.executor_messages import (
     RunTogether,
     Signal,
 )
+from kernelfuzz.util.limits import limit_process
 
 
 def open_backend(device: str) -> Backend:
@@ -43,6 +44,8 @@ def main(connection: Connection, device: str) -> None:
     faulthandler.enable()
     faulthandler.register(DUMP_STACK)
     warnings.simplefilter("ignore")  # Nobody reads them, and in the log they would pass for a crash's message.
+    if device.startswith("cpu"):
+        limit_process()
     lock = threading.Lock()
 
     def send(message: object) -> None:

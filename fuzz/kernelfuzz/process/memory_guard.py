@@ -12,8 +12,8 @@ import psutil
 OVER_BUDGET = signal.SIGPWR
 #: Stands for the coordinator, which may be part of a larger program.
 _COORDINATOR_BYTES = 1 << 27
-#: A process can touch this much more between two looks.
-_MARGIN_BYTES = 1 << 27
+#: Kept free for what processes touch between two looks.
+_MARGIN_SHARE, _MAX_MARGIN = 0.1, 1 << 30
 #: Measuring reads every page table. Unless the limit may be near, it gets this share of the time.
 _MEASURING_SHARE = 0.005
 
@@ -22,7 +22,7 @@ class MemoryGuard:
     """Watches this process and its descendants. `look` is cheap, and must be called many times a second."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit - _COORDINATOR_BYTES - _MARGIN_BYTES
+        self._limit = limit - _COORDINATOR_BYTES - min(_MARGIN_SHARE * limit, _MAX_MARGIN)
         #: What the run held when it was last measured, and the most that the machine has had available since.
         self._held, self._available = 0, 0
         self._next_measure = 0.0

@@ -32,8 +32,8 @@ _MESSAGE_BYTES = 1 << 16
 #: An executor with more than _MAX_CHILDREN descendants is taken to leak them, and is replaced. Counting them is slow on
 #: a busy machine, so it gets at most _COUNTING_SHARE of the time.
 _MAX_CHILDREN, _COUNTING_SHARE = 64, 0.005
-#: How often logs are trimmed. A flood writes some 50 MB in that time.
-_PERIOD_MS = 50
+#: How often logs are trimmed and memory is looked at. A flood writes some 20 MB in that time.
+_PERIOD_MS = 20
 #: Added to `oom_score_adj` for each generation, so that the out-of-memory killer takes an executor first and the
 #: coordinator last. Two steps reach the maximum of 1000.
 _OOM_STEP = 500

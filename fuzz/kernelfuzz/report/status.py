@@ -215,7 +215,7 @@ def outcome_line(summary: Summary) -> Text:
     with_caveat = (n for op in summary.ops.values() for (status, _), n in op.reasons.items() if status is Status.PASSED)
     uncompared = sum(op.sizes.uncompared for op in summary.ops.values())
     open_cases += [
-        (uncompared, "too large to compare"),
+        (uncompared, "large and not compared"),
         (sum(with_caveat) - uncompared, "passed with a caveat"),
         (summary.known, "known finding(s)"),
     ]

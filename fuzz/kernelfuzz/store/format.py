@@ -86,7 +86,7 @@ class _Case(msgspec.Struct, forbid_unknown_fields=True):
     special_values: bool | msgspec.UnsetType = msgspec.UNSET
     always_compared: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     large: bool | msgspec.UnsetType = msgspec.UNSET
-    sizes: dict[str, _Count] | msgspec.UnsetType = msgspec.UNSET
+    sizes: Annotated[dict[str, _Count], msgspec.Meta(max_length=256)] | msgspec.UnsetType = msgspec.UNSET
     buffers: Buffers | msgspec.UnsetType = msgspec.UNSET
 
 

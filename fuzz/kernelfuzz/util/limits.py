@@ -14,6 +14,8 @@ from kernelfuzz.util.cgroups import free_memory
 
 #: Without `--max-memory`, a run may use this share of what is free when it starts.
 _DEFAULT_SHARE = 0.8
+#: What the coordinator, the fork server and one worker hold before any op runs.
+_RESIDENT = 1 << 30
 
 
 @dataclass
@@ -57,7 +59,7 @@ def limited_time(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, handler)
 
 
-#: The bytes that the innermost `limited_memory` block may have mapped, without those that are exempt; and the latter.
+#: The bytes that each limit in force allows to be mapped, without those that are exempt; and the latter.
 _ceilings: list[int] = []
 _exempt = [0]
 _OWN_LIMIT = resource.getrlimit(resource.RLIMIT_DATA)
@@ -81,6 +83,17 @@ def limited_memory(size: int) -> Iterator[None]:
     finally:
         _ceilings.pop()
         _apply()
+
+
+def limit_process() -> None:
+    """From now on, an allocation fails at once if it would take this process alone past the run's budget.
+
+    It is not for a process that uses CUDA, whose driver maps far more than it touches.
+    """
+    _ceilings.append(
+        psutil.Process().memory_info().data - _exempt[0] + max(BUDGET.total - _RESIDENT, BUDGET.large_case)
+    )
+    _apply()
 
 
 class Exemption:

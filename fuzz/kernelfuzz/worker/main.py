@@ -34,7 +34,7 @@ from kernelfuzz.protocol.worker_messages import (
     RunMutant,
     Search,
 )
-from kernelfuzz.util.limits import BUDGET
+from kernelfuzz.util.limits import BUDGET, limit_process
 from kernelfuzz.worker.client.cross_check import CrossChecker
 from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.outbox import Outbox
@@ -56,6 +56,8 @@ _TRANSIENT_REASONS = (NO_MEMORY, MAYBE_NO_MEMORY)
 def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], workers: int = 1) -> None:
     device, BUDGET.workers = pin(device), workers
     new_cross_checker = partial(CrossChecker, fork_spawner(), device, timeout)
+    if device.startswith("cpu"):
+        limit_process()
     outbox = Outbox(connection.send, connection.recv, connection.poll)
     case_runner = CaseRunner(new_cross_checker(), skip, math.inf, outbox.send)
     jobs = JobRunner(case_runner, outbox, new_cross_checker)

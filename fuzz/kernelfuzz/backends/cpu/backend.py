@@ -31,7 +31,7 @@ from kernelfuzz.sanitizer.redzones import FRESH_ALIGNMENT, to_numpy
 from kernelfuzz.util.limits import BUDGET, limited_memory
 
 #: A buffer of at least this many bytes is filled lazily.
-_LAZY_BYTES = 1 << 26
+_LAZY_BYTES = 1 << 27
 #: The most memory for a large case. One core could not work through more in the time that a case has.
 _MAX_LARGE_BYTES = 1 << 31
 #: A far buffer may touch 256 MiB of real memory. One that needs more raises MemoryError.
@@ -74,7 +74,7 @@ class CpuBackend:
     def allocate_far(self, size: int, touched: Array) -> torch.Tensor:
         if np.count_nonzero(np.diff(touched // mmap.PAGESIZE)) > _MAX_FAR_PAGES:
             raise MemoryError
-        return torch.frombuffer(between_guard_pages(size, is_sparse=True), dtype=torch.uint8)
+        return torch.frombuffer(between_guard_pages(size, real=0), dtype=torch.uint8)
 
     def allocate_lazily(self, size: int, start: int, pattern: Array) -> torch.Tensor | None:
         return torch.frombuffer(repeating(size, start, pattern), dtype=torch.uint8) if size >= _LAZY_BYTES else None

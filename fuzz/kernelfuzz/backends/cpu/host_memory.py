@@ -32,10 +32,11 @@ class _Mapping(mmap.mmap):
     exemption: Exemption | None
 
 
-def between_guard_pages(size: int, *, is_sparse: bool = False) -> Array:
-    """`size` bytes. If `is_sparse`, few are to be touched, and they do not count against a memory limit."""
+def between_guard_pages(size: int, *, real: int | None = None) -> Array:
+    """`size` bytes. With `real` the buffer is sparse, and only that many count against a memory limit."""
+    is_sparse = real is not None
     front = _FAR_GUARD_BYTES if is_sparse else _GUARD_BYTES
-    exemption = Exemption(front + size + _GUARD_BYTES) if is_sparse else None
+    exemption = None if real is None else Exemption(front + size + _GUARD_BYTES - real)
     try:
         region = _Mapping(-1, front + size + _GUARD_BYTES, flags=_UNRESERVED | mmap.MAP_ANONYMOUS)
     except (OSError, OverflowError) as error:
@@ -48,7 +49,7 @@ def between_guard_pages(size: int, *, is_sparse: bool = False) -> Array:
     for guard in ((raw.ctypes.data - front, front), (end, _GUARD_BYTES - mmap.PAGESIZE)):
         if _libc.mprotect(*guard, _PROT_NONE):
             raise MemoryError(f"mprotect failed with errno {ctypes.get_errno()}")
-    region.exemption = exemption and Exemption(size)
+    region.exemption = exemption and Exemption(size - (real or 0))
     return raw
 
 
@@ -61,7 +62,7 @@ def repeating(size: int, start: int, pattern: Array) -> Array:
     piece = -(-max(size // _MAX_MAPPINGS, _LEAST_PIECE) // unit) * unit
     if piece > _LONGEST_PIECE:
         raise MemoryError
-    raw = between_guard_pages(size, is_sparse=True)
+    raw = between_guard_pages(size, real=piece)
     with os.fdopen(os.memfd_create("kernelfuzz"), "wb") as file:
         file.write(np.tile(pattern, piece // len(pattern)).data)
         file.flush()

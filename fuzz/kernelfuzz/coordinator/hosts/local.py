@@ -14,6 +14,7 @@ from typing import Protocol
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, Lost, Unavailable
 from kernelfuzz.model.options import Machine
 from kernelfuzz.process.forkserver import ForkServer
+from kernelfuzz.process.memory_guard import OVER_BUDGET
 from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY
 from kernelfuzz.process.spawner import FROM_OUTSIDE, Child, SpawnerLost, ending
 
@@ -135,5 +136,5 @@ class LocalHost:
         with contextlib.closing(self._children.pop(process)) as child:
             if status in FROM_OUTSIDE:
                 return Lost(f"a worker was ended from outside by {ending(status)}; {MAYBE_NO_MEMORY}")
-            cause = f"{ending(status)}: {child.log.last_line()}"
+            cause = ending(status) + (f": {child.log.last_line()}" if status != -OVER_BUDGET else "")
             return CannotCheck(f"the process that loads the op and draws its cases ended by {cause}")

@@ -72,8 +72,11 @@ class CallMemory:
         return copy
 
     def read_back(self, inputs: list[PlacedInput]) -> list[Memory]:
-        of_allocation = self._allocation_excerpt if self.large_bytes else self._allocation
-        return [*map(self._input, inputs), *map(of_allocation, self.allocated)]
+        made = (
+            self._excerpt(each) if self.large_bytes or each.is_lazy else self._allocation(each)
+            for each in self.allocated
+        )
+        return [*map(self._input, inputs), *made]
 
     def _input(self, buffer: PlacedInput) -> Memory:
         head = buffer.label, None, buffer.drawn.dtype, buffer.drawn.layout, buffer.start
@@ -91,7 +94,7 @@ class CallMemory:
         owned = slice(made.span.start // itemsize, made.span.stop // itemsize)
         return Memory(None, made.site, made.dtype, made.layout, owned.start, owned, before, after, fill=made.fill)
 
-    def _allocation_excerpt(self, made: Allocation) -> Memory:
+    def _excerpt(self, made: Allocation) -> Memory:
         """Only its red zones, and those only if they have changed."""
         itemsize, span = DTYPES[made.dtype].itemsize, made.span
         zones = torch.cat([made.raw[: span.start], made.raw[span.stop :]])

@@ -235,8 +235,7 @@ class Harness:
             self._signal(Signal.OP_CALLED)
         with self.watchdog.watching():
             self._allocations.listener = memory.add_redzones
-            is_lazy = memory.large_bytes and not self.backend.runs_binaries
-            self._allocations.substitute = memory.substitute if is_lazy else None
+            self._allocations.substitute = None if self.backend.runs_binaries else memory.substitute
             try:
                 passes.run()
             except BaseException as error:
