@@ -177,3 +177,15 @@ class Sign(enum.Enum):
 def odd_arguments(**given):
     assert given["a b"] == {"it's": (None, slice(1, 2), torch.int8, np.float32(2), float("inf"))}
     return given["torch"][0] * given["sign"].value + FAULT
+
+
+@adding
+def late_row(x):
+    out = x + 1
+    out[-1, -3:] += FAULT
+    return out
+
+
+@adding
+def late_integer(x):
+    return late_row(x)

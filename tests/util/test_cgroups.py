@@ -1,8 +1,9 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
-from kernelfuzz.util.cgroups import usable_cores
+from kernelfuzz.util.cgroups import free_memory, usable_cores
 
 HOST = 64
 V2 = "30 20 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
@@ -73,3 +74,29 @@ def test_odd_mount_points(cores):
 
 def test_without_cgroups_the_affinity_counts(tmp_path):
     assert usable_cores(tmp_path) == len(os.sched_getaffinity(0))
+
+
+@pytest.mark.parametrize(
+    ("mount", "files", "expected"),
+    [
+        (
+            V2,
+            {"a/memory.max": 900, "a/memory.current": 500, "a/memory.stat": "anon 1\ninactive_file 70\nactive_file 30"},
+            500,
+        ),
+        (V2, {"a/memory.max": "max", "a/memory.current": 5, "memory.max": 300, "memory.current": 100}, 200),
+        (V2, {"a/memory.max": "max", "a/memory.current": 5}, 10_000),
+        (
+            "31 20 0:27 / /cg rw - cgroup cgroup rw,memory",
+            {"a/memory.limit_in_bytes": 800, "a/memory.usage_in_bytes": 100},
+            700,
+        ),
+    ],
+)
+def test_free_memory_is_what_the_tightest_cgroup_has_left(tmp_path, monkeypatch, mount, files, expected):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10_000))
+    own = {"proc/self/cgroup": "4:memory:/a\n0::/a", "proc/self/mountinfo": mount}
+    for name, text in (own | {f"cg/{name}": text for name, text in files.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert free_memory(tmp_path) == expected

@@ -1,6 +1,5 @@
 """Checks a request before anything slow starts, and carries it out."""
 
-import re
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -176,8 +175,8 @@ def _options(settings: Settings) -> Options:
 
 
 def _memory(text: str) -> int:
-    number, unit = re.split(r"\s*(?=[MGTmgt])", text)
-    size = int(float(number) * 1024 ** (2 + "MGT".index(unit[0].upper())))
+    amount = text.upper().rstrip("IB")
+    size = int(float(amount[:-1]) * 1024 ** (2 + "MGT".index(amount[-1])))
     if size < _LEAST_MEMORY:
         raise UsageError(f"--max-memory {text} does not hold torch, Triton and one worker. Give at least 1GB.")
     return size

@@ -2,7 +2,7 @@
 
 import re
 
-NO_MEMORY, MAYBE_NO_MEMORY = "memory ran out; see --max-memory", "memory may have run out"
+NO_MEMORY, MAYBE_NO_MEMORY = "memory ran out", "memory may have run out"
 OVER_MEMORY_LIMIT = "it needs more memory than the run may use; raise --max-memory"
 #: As torch, CUDA and its libraries, C++ and the C library word it.
 _SIGNS = {

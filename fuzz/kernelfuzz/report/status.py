@@ -9,6 +9,7 @@ from rich.text import Text
 
 from kernelfuzz.model.events import FileReplayed, RunStarted
 from kernelfuzz.model.result.verdict import Check, Status
+from kernelfuzz.process.out_of_resources import NO_MEMORY
 from kernelfuzz.report.coverage import point_words
 from kernelfuzz.report.escaping import text
 from kernelfuzz.report.op_summary import OpSummary
@@ -191,8 +192,9 @@ def remark_lines(summary: Summary) -> list[Text]:
     for op in summary.ops.values():
         name = op.op.id.name
         for (status, reason), count in [] if summary.is_replay else op.reasons.most_common(_REASONS_SHOWN):
+            advice = "; narrow the sizes, or see --max-memory" * reason.endswith(NO_MEMORY)
             but = ", but" if status is Status.PASSED else ":"
-            lines.append(text((f"{name}: {count:,} {_words(status)}{but} ", "yellow"), reason))
+            lines.append(text((f"{name}: {count:,} {_words(status)}{but} ", "yellow"), reason, advice))
         if not op.op.has_reference:
             lines.append(text((f"{name}: ", "yellow"), "no reference, so a value that is wrong in every layout passes"))
     lines += [text(("warning: ", "yellow"), warning) for warning in summary.warnings()]

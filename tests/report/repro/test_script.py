@@ -13,6 +13,7 @@ from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.declaration.repro_imports import repro_imports_of
 from kernelfuzz.executor.repro_expected import answers
 from kernelfuzz.model.case.case import Autotuning, Case, TorchDtype
+from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.repro import ExpectedResults, ReproImports
 from kernelfuzz.model.result.finding import Source
 from kernelfuzz.model.result.kind import Kind
@@ -20,6 +21,7 @@ from kernelfuzz.model.result.verdict import Failure
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.report.repro.script import script
 from kernelfuzz.store import corpus
+from samples.large import filled, large
 from support import ROOT, finding, harness, run_scripts, tensor, verdict
 
 PLAIN = Case({"x": tensor([0.1, 2, 3])})
@@ -49,6 +51,11 @@ CASES = {
     "stale_slot": (Case({"x": tensor([np.nan, 2])}, has_specials=True), "wrong-value"),
     "no_restore": (replace(PLAIN, autotuning=Autotuning({"add_kernel": ({"AMOUNT": 1},)})), "autotuning"),
     "short_key": (replace(PLAIN, autotuning=Autotuning(earlier=Case({"x": tensor([1, 2])}))), "autotuning"),
+    "late_row": (
+        large(x=filled((300, 900), "float16", Fill(-2.0, 3.0, 5, True, 0.5, ((7, 9, 4.0),)), (1, 301), 2)),
+        "wrong-value",
+    ),
+    "late_integer": (large(x=filled((300, 900), "int16", Fill(-9, 900, 5))), "wrong-value"),
     "accepts": (PLAIN, "accepted-invalid"),
     "odd_arguments": (Case({"torch": [tensor(4, "int64")]}, ODD), "wrong-value"),
 }

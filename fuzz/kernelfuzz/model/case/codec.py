@@ -242,6 +242,8 @@ def _decode_fill(name: str, buffers: Buffers, dtype: str, layout: Layout) -> Fil
     low, high, *values = map(float if family_of(dtype) == "float" else int, numbers)
     if low > high:
         raise ValueError(f"in {name!r}, low is above high. Swap them")
+    if fill.whole and (low % 1 or high % 1):
+        raise ValueError(f"in {name!r}, the values are to be whole, so low and high must be whole numbers too")
     if any(start > stop for start, stop, _ in fill.overlays):
         raise ValueError(f"in {name!r}, an overlay ends before it starts. Write it as [start, stop, value]")
     overlays = tuple((start, stop, value) for (start, stop, _), value in zip(fill.overlays, values, strict=True))

@@ -26,6 +26,8 @@ _MAX_LISTED = 4
 #: What a pass counts for if a narrow condition explains it. Such a condition fits any experiments. At just under a
 #: half, a general rule that explains half as many passes beats it.
 _NARROW_WEIGHT = 0.45
+#: A large case gets few experiments, which some divisor always fits. One counts only for what no bound explains.
+_DIVISIBILITY, _LAST_RESORT = ("no multiple of", "no power of two", "remainder"), 0.02
 #: A product of sizes moves in steps, so no experiment may land next to its limit. That goes for values from this on,
 #: where the one that passed is at least this share of the one that failed.
 _LARGE_BOUND, _CLOSE = 1 << 15, 0.9
@@ -169,6 +171,8 @@ def _cover(
     def merit(key: tuple[Aspect, Condition]) -> tuple[float, int, bool]:
         aspect, condition = key
         gain = sum(1 if _is_single(each) and _main_aspect(each) == aspect else 0.3 for each in explains[key] & left)
+        if seen[0].case.sizes and condition.relation in _DIVISIBILITY:
+            gain *= _LAST_RESORT
         return (
             round(gain * (_NARROW_WEIGHT if _is_narrow(aspect, condition) else 1), 3),
             sum(each.meets(*key) for each in others),
