@@ -22,7 +22,7 @@ from kernelfuzz.worker.generate.redraw import Redrawer
 _OPENING_SECONDS, _OPENING_CASES = 1.5, 12
 #: The seconds that large cases get for each that goes into small ones: during the plan if this is the only worker or if
 #: there are others for the small cases, and after the plan.
-_ALONE, _AMONG_OTHERS, _AFTERWARDS = 1.0, 4.0, 0.05
+_ALONE, _AMONG_OTHERS, _AFTERWARDS = 1.0, 4.0, 0.02
 #: The draws in which the op's size names are looked for. A composite may use a name only now and then.
 _NAMING_DRAWS = 24
 #: The draws that a step gets to find a case that the strategies accept.

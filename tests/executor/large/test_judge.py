@@ -178,6 +178,10 @@ class TestHugeGrids:
         assert (right.status, right.depth, faulty.failure.kind) == ("passed", "sampled", "offset-overflow")
         assert right.depth.would_show(Kind.OFFSET_OVERFLOW) and not right.depth.would_show(Kind.WRONG_VALUE)
 
+    def test_a_case_that_the_target_could_not_hold_is_not_checked(self):
+        judged = verdict(samples.narrow_program_id.faulty, large(x=filled((2**17, 2**17))), options=SAMPLED)
+        assert (judged.status, judged.reason) == ("not_checked", "memory ran out")
+
     def test_an_overrun_of_a_huge_tensor_is_not_taken_for_an_overflow(self):
         assert outcome(samples.one_too_far.faulty, self.HUGE, options=SAMPLED) == "out-of-bounds-read"
 

@@ -1,6 +1,7 @@
 """The CPU backend: allocates host memory between guard pages, and has kernels interpreted on it."""
 
 import contextlib
+import gc
 import math
 import mmap
 import os
@@ -60,6 +61,7 @@ class CpuBackend:
     def __init__(self, target: str) -> None:
         self.device = torch.device("cpu")
         self._gpu = simulate_gpu(target)
+        self._lazy, self._device_bytes = weakref.WeakValueDictionary[int, Array](), TARGETS[target].memory_gib << 30
         self._spare = defaultdict[int, deque[Array]](lambda: deque(maxlen=_MAX_SPARE))
 
     def allocate(self, size: int, *, guard_page: bool = False) -> torch.Tensor:
@@ -77,7 +79,17 @@ class CpuBackend:
         return torch.frombuffer(between_guard_pages(size, real=0), dtype=torch.uint8)
 
     def allocate_lazily(self, size: int, start: int, pattern: Array) -> torch.Tensor | None:
-        return torch.frombuffer(repeating(size, start, pattern), dtype=torch.uint8) if size >= _LAZY_BYTES else None
+        """No more of it is given out than the target has, since a fault at a size that it cannot hold is none."""
+        if size < _LAZY_BYTES:
+            return None
+        if not self._fits(size) and not (gc.collect() and self._fits(size)):
+            raise MemoryError
+        raw = repeating(size, start, pattern)
+        self._lazy[id(raw)] = raw
+        return torch.frombuffer(raw, dtype=torch.uint8)
+
+    def _fits(self, size: int) -> bool:
+        return size + sum(map(len, self._lazy.values())) <= self._device_bytes
 
     @contextlib.contextmanager
     def large_case(self) -> Iterator[int]:

@@ -17,6 +17,8 @@ from kernelfuzz.sanitizer.redzones import as_integers
 
 #: On the host, only this many elements at the end of a result are read. A longer one is lazy, and was hardly written.
 _HOST_ELEMENTS = 1 << 27
+#: A GPU counts on a copy in int64, so a long mask is counted in pieces.
+_COUNTED_AT_ONCE = 1 << 24
 
 
 def find_unwritten(call: Call, rerun: Callable[[Poison], Call]) -> Failure | None:
@@ -37,8 +39,9 @@ def find_unwritten(call: Call, rerun: Callable[[Poison], Call]) -> Failure | Non
         return None
     array = call.arrays[label]
     first = np.unravel_index(array.size - len(mask) + int(mask.view(torch.uint8).argmax()), array.shape)
+    count = sum(int(piece.count_nonzero()) for piece in mask.split(_COUNTED_AT_ONCE))
     details = (
-        f"{int(mask.count_nonzero())} of {array.size} element(s) hold poison, in shape {array.shape}",
+        f"{count} of {array.size} element(s) hold poison, in shape {array.shape}",
         f"the first is {label}{index_text(np.array(first))}",
     )
     failure = Failure(Kind.UNWRITTEN_OUTPUT, "", details)

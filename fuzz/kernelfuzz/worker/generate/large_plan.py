@@ -14,7 +14,8 @@ from kernelfuzz.strategies.drawn import NamedSizes
 from kernelfuzz.strategies.sizes import DEFAULT_RANKS, DEFAULT_SIZES
 
 #: Products of sizes that are just past a limit: of a grid's second axis, of one wave of 128 x 128 tiles on a GPU's
-#: multiprocessors, and of a 32-bit offset. All sizes together also get one that a GPU can still compare in full.
+#: multiprocessors, and of a 32-bit offset. All sizes together also get one that a GPU can still compare in full, and
+#: one past an unsigned offset. Nothing new lies beyond that.
 _GRID, _WAVE, _COMPARED, _OFFSET = 70_000, 1 << 22, 1 << 26, int(2**31 * 1.03)
 #: The products at which sums get values that drift. The least that shows it is the cheapest to judge and to shrink.
 _LONG_SUMS = (1 << 16, 1 << 18, 1 << 20)
@@ -75,9 +76,9 @@ class LargePlan:
         for long in (subset for count in sorted(counts) for subset in itertools.combinations(names, count)):
             yield from (self._reaching(long, product) for product in (_GRID, _WAVE, _OFFSET))
             yield from (Step(self._reaching(long, product).sizes, True) for product in _LONG_SUMS if has_floats)
-        yield from (self._reaching(names, product) for product in (_COMPARED, math.inf))
+        yield from (self._reaching(names, product) for product in (_COMPARED, 2 * _OFFSET))
 
-    def _reaching(self, long: Sequence[str], product: float) -> Step:
+    def _reaching(self, long: Sequence[str], product: int) -> Step:
         """The `long` sizes as equal as their ranges allow, and just so long that they have this product, if they can.
 
         Past `_WAVE`, only declared ranges grow further: nobody has promised that much for the others.
