@@ -117,7 +117,7 @@ def op(
         inputs: Name to a strategy or a constant; or one strategy that yields such a dict.
         tuning: Like `inputs`, but for the kernel alone: whatever must not change the result.
         reference: Takes contiguous NumPy copies, by the same keywords.
-        torch_reference: Takes CPU torch tensors instead, and gives gradients. With neither, the op is compared
+        torch_reference: Takes torch tensors instead, and gives gradients. With neither, the op is compared
             with itself on contiguous copies.
         sizes: Size name to an inclusive `(low, high)` or a list of values. The default is from 1 to 64,
             or to just past twice the largest block size in the op's code.
