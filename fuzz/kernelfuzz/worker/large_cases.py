@@ -27,7 +27,7 @@ _ALONE, _AMONG_OTHERS, _AFTERWARDS = 1.0, 4.0, 0.02
 _NAMING_DRAWS = 24
 #: The draws that a step gets to find a case that the strategies accept.
 _DRAWS = 8
-#: An op that refuses a step's sizes may take multiples of this.
+#: An op that refuses a step's sizes may take multiples of this, and powers of two below it.
 _ROUND = 64
 #: Above this volume a case is contiguous and has the narrowest dtype, since a copy would take too much memory.
 _PLAIN_VOLUME = 1 << 25
@@ -100,7 +100,8 @@ class LargeCases:
 
     def _rounded(self, name: str, size: int | Shape) -> int | Shape:
         def rounded(length: int) -> int:
-            sizes, above = self.op.range_of(name), length + -length % _ROUND
-            return sizes.nearest(above if above <= sizes.high else max(above - _ROUND, 1)) if length > 1 else length
+            sizes, unit = self.op.range_of(name), min(_ROUND, 1 << (length - 1).bit_length())
+            above = length + -length % unit
+            return sizes.nearest(above if above <= sizes.high else above - unit or unit // 2) if length > 1 else length
 
         return rounded(size) if isinstance(size, int) else tuple(map(rounded, size))

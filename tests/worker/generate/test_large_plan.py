@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import kernelfuzz as kf
 from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.strategies.drawn import plain_case
+from kernelfuzz.worker.generate.large_plan import Step
 from kernelfuzz.worker.large_cases import LargeCases
 from samples import large as samples
 from support import as_op, drawn_cases, outcome
@@ -97,3 +98,9 @@ def test_long_sums_get_values_that_show_a_narrow_accumulator():
     drifting = [plain_case(case) for case in cases if 0.09 < case.inputs["x"].numpy().min() < 0.11]
     assert {outcome(samples.narrow_accumulator.faulty, case) for case in drifting} == {"wrong-value"}
     assert {outcome(samples.narrow_accumulator.right, plain_case(case)) for case in cases} == {"passed"}
+
+
+def test_round_sizes_for_an_op_that_refuses_a_step_are_at_most_twice_as_long():
+    op = as_op(kf.tensors("A B C D E"), sizes=dict.fromkeys("ABCD", (1, 1000)) | {"E": (1, 12)})
+    *_, last = LargeCases(op, frozenset()).attempts(Step({"A": 1, "B": 7, "C": 65, "D": 999, "E": 11}), Random(0))
+    assert last.record.sizes == {"A": 1, "B": 8, "C": 128, "D": 960, "E": 8}
