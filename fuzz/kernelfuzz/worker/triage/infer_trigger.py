@@ -321,6 +321,7 @@ def _indifferent(seen: Sequence[Observation], passing: Sequence[Observation], ne
     cured |= {each.topic for each in passing if len(each.aspects) > 1 and each.topic == "dtype" and DTYPE in needed}
     cured |= {aspect.name for aspect in needed if aspect.category in ("argument", "type")}
     cured |= {"shape" for need in needs if need.aspect == SIZE}
+    cured |= {word for need in needs if need.aspect == SIZE and need.forms for word in str(need).split()}
     topics = [*dict.fromkeys(each.topic for each in seen if each.outcome is ExperimentResult.FAILS and each.topic)]
     words = sorted((topic for topic in topics if topic not in cured), key=lambda topic: topic != "dtype")
     for category in ("strides", "offset", "values"):
