@@ -19,7 +19,8 @@ from library import shifted
 def op(x):
     signals = pathlib.Path(os.environ["SIGNALS"])
     (signals / os.environ["NODE"]).write_text(__file__)
-    while not (signals / "lost").exists():
+    # A worker outlives its node for a moment, in which it could otherwise finish its cases.
+    while os.environ["NODE"] == "goes" or not (signals / "lost").exists():
         time.sleep(0.05)
     return shifted(x)
 """
