@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from kernelfuzz.checks.in_kernel import out_of_bounds_failure, race_failure
 from kernelfuzz.checks.redzones import check_redzones
@@ -28,7 +29,6 @@ from kernelfuzz.model.result.verdict import (
 from kernelfuzz.patches.triton.classify_error import failure_from
 from kernelfuzz.process.out_of_resources import shortage_behind, shortage_in
 from kernelfuzz.protocol.executor_messages import CaseOptions
-from kernelfuzz.sanitizer.poison import Poison
 from kernelfuzz.util.stack_frames import condition_at, own_raise, raised_at, user_site
 
 #: When a failure of one of these kinds is skipped, the results are still worth comparing.
@@ -86,9 +86,7 @@ def memory_failures(op: Op, call: Call) -> Iterator[Failure | None]:
 
 def _judge_results(harness: Harness, comparator: Comparator, call: Call, options: CaseOptions) -> Verdict:
     op, case, expected, skip = comparator.op, comparator.case, comparator.expected, options.skip
-
-    def rerun(poison: Poison) -> Call:
-        return call if harness.is_device_dead else harness.call(op, case, options, poison, call.mode)
+    rerun = partial(harness.call_again, op, case, options, call)
 
     def failures() -> Iterator[Failure | None]:
         """Yields causes before their symptoms."""

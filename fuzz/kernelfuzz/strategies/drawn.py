@@ -81,6 +81,11 @@ class DrawnCase(Case):
 
     record: DrawRecord = field(default=DrawRecord(), compare=False, repr=False)
 
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is small, and was drawn at sizes of the strategies' own choosing."""
+        return not (self.is_large or self.record.is_aimed)
+
 
 def needs_its_size(case: Case) -> bool:
     """For a failing case whose sizes have been bisected: whether it is still costly to run and too long to read."""

@@ -61,6 +61,10 @@ class Sizes:
         """The sizes up to `high`, or only the smallest if there are none."""
         return self.within(0, high) or Sizes(self.low, self.low)
 
+    def least_from(self, size: int) -> int:
+        """The least size from `size` on, or else the greatest."""
+        return above.low if (above := self.within(size, self.high)) else self.high
+
     def nearest(self, size: int) -> int:
         if self.values:
             return min(self.values, key=lambda value: abs(value - size))

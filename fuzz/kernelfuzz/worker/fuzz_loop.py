@@ -145,7 +145,7 @@ class FuzzLoop:
     ) -> list[Verdict]:
         """Runs one batch, which is of fresh cases if `siblings` is None."""
         options = replace(self._case_runner.options(self._ref), may_compile=siblings is None)
-        is_small = not any(case.is_large or case.record.is_aimed for case in drawn)
+        is_small = all(case.is_ordinary for case in drawn)
         if job.may_decline and not self._case_runner.cross_checker.is_on_gpu and self._siblings and is_small:
             options = replace(options, max_programs=self._grid_budget.limit)
         runs, triggers_by_run = list[tuple[DrawnCase, CaseOptions]](), []
@@ -198,7 +198,7 @@ class FuzzLoop:
         if covered := case_runner.executor.coverage.pop(op, None):
             self._outbox.hold(CoverageReported(op.id, covered))
             self._hit |= covered.hit
-        if verdict.status is Status.PASSED and verdict.launches and not (case.is_large or case.record.is_aimed):
+        if verdict.status is Status.PASSED and verdict.launches and case.is_ordinary:
             if job.samples_coverage:
                 self._sample_coverage(ran, options)
             if self._siblings and (len(self._hit) > met or (is_fresh and verdict.has_compiled)):

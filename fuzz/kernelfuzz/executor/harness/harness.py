@@ -33,10 +33,7 @@ from kernelfuzz.protocol.executor_messages import CaseOptions, Decided, Signal
 from kernelfuzz.sanitizer.allowed_memory import watch_addresses
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
-from kernelfuzz.sanitizer.redzones import (
-    PlacedInput,
-    layout_of,
-)
+from kernelfuzz.sanitizer.redzones import PlacedInput, layout_of
 
 #: Triton never frees a variant, and each takes about 0.2 MB. Past this many, the executor is replaced.
 _MAX_VARIANTS = 800
@@ -95,6 +92,12 @@ class Harness:
         (call,) = self.collect([self.start(op, CallRequest(case, mode, poison, flipped), options.unlimited)])
         assert call is not None
         return call
+
+    def call_again(
+        self, op: Op, case: Case, options: CaseOptions, call: Call, poison: Poison, flipped: float | None = None
+    ) -> Call:
+        """Repeats a call in its mode. If the device has died, the call stands for its repeat."""
+        return call if self.is_device_dead else self.call(op, case, options, poison, call.mode, flipped)
 
     def start(self, op: Op, request: CallRequest, options: CaseOptions) -> PendingCall:
         """Calls the op without waiting for the device. `collect` completes the call."""

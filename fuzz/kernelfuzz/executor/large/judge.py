@@ -3,8 +3,9 @@
 Small cases check the rest: dtypes, detached results, special values, a second backward pass and guard pages.
 """
 
-import itertools
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, CallRequest, Judgement, Mode
@@ -99,10 +100,11 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
 
 
 def _judge_without_reference(harness: Harness, op: Op, case: Case, call: Call, options: CaseOptions) -> Verdict | None:
-    def rerun(poison: Poison) -> Call:
-        return call if harness.is_device_dead else harness.call(op, case, options, poison, call.mode)
+    def failures() -> Iterator[Failure | None]:
+        yield from memory_failures(op, call)
+        yield find_unwritten(call, partial(harness.call_again, op, case, options, call))
 
-    for failure in filter(None, itertools.chain(memory_failures(op, call), map(find_unwritten, [call], [rerun]))):
+    for failure in filter(None, failures()):
         if failure.kind not in options.skip or failure.kind not in BESIDE_THE_RESULTS:
             return unless_skipped(failure, options.skip)
     return None

@@ -20,7 +20,8 @@ from kernelfuzz.executor.harness.flatten_results import labelled, results_of
 from kernelfuzz.executor.harness.gradients import backward, differentiable, gradients_of, tracked
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.harness.held import Held
-from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, leaves, map_leaves
+from kernelfuzz.executor.oracle.reference import writable_in
+from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, map_leaves
 from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
 from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.case.tensor import Tensor, distinct_values
@@ -158,11 +159,7 @@ class LargeReference:
 
         with suspend_fake(), _placed_on(device):
             arguments = map_leaves(convert, self.case.inputs) | fixed_arguments(op)["inputs"]
-            writable = {
-                at: leaf
-                for at, leaf in leaves(arguments)
-                if argument_of(at) in op.mutates and at in self.case.tensors()
-            }
+            writable = writable_in(op, self.case, arguments)
             before = {
                 at: leaf.copy() if op.reference else (leaf._version, leaf.grad_fn) for at, leaf in writable.items()
             }

@@ -1,14 +1,12 @@
 """Finds the elements of a large result that nothing wrote. It needs no reference."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 
 from kernelfuzz.checks.evidence import index_text
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.held import tensor_of
-from kernelfuzz.executor.oracle.compare import as_unwritten
+from kernelfuzz.executor.oracle.compare import Rerun, as_unwritten
 from kernelfuzz.model.case.dtypes import Array, family_of
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
@@ -21,7 +19,7 @@ _HOST_ELEMENTS = 1 << 27
 _COUNTED_AT_ONCE = 1 << 24
 
 
-def find_unwritten(call: Call, rerun: Callable[[Poison], Call]) -> Failure | None:
+def find_unwritten(call: Call, rerun: Rerun) -> Failure | None:
     """An element is unwritten if it looks like poison, and does not once fresh memory holds zeros instead."""
     if all(memory.fill is None for memory in call.memories):
         return None

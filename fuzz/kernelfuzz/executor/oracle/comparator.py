@@ -124,15 +124,15 @@ class Comparator:
                 continue
             enough = -1 if record.zeros_fail[output.label] < _PROVEN else record.worst
             excess, allowed = self.measure(output, 1 if self.case.is_large else enough)
+            zeros = excesses(replace(output, got=np.zeros_like(output.got)), allowed).max()
+            is_hidden = zeros <= 1 and output.expected.astype(bool).any()
             if self.case.is_large:  # Its probes cost too much to spend on a figure, and a rough one would mislead.
-                is_blank = excesses(replace(output, got=np.zeros_like(output.got)), allowed).max() <= 1
-                masked.update([output.label] if is_blank and output.expected.astype(bool).any() else [])
+                masked.update([output.label] if is_hidden else [])
                 continue
             if allowed is not None and excess.max() <= 1:
                 worst = max(worst or 0, float(excess.max()))
-            zeros = excesses(replace(output, got=np.zeros_like(output.got)), allowed)
-            (zeros_fail if zeros.max() > 1 else zeros_pass).add(output.label)
-            if zeros.max() <= 1 and not record.zeros_fail[output.label] and output.expected.astype(bool).any():
+            (zeros_fail if zeros > 1 else zeros_pass).add(output.label)
+            if is_hidden and not record.zeros_fail[output.label]:
                 (noise if self._is_noise(output) else masked).add(output.label)
         record.worst = max(record.worst, worst or 0)
         record.zeros_fail.update(zeros_fail)

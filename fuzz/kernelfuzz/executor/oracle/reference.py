@@ -43,7 +43,7 @@ class Reference:
     def expect(self) -> Expected:
         """Raises Invalid or Unspecified as the reference does, and DeclarationError for anything else."""
         arguments, tracks = self._arguments()
-        writable = self._writable(arguments)
+        writable = writable_in(self.op, self.case, arguments)
         before = {label: _state(value) for label, value in writable.items()}
         graphs = {label: writable[label].grad_fn for label in tracks if label in writable}
         returned, gradients = self._run(arguments, tracks)
@@ -103,7 +103,7 @@ class Reference:
         arguments, tracks = self._arguments(perturb_input)
         try:
             returned, gradients = self._run(arguments, tracks, perturb_input, perturb_step)
-            written = {label: _array(value) for label, value in self._writable(arguments).items()}
+            written = {label: _array(value) for label, value in writable_in(self.op, self.case, arguments).items()}
             return results_of(self.op, returned, "reference") | written | gradients
         except (Invalid, Unspecified, DeclarationError):
             return None
@@ -142,7 +142,7 @@ class Reference:
         tracks: dict[str, torch.Tensor],
         perturb_input: PerturbInput | None,
     ) -> dict[str, Array]:
-        results = differentiable(self._writable(arguments) | labelled(self.op, returned))
+        results = differentiable(writable_in(self.op, self.case, arguments) | labelled(self.op, returned))
         upstream = [
             to_torch(self._values(self.upstream[at], perturb_input)).to(results[at].dtype) for at in self.upstream
         ]
@@ -176,10 +176,6 @@ class Reference:
         arguments: Arguments = map_leaves(convert, self.case.inputs)
         return arguments | fixed_arguments(op)["inputs"], tracks
 
-    def _writable(self, arguments: Arguments) -> dict[str, Any]:
-        given = dict(leaves(arguments))
-        return {at: given[at] for at in self.case.tensors() if argument_of(at) in self.op.mutates and at in given}
-
     def _needs_to_write(self, label: str) -> bool:
         """Whether a NumPy reference writes to this argument. NumPy counts no writes, so try a read-only array."""
         assert self.op.reference is not None
@@ -201,6 +197,12 @@ class Reference:
                 "If the kernel must reject this input, raise kf.Invalid. If it has no answer, raise kf.Unspecified."
             )
         return DeclarationError("\n".join(lines))
+
+
+def writable_in(op: Op, case: Case, arguments: Arguments) -> dict[str, Any]:
+    """By label, what the reference was given for the case's tensors under `mutates`."""
+    given = dict(leaves(arguments))
+    return {at: given[at] for at in case.tensors() if argument_of(at) in op.mutates and at in given}
 
 
 def _array(value: Any) -> Array:

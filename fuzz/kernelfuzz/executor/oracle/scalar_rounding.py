@@ -26,7 +26,7 @@ def scalar_slack(harness: Harness, op: Op, case: Case, options: CaseOptions, cal
     """
 
     def moved_by(scalar: float | None) -> dict[str, Array]:
-        again = call if harness.is_device_dead else harness.call(op, case, options, Poison(), call.mode, flipped=scalar)
+        again = harness.call_again(op, case, options, call, Poison(), flipped=scalar)
         if again.oob_accesses or again.forms != call.forms:
             return {}
         floats = (label for label, array in call.arrays.items() if family_of(array.dtype.name) == "float")

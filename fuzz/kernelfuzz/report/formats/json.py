@@ -80,14 +80,15 @@ def _op(op: OpSummary, device: str, summary: Summary) -> dict[str, object]:
 
 
 def _sizes(sizes: SizesReached) -> dict[str, object]:
+    unreached = sizes.unreached
     return {
         name: {
             "end": sizes.ends.get(name),
             "checked": sizes.checked.get(name),
             "compared": sizes.compared.get(name),
-            "unreached": sizes.unreached.get(name),
+            "unreached": unreached.get(name),
         }
-        for name in sorted(sizes.checked.keys() | sizes.unreached.keys())
+        for name in sorted(sizes.checked.keys() | unreached.keys())
     }
 
 

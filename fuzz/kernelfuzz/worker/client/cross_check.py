@@ -83,9 +83,12 @@ class CrossChecker:
             lambda case: self.executor.run(op, case, options, deadline, timeout), case, options, verdict
         )
 
+    def _interpreter_for(self, op: OpRef, case: Case) -> ExecutorHandle | None:
+        return None if op in self._uninterpretable or case.is_large else self._interpreter
+
     def interpret(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Verdict | None:
         """The CPU's verdict on a GPU's case, which saves compiling it. None unless it passes or fails there."""
-        if (cpu := self._interpreter) is None or op in self._uninterpretable or case.is_large:
+        if (cpu := self._interpreter_for(op, case)) is None:
             return None
         asked = CaseOptions(options.skip, options.seed, seconds=_SAMPLE_SECONDS)
         try:
@@ -102,8 +105,7 @@ class CrossChecker:
 
     def sample_coverage(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Coverage | None:
         """A GPU does not say which lines it ran, so the CPU interprets a case that passed there. None if it cannot."""
-        cpu = self._interpreter
-        if cpu is None or op in self._uninterpretable or case.is_large or not cpu.is_ready(op.source):
+        if (cpu := self._interpreter_for(op, case)) is None or not cpu.is_ready(op.source):
             return None
         try:
             verdict = cpu.run(op, case, CaseOptions(options.skip, options.seed, seconds=_SAMPLE_SECONDS), deadline)
@@ -127,19 +129,14 @@ class CrossChecker:
         A GPU shows a race only by its results, which may well be wrong in the same way each time. The CPU also
         tells if a pitfall is the cause of a wrong value.
         """
-        if (
-            self._interpreter is None
-            or Check.BOUNDS not in verdict.checks
-            or op in self._uninterpretable
-            or case.is_large
-        ):
+        if (cpu := self._interpreter_for(op, case)) is None or Check.BOUNDS not in verdict.checks:
             return verdict
         # Races are looked for even if they are skipped, since one still explains a wrong value.
         asked = CaseOptions(options.skip - {Kind.RACE}, options.seed, seconds=_RACE_CHECK_SECONDS)
         cpu_failure = None
         try:
             with contextlib.suppress(OutOfTime):
-                cpu_failure = self._interpreter.run(op, case, asked, deadline).failure
+                cpu_failure = cpu.run(op, case, asked, deadline).failure
         except KernelfuzzError:
             self._uninterpretable.add(op)
         if cpu_failure and cpu_failure.group in [*Pitfall] and (seen := verdict.failure):

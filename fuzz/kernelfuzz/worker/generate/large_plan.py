@@ -9,7 +9,7 @@ from random import Random
 
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.dtypes import family_of
-from kernelfuzz.model.case.layout import Shape
+from kernelfuzz.model.case.layout import Shape, nonzero_numel
 from kernelfuzz.strategies.drawn import NamedSizes
 from kernelfuzz.strategies.sizes import DEFAULT_RANKS, DEFAULT_SIZES
 
@@ -32,7 +32,7 @@ class Step:
 
     @property
     def volume(self) -> int:
-        return math.prod(max(length, 1) for size in self.sizes.values() for length in _lengths(size))
+        return nonzero_numel(length for size in self.sizes.values() for length in _lengths(size))
 
 
 class LargePlan:
@@ -106,8 +106,7 @@ class LargePlan:
 
     def _at(self, name: str, level: int) -> int | Shape:
         """The least size from `level` on, or else the greatest. A `*name` has it along every axis it can have."""
-        sizes = self._op.range_of(name)
-        length = above.low if (above := sizes.within(max(level, 1), sizes.high)) else sizes.high
+        length = self._op.range_of(name).least_from(max(level, 1))
         return (length,) * self._rank(name) if name.startswith("*") else length
 
     def _rank(self, name: str) -> int:

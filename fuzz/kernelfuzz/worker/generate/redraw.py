@@ -114,9 +114,7 @@ class Redrawer:
         return self._op.sizes.get(name.removeprefix("*"), DEFAULT_SIZES)
 
     def _fitted(self, name: str, size: int) -> int:
-        sizes = self.range_of(name)
-        above = sizes.within(size, sizes.high)
-        return above.low if above else sizes.high
+        return self.range_of(name).least_from(size)
 
     def choices(self, matters: Callable[[DrawnCase], bool]) -> Iterator[Address]:
         """The choices whose other values give a case that `matters`.

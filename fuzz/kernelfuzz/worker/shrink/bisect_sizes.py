@@ -26,7 +26,8 @@ def bisect_sizes(op: Op, skip: frozenset[Kind], shrinker: Shrinker) -> None:
         index = bisect.bisect_left(lengths, True, key=lambda length: fails_at(axis, length))
         return lengths[index - 1] if index else 0
 
-    axes = sorted(redrawer().axes, key=redrawer().length_of)
+    first = redrawer()
+    axes = sorted(first.axes, key=first.length_of)
     for axis in [axis for axis in axes if not fails_at(axis, 1)][::-1]:
         length, sizes = redrawer().length_of(axis), op.range_of(axis[0])
         marks = sizes.values or ((length // 4, length // 2) if shrinker.is_gradual else _landmarks(op, length))

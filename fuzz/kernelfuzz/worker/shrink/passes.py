@@ -28,7 +28,7 @@ def run_passes(op: Op, skip: frozenset[Kind], seed: int, shrinker: Shrinker) -> 
     A bisection stays at 9 for "any odd size", and never trades a long axis for a twist of the layout.
     """
     for attempt in itertools.count(1):
-        if isinstance(shrinker.best, DrawnCase) and (shrinker.best.record.is_aimed or shrinker.best.is_large):
+        if isinstance(shrinker.best, DrawnCase) and not shrinker.best.is_ordinary:
             bisect_sizes(op, skip, shrinker)
             if needs_its_size(shrinker.best) and shrinker.is_gradual:  # Each run takes every probe.
                 return

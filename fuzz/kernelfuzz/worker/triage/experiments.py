@@ -88,7 +88,10 @@ class _Experimenter:
     def conclude(self, confirm: Callable[[Case], None]) -> Trigger:
         is_complete = is_tentative = False
         try:
-            self._vary_large_case() if self._is_costly else self._vary_small_case()
+            if self._is_costly:
+                self._vary_large_case()
+            else:
+                self._vary_small_case()
             is_complete = True
         except ExperimentTimeUp:
             is_tentative = max(seen.rank for seen in self._seen) < _NEAR and not self._has_bounds

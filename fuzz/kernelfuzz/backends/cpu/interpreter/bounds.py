@@ -37,7 +37,7 @@ class BoundsChecker:
         self._report, self._kernel, self._launch = report, kernel, launch
         self._pointers: Mapping[Any, Pointer] = pointers
         self._events: list[AccessEvent] = []
-        self._lanes = 0
+        self._lanes, self._max_lanes = 0, _MAX_LARGE_LANES if report.is_large else _MAX_LANES
         self._diverted: set[AccessInfo] = set()
         written = {pointers[origin].region.low if origin in pointers else None for origin in launch.written}
         recorded = [None, *(origin for origin, at in pointers.items() if None in written or at.region.low in written)]
@@ -74,9 +74,7 @@ class BoundsChecker:
             return
         self._events.append(AccessEvent(access, self._launch.program, addresses, old, new, counts))
         self._lanes += max(len(addresses), _MIN_LANES)
-        if self._lanes > (
-            _MAX_LARGE_LANES if self._report.is_large else _MAX_LANES
-        ):  # The programs that have ended are still searched.
+        if self._lanes > self._max_lanes:  # The programs that have ended are still searched.
             self._events = [event for event in self._events if event.program is not self._launch.program]
             if not self._report.is_large:
                 self._report.unchecked(self._kernel, "there are too many to search for races")
