@@ -81,6 +81,7 @@ def harness():
 
 
 def verdict(op, case=None, skip=(), options=None, **inputs):
+    harness().has_dirty_state = False  # A run would have replaced the executor.
     (judged,) = judge_together(
         harness(), op, [(case or Case(inputs), options or CaseOptions(frozenset(map(Kind, skip))))]
     )

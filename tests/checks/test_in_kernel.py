@@ -105,7 +105,6 @@ def test_an_out_of_bounds_store_does_not_land():
 
 def test_an_executor_is_given_up_if_a_kernel_was_cut_short_on_memory_that_the_op_keeps():
     for name, is_kept in (("in_helper", False), ("in_workspace", True)):
-        harness().has_dirty_state = False
         assert outcome(getattr(out_of_bounds, name).right, x=STEPPED) == "passed"
         assert not harness().has_dirty_state
         assert outcome(getattr(out_of_bounds, name).faulty, x=STEPPED) == WRITE
@@ -119,7 +118,6 @@ def test_an_executor_is_kept_if_only_garbage_holds_that_memory():
         out_of_bounds.copy_kernel[(1,)](x, cycle[0], len(x), len(x) + 1, x.stride(0), 0)
         return x
 
-    harness().has_dirty_state = False
     gc.disable()
     try:
         assert outcome(kf.op(inputs={}, reference=lambda x: x)(littering), x=STEPPED) == WRITE

@@ -9,13 +9,14 @@ import pytest
 import torch
 
 import kernelfuzz as kf
+from kernelfuzz.backends.cuda.virtual_memory import DeviceBuffer
 from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.util.limits import BUDGET
 from samples import large as samples
 from samples.large import filled, large, negate
-from support import harness, outcome, verdict
+from support import DEVICE, harness, outcome, verdict
 
 X = filled((600, 500))
 CASE, TIMED = large(x=X), CaseOptions(seconds=30)
@@ -28,9 +29,11 @@ def op_of(function, reference=torch.neg, **options):
 
 def poke(tensor, index, value):
     """Writes at an index of the storage's memory, which may be outside the storage."""
-    if torch._C.TensorBase.is_cuda.__get__(tensor):
-        pytest.skip("needs host memory")
-    ctypes.c_float.from_address(tensor.data_ptr() + 4 * index).value = value
+    address = tensor.data_ptr() + 4 * index
+    if DEVICE == "cuda":
+        torch.as_tensor(DeviceBuffer(address, 4), device="cuda").view(torch.float32).fill_(value)
+    else:
+        ctypes.c_float.from_address(address).value = value
     return tensor
 
 
@@ -74,6 +77,7 @@ def test_a_right_op_is_compared_in_full():
 def test_a_fault_in_one_place_is_found_and_named(function, kind, words):
     failure = verdict(op_of(function), CASE).failure
     assert (failure.kind, words in " ".join(failure.details)) == (kind, True), failure
+    assert harness().can_continue
 
 
 def test_a_wrong_element_is_drawn_where_it_is():

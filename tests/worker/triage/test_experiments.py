@@ -20,8 +20,9 @@ from kernelfuzz.report.op_summary import OpSummary
 from kernelfuzz.report.summary import Summary
 from kernelfuzz.store import corpus
 from kernelfuzz.strategies.drawn import plain_case
+from kernelfuzz.strategies.hypothesis.provider import Chooser
 from kernelfuzz.worker.client.executor_handle import OutOfTime
-from kernelfuzz.worker.generate.fresh import fresh_cases
+from kernelfuzz.worker.generate.fresh import fresh_cases, try_draw
 from kernelfuzz.worker.shrink.passes import run_passes
 from kernelfuzz.worker.shrink.shrink_tensors import shrink_tensors
 from kernelfuzz.worker.shrink.shrinker import Shrinker
@@ -54,6 +55,19 @@ def investigate(fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, is_em
     shrink_tensors(shrinker.best, shrinker.still_fails)
     case = shrinker.best
     return Shrunk(plain_case(case), WRONG, True, trigger=name_trigger(op, frozenset(), case, trial))
+
+
+def test_an_error_that_grows_with_size_gets_lower_bounds_that_a_lucky_pass_does_not_move():
+    op = kf.op(inputs={"x": kf.tensors("A B C")}, sizes=dict.fromkeys("ABC", (1, 4096)))(lambda x: x)
+    case = try_draw(op, frozenset(), Chooser(()), wanted={"A": 256, "B": 512, "C": 4}, is_aimed=True)
+
+    def trial(case, seed):
+        a, b, c = case.inputs["x"].shape
+        fails = a > 100 and b > 300 and c < 8 and (a + b) % 2 == 0
+        return case, ExperimentResult.FAILS if fails else ExperimentResult.PASSES
+
+    trigger = name_trigger(op, frozenset(), case, trial, is_gradual=True)
+    assert ({*trigger.condition.split(" and ")}, "C" in trigger.indifferent) == ({"A >= 65", "B >= 257"}, True)
 
 
 @pytest.mark.parametrize(

@@ -205,6 +205,8 @@ class Harness:
         if report.oob_accesses.keys() - report.skip or not (
             call.was_declined or isinstance(call.error, Exception | None)
         ):
+            if report.is_large:  # It holds its results on the device, and they would pass for the op's own.
+                call.returned, call.mutated, call.gradients = {}, {}, {}
             self.has_dirty_state |= self._allowed_memory.keeps_any(report.written)
         if isinstance(call.error, KernelfuzzError):
             raise call.error

@@ -83,11 +83,13 @@ def row_majority(label: str) -> str:
     return f"{label}.stride() is row-major"
 
 
+def lengths(label: str, tensor: Tensor) -> dict[str, Value]:
+    return {f"{label}.size({axis})": tensor.shape[axis] for axis in range(-1, -len(tensor.shape) - 1, -1)}
+
+
 def _sizes(label: str, tensor: Tensor) -> dict[str, Value]:
     shape = tensor.shape
-    sizes: dict[str, Value] = {f"{label}.numel()": tensor.layout.size}
-    sizes |= {f"{label}.size({axis})": shape[axis] for axis in range(-1, -len(shape) - 1, -1)}
-    sizes[f"{label}.ndim"] = len(shape)
+    sizes = {f"{label}.numel()": tensor.layout.size, **lengths(label, tensor), f"{label}.ndim": len(shape)}
     if shape:
         sizes |= {f"{label}.size(0)": shape[0], f"{label}.shape[:-1].numel()": math.prod(shape[:-1])}
         sizes[f"max({label}.shape)"] = max(shape)

@@ -28,6 +28,11 @@ def _floor_of(case: Case, failure: Failure) -> float:
     return min(_GROSS, (_excess(failure) + needs_its_size(case)) / 2)
 
 
+def is_gradual(case: Case, failure: Failure) -> bool:
+    """Whether the error is so near the allowed one that it may fade with the size, and have no exact boundary."""
+    return _floor_of(case, failure) < _GROSS
+
+
 class Shrinker:
     def __init__(
         self,
@@ -48,7 +53,6 @@ class Shrinker:
 
     @property
     def is_gradual(self) -> bool:
-        """Whether the error is so near the allowed one that it may fade with the size, and have no exact boundary."""
         return self._floor < _GROSS
 
     def is_smaller(self, case: Case) -> bool:

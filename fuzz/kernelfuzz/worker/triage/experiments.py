@@ -11,7 +11,7 @@ from kernelfuzz.model.case.case import Case, argument_of
 from kernelfuzz.model.case.dtypes import family_of
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.trigger.differences import differences
-from kernelfuzz.model.trigger.features import DTYPE, SIZE, UNUSED, Aspect, features
+from kernelfuzz.model.trigger.features import DTYPE, SIZE, UNUSED, Aspect, features, lengths
 from kernelfuzz.model.trigger.trigger import Need, Trigger
 from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor, NamedSizes, editable, needs_its_size
 from kernelfuzz.strategies.hypothesis.provider import Address
@@ -62,13 +62,19 @@ def name_trigger(
     case: DrawnCase,
     trial: RunExperiment,
     confirm: Callable[[Case], None] = lambda case: None,
+    *,
+    is_gradual: bool = False,
 ) -> Trigger:
     """Runs the experiments through `trial`, and infers the trigger. `confirm` gets each case that it says passes."""
-    return _Experimenter(op, skip, case, trial).conclude(confirm)
+    return _Experimenter(op, skip, case, trial, is_gradual=is_gradual).conclude(confirm)
 
 
 class _Experimenter:
-    def __init__(self, op: Op, skip: frozenset[Kind], case: DrawnCase, trial: RunExperiment) -> None:
+    def __init__(
+        self, op: Op, skip: frozenset[Kind], case: DrawnCase, trial: RunExperiment, *, is_gradual: bool
+    ) -> None:
+        self._is_costly = needs_its_size(case)
+        self._is_gradual = is_gradual and self._is_costly
         self._op, self._trial, self._redrawer = op, trial, Redrawer(op, skip, case)
         self._smallest = with_free_upstream(case, op.upstream_layouts)
         #: Where experiments start from. A shrunk case is mostly zeros, and one change might move its error onto them.
@@ -81,7 +87,6 @@ class _Experimenter:
         self._drawn: set[bytes] = set()
         #: The choices that can end the failure by way of an argument's value.
         self._cures: dict[Address, None] = {}
-        self._is_costly = needs_its_size(case)
         #: For a large case: whether the experiments on its sizes have all run.
         self._has_bounds = False
 
@@ -113,7 +118,8 @@ class _Experimenter:
 
     def _vary_large_case(self) -> None:
         """Each run is costly, and the sizes are what matters, so they go first and the rest gets a few turns."""
-        self._run([*map(self._around, self._redrawer.axes), self._rounded()])
+        axes = self._redrawer.axes
+        self._run(map(self._halved, axes) if self._is_gradual else [*map(self._around, axes), self._rounded()])
         self._has_bounds = True
         strides = (self._strides(self._base, *item) for item in editable(self._base).items())
         self._run(itertools.islice(series, _LARGE_TURNS) for series in (*self._choices(), *strides, self._configs()))
@@ -133,11 +139,21 @@ class _Experimenter:
             is_alone = all(sizes[name] == size for name, size in redrawer.sizes.items() if name != axis[0])
             yield from filter(None, [self._resized(_topic(axis[0]) if is_alone else "", sizes)])
 
+    def _halved(self, axis: Axis) -> Iterator[_Experiment]:
+        """Halves an axis until the case passes. Beside an error that grows with size, a near length passes by luck."""
+        redrawer, length = self._redrawer, self._redrawer.length_of(axis)
+        halves = (redrawer.with_lengths({axis: length >> shift}) for shift in range(1, length.bit_length()))
+        for sizes, _ in itertools.groupby(halves):
+            if experiment := self._resized(_topic(axis[0]), sizes):
+                yield experiment
+                if self._try(experiment.fillings[0])[1] is ExperimentResult.PASSES:
+                    return
+
     def _rounded(self) -> Iterator[_Experiment]:
         """Every size at a power of two: the nearest, for a product right at a limit such as 2^31, and the next."""
-        lengths = {axis: self._redrawer.length_of(axis) for axis in self._redrawer.axes}
+        own = {axis: self._redrawer.length_of(axis) for axis in self._redrawer.axes}
         for whole in (round, math.ceil):
-            rounded = {axis: 1 << whole(math.log2(length)) for axis, length in lengths.items() if length}
+            rounded = {axis: 1 << whole(math.log2(length)) for axis, length in own.items() if length}
             yield from filter(None, [self._resized("", self._redrawer.with_lengths(rounded))])
 
     def _try(self, case: Case, seed: int = 0) -> tuple[Case, ExperimentResult]:
@@ -149,6 +165,8 @@ class _Experimenter:
     def _observation(self, experiment: _Experiment, case: Case, outcome: ExperimentResult, rank: float) -> Observation:
         names = case.record.sizes if isinstance(case, DrawnCase) else {}
         facts = features(case)
+        if self._is_gradual:  # One axis at a time is halved, which says nothing about a product.
+            facts[SIZE] = {name: n for item in case.tensors().items() for name, n in lengths(*item).items()}
         for label, tensor in case.tensors().items():  # Offsets and the like have no rows to speak of.
             if isinstance(tensor, DrawnTensor) and not tensor.freedom.domain and family_of(tensor.dtype) == "integer":
                 own = facts[Aspect("values", label)]

@@ -20,7 +20,7 @@ from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.run_case import CaseRunner
 from kernelfuzz.worker.shrink.passes import run_passes
 from kernelfuzz.worker.shrink.shrink_tensors import shrink_tensors
-from kernelfuzz.worker.shrink.shrinker import Shrinker
+from kernelfuzz.worker.shrink.shrinker import Shrinker, is_gradual
 from kernelfuzz.worker.triage.experiments import ExperimentTimeUp, name_trigger
 from kernelfuzz.worker.triage.infer_trigger import ExperimentResult
 
@@ -138,7 +138,9 @@ class Triage:
         self._until = time.monotonic() + _EXPERIMENT_SECONDS * (_COSTLY_FACTOR if needs_its_size(case) else 1)
         shrunk = self._check_flakiness(shrunk)
         if not shrunk.flaky and isinstance(case, DrawnCase):
-            shrunk = replace(shrunk, trigger=name_trigger(self._op, self._skip, case, self._trial, self._confirm_pass))
+            fades = is_gradual(case, shrunk.failure)
+            trigger = name_trigger(self._op, self._skip, case, self._trial, self._confirm_pass, is_gradual=fades)
+            shrunk = replace(shrunk, trigger=trigger)
         self._send(shrunk)
 
     def _confirm_pass(self, case: Case) -> None:
