@@ -76,6 +76,7 @@ _INTERNALS = {
             "torch:_C._is_torch_function_enabled",
             "torch:_C._len_torch_function_stack",
             "torch._decomp:decomposition_table",
+            "torch._subclasses.fake_tensor:FakeTensorMode",
             "torch.cuda:_exchange_device",
             "torch.cuda:_maybe_exchange_device",
             "torch.jit._builtins:_get_builtin_table",

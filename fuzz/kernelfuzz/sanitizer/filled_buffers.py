@@ -4,7 +4,7 @@ The host only ever holds one period of the values. Both jobs go through the buff
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -115,3 +115,14 @@ def spread(tensor: Tensor, fill: Fill, values: Array, device: torch.device) -> t
         storage[start:stop] = value
     view = storage.as_strided(layout.shape, layout.strides, layout.offset)
     return view.contiguous().view(to_torch(values).dtype)
+
+
+def gathered(tensor: Tensor, fill: Fill, values: Array, axis: int, indices: Array) -> torch.Tensor:
+    """As `spread`, on the host, and with only these indices along an axis."""
+    layout = tensor.layout
+    first = replace(layout, shape=(*layout.shape[:axis], 1, *layout.shape[axis + 1 :])).positions()
+    positions = first + (indices * layout.strides[axis]).reshape(-1, *[1] * (first.ndim - axis - 1))
+    places = positions % PERIOD
+    for place, (start, stop, _) in enumerate(fill.overlays, min(layout.storage_size, PERIOD)):
+        places[(positions >= start) & (positions < stop)] = place
+    return to_torch(np.ascontiguousarray(values[places]))

@@ -66,6 +66,7 @@ class _Failure(_Symptom):
     excess: float | msgspec.UnsetType = msgspec.UNSET
     wrong: _WrongMap | msgspec.UnsetType = msgspec.UNSET
     storage: _StorageMap | msgspec.UnsetType = msgspec.UNSET
+    in_rows: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Found(msgspec.Struct):
@@ -117,6 +118,7 @@ def dumps(finding: Finding) -> str:
             *(failure.kind, failure.title, failure.site, list(failure.details), rate, failure.excess or msgspec.UNSET),
             wrong=_WrongMap(**vars(failure.wrong)) if failure.wrong else msgspec.UNSET,
             storage=_StorageMap(**vars(failure.storage)) if failure.storage else msgspec.UNSET,
+            in_rows=failure.is_in_rows or msgspec.UNSET,
         ),
         found=_Found(environment.device, environment.device_name, environment.versions, finding.fault),
         shrunk=finding.shrunk,
@@ -199,6 +201,7 @@ def loads(text: str | bytes) -> Finding:
             excess=failure.excess or None,
             wrong=WrongMap(*msgspec.structs.astuple(failure.wrong)) if failure.wrong else None,
             storage=StorageMap(*msgspec.structs.astuple(failure.storage)) if failure.storage else None,
+            is_in_rows=bool(failure.in_rows),
         ),
         environment=Environment(found.device, found.device_name, found.versions),
         fault=found.fault,

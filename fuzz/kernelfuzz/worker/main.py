@@ -143,7 +143,7 @@ class JobRunner:
                     verdict, reason="its autotune config is gone or does not fit this device, so the nearest one ran"
                 )
         verdict = case_runner.cross_checker.confirm_no_race(op, case, options, case_runner.deadline, verdict)
-        if verdict.status is Status.PASSED and not verdict.depth.would_show(finding.failure.kind):
+        if verdict.status is Status.PASSED and not verdict.depth.would_show(finding.failure):
             return not_checked(verdict.reason)
         if not finding.flaky or verdict.status is not Status.PASSED:
             return verdict

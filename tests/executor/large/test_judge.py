@@ -12,6 +12,7 @@ import kernelfuzz as kf
 from kernelfuzz.backends.cuda.virtual_memory import DeviceBuffer
 from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.model.result.verdict import Failure
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.util.limits import BUDGET
 from samples import large as samples
@@ -180,7 +181,7 @@ class TestHugeGrids:
     def test_an_overflow_is_found_in_a_sample_of_the_programs(self):
         right, faulty = (verdict(op, self.HUGE, options=SAMPLED) for op in vars(samples.narrow_program_id).values())
         assert (right.status, right.depth, faulty.failure.kind) == ("passed", "sampled", "offset-overflow")
-        assert right.depth.would_show(Kind.OFFSET_OVERFLOW) and not right.depth.would_show(Kind.WRONG_VALUE)
+        assert right.depth.would_show(faulty.failure) and not right.depth.would_show(Failure(Kind.WRONG_VALUE, ""))
 
     def test_a_case_that_the_target_could_not_hold_is_not_checked(self):
         judged = verdict(samples.narrow_program_id.faulty, large(x=filled((2**17, 2**17))), options=SAMPLED)

@@ -1,7 +1,7 @@
 """A large case's results, which stay on the device. The checks get a sample of their elements."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,39 @@ import torch
 from kernelfuzz.checks.evidence import Sample
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name
+from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.sanitizer.redzones import as_integers, to_numpy, to_torch
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some places along an axis that the inputs with these labels share with all results."""
+
+    axis: int
+    length: int
+    labels: frozenset[str]
+    indices: Array
+
+    def resized(self, shape: Shape, length: int) -> Shape:
+        return (*shape[: self.axis], length, *shape[self.axis + 1 :])
+
+    def of(self, tensor: torch.Tensor) -> torch.Tensor:
+        indices = torch.from_numpy(self.indices.copy()).to(tensor.device)
+        return as_integers(tensor).index_select(self.axis, indices).view(tensor.dtype)
 
 
 class Held(np.ndarray[Any, Any]):
     """Stands in for a tensor among a call's arrays. It has the tensor's shape and dtype, and none of its values."""
 
     tensor: torch.Tensor
+    #: If given, `tensor` has only these rows of the shape.
+    rows: Rows | None
 
     @staticmethod
-    def of(tensor: torch.Tensor) -> "Held":
-        held = np.broadcast_to(np.zeros((), DTYPES[dtype_name(tensor.dtype)]), tuple(tensor.shape)).view(Held)
-        held.tensor = tensor
+    def of(tensor: torch.Tensor, rows: Rows | None = None) -> "Held":
+        shape = rows.resized(tensor.shape, rows.length) if rows else tuple(tensor.shape)
+        held = np.broadcast_to(np.zeros((), DTYPES[dtype_name(tensor.dtype)]), shape).view(Held)
+        held.tensor, held.rows = tensor, rows
         return held
 
 
@@ -36,7 +57,9 @@ def sampled(arrays: Mapping[str, Array], samples: Mapping[str, Sample]) -> dict[
         if sample is None or sample.shape != array.shape:
             return np.zeros(0, array.dtype)
         words = as_integers(tensor_of(array))
-        axes = np.unravel_index(sample.indices, sample.shape or (1,))
+        axes = [*np.unravel_index(sample.indices, sample.shape or (1,))]
+        if isinstance(array, Held) and (rows := array.rows):
+            axes[rows.axis] = np.searchsorted(rows.indices, axes[rows.axis])
         at = tuple(torch.as_tensor(np.ascontiguousarray(axis), device=words.device) for axis in axes)
         return to_numpy(torch.atleast_1d(words)[at]).view(array.dtype)
 

@@ -34,7 +34,8 @@ def with_gradients(reference: LargeReference, results: Results, call: Call, opti
     """Runs the reference again, and backward, if the call did."""
     sources = paired(call.returned or results.returned, results.returned) | {at: at for at in results.mutated}
     fed = {sources[at]: tensor for at, tensor in call.upstream.items() if sources.get(at) in results.differentiable}
-    if not fed or any(tensor.shape != results.arrays[label].shape for label, tensor in fed.items()):
+    is_alike = all(tensor.shape == results.arrays[label].shape for label, tensor in fed.items())
+    if not (fed and is_alike and len(fed) == len(call.upstream)):
         return results
     reference.upstream = fed
     wide = reference.results(REFERENCE_SHARE * options.seconds)

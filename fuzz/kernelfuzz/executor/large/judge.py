@@ -3,7 +3,7 @@
 Small cases check the rest: dtypes, detached results, special values, a second backward pass and guard pages.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +20,7 @@ from kernelfuzz.executor.judge_call import (
 )
 from kernelfuzz.executor.large.comparison import REFERENCE_SHARE, check_forms, sampled_comparator, with_gradients
 from kernelfuzz.executor.large.reference import LargeReference, Results, Unaffordable
+from kernelfuzz.executor.large.rows import in_rows
 from kernelfuzz.executor.large.unwritten import find_unwritten
 from kernelfuzz.executor.repeats import repeat
 from kernelfuzz.model.case.case import Case
@@ -93,6 +94,9 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
         except (Unaffordable, MemoryError, RuntimeError) as error:
             if not (reason := str(error) if isinstance(error, Unaffordable) else shortage_behind(error) or ""):
                 raise
+    if verdict is None and options.depth is Depth.COMPARED:
+        results = harness.stats.samples = None
+        verdict = yield from _judge_rows(LargeReference(harness, op, case), call, options, reason)
     # A race or a load that was given zeros may be the cause, though its kind is skipped.
     if verdict and verdict.failure and (causes := [each for each in faults if each.kind not in BESIDE_THE_RESULTS]):
         return unless_skipped(causes[0], options.skip)
@@ -122,6 +126,22 @@ def _judge_values(reference: LargeReference, results: Results, call: Call, optio
     if blank := sorted(verdict.accuracy.masked):
         raise Unaffordable(f"all zeros would have passed for {', '.join(blank)}")
     return replace(verdict, accuracy=Accuracy())
+
+
+def _judge_rows(
+    whole: LargeReference, call: Call, options: CaseOptions, reason: str
+) -> Generator[CallRequest, Call, Verdict | None]:
+    """Compares some rows of a case whose reference cannot be afforded whole. None if that cannot be done either."""
+    seconds = REFERENCE_SHARE * options.seconds
+    if (reference := in_rows(whole, seconds)) is None:
+        return None
+    try:
+        verdict = yield from _judge_values(reference, reference.results(seconds), call, options)
+    except (Unaffordable, Invalid, Unspecified):
+        return None
+    if verdict.status is Status.PASSED:
+        return _passed(whole.harness, call, Depth.ROWS, f"{reason}; a sample of its rows was right")
+    return replace(verdict, failure=verdict.failure and replace(verdict.failure, is_in_rows=True))
 
 
 def _judge_sampled(harness: Harness, op: Op, case: Case, call: Call, options: CaseOptions) -> Verdict:

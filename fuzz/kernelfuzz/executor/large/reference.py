@@ -2,8 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.flatten_results import labelled, results_of
 from kernelfuzz.executor.harness.gradients import backward, differentiable, gradients_of, tracked
 from kernelfuzz.executor.harness.harness import Harness
-from kernelfuzz.executor.harness.held import Held
+from kernelfuzz.executor.harness.held import Held, Rows
 from kernelfuzz.executor.oracle.reference import writable_in
 from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, map_leaves
 from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
@@ -28,7 +28,7 @@ from kernelfuzz.model.case.tensor import Tensor, distinct_values
 from kernelfuzz.model.errors import Invalid, Unspecified, describe
 from kernelfuzz.patches.torch.trace_reference import Arithmetic, watch_steps
 from kernelfuzz.process.out_of_resources import NO_MEMORY, shortage_behind
-from kernelfuzz.sanitizer.filled_buffers import spread
+from kernelfuzz.sanitizer.filled_buffers import gathered, spread
 from kernelfuzz.sanitizer.redzones import as_integers, to_numpy, to_torch
 from kernelfuzz.util.limits import BUDGET, OutOfSeconds, limited_memory, limited_time
 
@@ -67,6 +67,8 @@ class LargeReference:
     harness: Harness
     op: Op
     case: Case
+    #: If given, it runs on these alone, and leaves out the gradients and writes of inputs that have no such rows.
+    rows: Rows | None = None
     #: By the labels of the reference's own results.
     upstream: Mapping[str, Tensor] = field(default_factory=dict)
     #: Of the latest run without a perturbation: its seconds, and the most terms in a sum, if that is known.
@@ -79,10 +81,13 @@ class LargeReference:
     def __post_init__(self) -> None:
         """A GPU comes first, except for an exact op: it must equal what the host computes in the inputs' own dtypes."""
         device, elements = self.harness.backend.device, self.case.input_elements
-        if (
-            elements <= min(_HOST_ELEMENTS, BUDGET.large_case // _BYTES_PER_ELEMENT)
-            and self.case.volume <= _HOST_VOLUME
-        ):
+        most = min(_HOST_ELEMENTS, BUDGET.large_case // _BYTES_PER_ELEMENT)
+        if self.rows:  # On a GPU, an index into a row that was left out would end the process.
+            inputs = replace(self.case, upstream={}).tensors()
+            shared = sum(tensor.layout.size for label, tensor in inputs.items() if label not in self.rows.labels)
+            self._devices = [_HOST] if shared <= most else []
+            return
+        if elements <= most and self.case.volume <= _HOST_VOLUME:
             self._devices = [_HOST]
         if device != _HOST and self.op.torch_reference and elements * _BYTES_PER_ELEMENT <= self.harness.large_bytes:
             self._devices.insert(len(self._devices) * self.op.exact, device)
@@ -135,6 +140,25 @@ class LargeReference:
                 raise
             return None
 
+    def widens(self, tensor: Tensor) -> bool:
+        """Whether it gets the tensor as float64."""
+        return family_of(tensor.dtype) == "float" and bool(self.upstream or not self.op.exact)
+
+    def arguments(self, build: Callable[[str, Tensor], object]) -> Arguments:
+        def convert(label: str, leaf: object) -> object:
+            if isinstance(leaf, TorchDtype):
+                return DTYPES[leaf.name] if self.op.reference else getattr(torch, leaf.name)
+            return build(label, leaf) if isinstance(leaf, Tensor) else leaf
+
+        return {**map_leaves(convert, self.case.inputs), **fixed_arguments(self.op)["inputs"]}
+
+    def call(self, arguments: Arguments, perturb_step: StepPerturber | None) -> object:
+        if self.op.reference and perturb_step:
+            return call_with_perturbed_steps(perturb_step, self.op.reference, arguments)
+        reference = self.op.reference or self.op.torch_reference
+        assert reference is not None
+        return reference(**arguments)
+
     def _run(
         self,
         device: torch.device,
@@ -143,14 +167,14 @@ class LargeReference:
         *,
         stands_in: bool = False,
     ) -> Results:
-        op, tracks = self.op, dict[str, torch.Tensor]()
+        op, rows, tracks = self.op, self.rows, dict[str, torch.Tensor]()
+        hold = partial(Held.of, rows=rows)
 
-        def convert(label: str, leaf: object) -> object:
-            if isinstance(leaf, TorchDtype):
-                return DTYPES[leaf.name] if op.reference else getattr(torch, leaf.name)
-            if not isinstance(leaf, Tensor):
-                return leaf
-            given = self._built(leaf, device, perturb_input, stands_in=stands_in)
+        def is_compared(label: str) -> bool:
+            return rows is None or label in rows.labels
+
+        def build(label: str, leaf: Tensor) -> object:
+            given = self._built(leaf, device, perturb_input, rows if is_compared(label) else None, stands_in=stands_in)
             if op.reference:
                 return as_integers(given).numpy().view(DTYPES[dtype_name(given.dtype)])
             if leaf.wants_gradient:
@@ -158,17 +182,17 @@ class LargeReference:
             return given
 
         with suspend_fake(), _placed_on(device):
-            arguments = map_leaves(convert, self.case.inputs) | fixed_arguments(op)["inputs"]
-            writable = writable_in(op, self.case, arguments)
+            arguments = self.arguments(build)
+            writable = {at: leaf for at, leaf in writable_in(op, self.case, arguments).items() if is_compared(at)}
             before = {
                 at: leaf.copy() if op.reference else (leaf._version, leaf.grad_fn) for at, leaf in writable.items()
             }
             with _perturbing(None if op.reference else perturb_step):
-                returned = self._call(arguments, perturb_step)
+                returned = self.call(arguments, perturb_step)
                 through = differentiable(writable | labelled(op, returned))
                 if self.upstream:
                     fed = (
-                        self._built(each, device, perturb_input).to(through[at].dtype)
+                        self._built(each, device, perturb_input, rows).to(through[at].dtype)
                         for at, each in self.upstream.items()
                     )
                     backward([through[label] for label in self.upstream], [*fed])
@@ -178,40 +202,41 @@ class LargeReference:
             if argument_of(at) in self.case.always_compared or _differs(leaf, before[at])
         ]
         results = labelled(op, returned)
+        tracks = {at: leaf for at, leaf in tracks.items() if self.upstream and is_compared(at)}
+        for leaf in tracks.values() if rows else ():
+            leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
         for label, leaf in writable.items():
             if label in through and (
                 leaf.grad_fn is before[label][1] or any(_equal(leaf, each) for each in results.values())
             ):
                 del through[label]
         return Results(
-            results_of(op, map_leaves(lambda _, leaf: _as_tensor(leaf), returned), "reference", Held.of),
-            {at: Held.of(_as_tensor(writable[at])) for at in written},
-            {
-                at: Held.of(_as_tensor(leaf))
-                for at, leaf in writable.items()
-                if any(leaf is x for x in results.values())
-            },
-            gradients_of(tracks, Held.of) if self.upstream else {},
+            results_of(op, map_leaves(lambda _, leaf: _as_tensor(leaf), returned), "reference", hold),
+            {at: hold(_as_tensor(writable[at])) for at in written},
+            {at: hold(_as_tensor(leaf)) for at, leaf in writable.items() if any(leaf is x for x in results.values())},
+            gradients_of(tracks, hold),
             frozenset(through),
         )
 
-    def _call(self, arguments: Arguments, perturb_step: StepPerturber | None) -> object:
-        if self.op.reference and perturb_step:
-            return call_with_perturbed_steps(perturb_step, self.op.reference, arguments)
-        reference = self.op.reference or self.op.torch_reference
-        assert reference is not None
-        return reference(**arguments)
-
     def _built(
-        self, tensor: Tensor, device: torch.device, perturb_input: PerturbInput | None, *, stands_in: bool = False
+        self,
+        tensor: Tensor,
+        device: torch.device,
+        perturb_input: PerturbInput | None,
+        rows: Rows | None,
+        *,
+        stands_in: bool = False,
     ) -> torch.Tensor:
         """A contiguous tensor. One period of a recipe is perturbed, so the perturbation repeats as the values do."""
         values = distinct_values(tensor).copy()
-        if family_of(tensor.dtype) == "float" and (self.upstream or not self.op.exact):
+        if self.widens(tensor):
             values = values.astype(np.float64)
             values = np.asarray(perturb_input(values)) if perturb_input else values
         if not isinstance(tensor.data, Fill):
-            return to_torch(values).reshape(tensor.shape).to(device)
+            whole = to_torch(values).reshape(tensor.shape).to(device)
+            return rows.of(whole) if rows else whole
+        if rows:
+            return gathered(tensor, tensor.data, values, rows.axis, rows.indices)
         if stands_in:
             return to_torch(values)[0].expand(tensor.shape)
         return spread(tensor, tensor.data, values, device)

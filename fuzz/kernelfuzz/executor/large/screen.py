@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from kernelfuzz.checks.evidence import Sample
-from kernelfuzz.executor.harness.held import tensor_of
+from kernelfuzz.executor.harness.held import Held, tensor_of
 from kernelfuzz.model.case.dtypes import Array
 
 #: A result is cut into this many blocks, each of which gives up to two elements. One with no more is taken whole.
@@ -15,6 +15,11 @@ _CHUNK = {"cpu": 1 << 17, "cuda": 1 << 25}
 
 def worst_elements(got: Array, expected: Array) -> Sample:
     """Of each block, the element with the largest error, and the one with the largest for its size."""
+    if isinstance(expected, Held) and (rows := expected.rows):
+        among = worst_elements(Held.of(rows.of(tensor_of(got))), Held.of(expected.tensor))
+        axes = [*np.unravel_index(among.indices, among.shape)]
+        axes[rows.axis] = rows.indices[axes[rows.axis]]
+        return Sample(got.shape, np.asarray(np.ravel_multi_index(axes, got.shape)))
     if got.size <= 2 * _BLOCKS:
         return Sample(got.shape, np.arange(got.size))
     ours, theirs = tensor_of(got).reshape(-1), tensor_of(expected).reshape(-1)

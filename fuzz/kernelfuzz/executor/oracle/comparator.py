@@ -58,7 +58,8 @@ class Comparator:
         self._first = first
         self._sources = paired(first.returned, self.expected.returned)
         self._sources |= {label: label for label in self.expected.mutated}
-        self._sources |= {label: label.removesuffix(SECOND) for label in first.gradients if self.expected.gradients}
+        passes = {label: label.removesuffix(SECOND) for label in first.gradients}
+        self._sources |= {label: source for label, source in passes.items() if source in self.expected.gradients}
 
     def outputs(self, call: Call) -> list[Output]:
         expected, arrays = self.expected, call.arrays

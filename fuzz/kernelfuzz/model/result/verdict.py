@@ -42,6 +42,8 @@ class Failure:
     excess: float | None = None
     wrong: WrongMap | None = None
     storage: StorageMap | None = None
+    #: Whether it was seen at `Depth.ROWS`.
+    is_in_rows: bool = False
 
     @property
     def signature(self) -> Signature:
@@ -59,13 +61,18 @@ class Depth(StrEnum):
     """How much of a passing case was checked. Only a large case has less than all."""
 
     COMPARED = "compared"
+    #: Its values in some rows, which its shapes decide, and everything else.
+    ROWS = "rows"
     #: Everything but its values.
     UNCOMPARED = "uncompared"
     #: On the CPU, only the bounds and the launches, in a sample of the programs.
     SAMPLED = "sampled"
 
-    def would_show(self, kind: Kind) -> bool:
-        """Whether a pass says that the case has no failure of this kind."""
+    def would_show(self, failure: Failure) -> bool:
+        """Whether a pass says that the case has no failure like this one."""
+        kind = failure.kind
+        if self is Depth.ROWS and failure.is_in_rows:
+            return True
         if self is Depth.SAMPLED:
             return kind in (Kind.OFFSET_OVERFLOW, Kind.LAUNCH_LIMIT, Kind.COMPILE_ERROR, Kind.EXCEPTION)
         return self is Depth.COMPARED or kind not in (

@@ -34,13 +34,17 @@ def _arrays(values: Sequence[Any]) -> list[Any]:
     return [tensor.numpy() for tensor in _tensors(values) if tensor.is_cpu]
 
 
-class _Mode(TorchDispatchMode):
+def named_arguments(func: Any, args: Sequence[Any], kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    return dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | (kwargs or {})
+
+
+class StepMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Else the first step imports Dynamo, which takes seconds.
 
 
-class _Steps(_Mode):
+class _Steps(StepMode):
     def __init__(self, listener: Listener, is_step: Callable[[str], bool], *, as_arrays: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._listener, self._is_step, self._floats = listener, is_step, _arrays if as_arrays else _tensors
@@ -67,7 +71,7 @@ def watch_steps(listener: Listener, is_step: Callable[[str], bool], *, as_arrays
         yield
 
 
-class Arithmetic(_Mode):
+class Arithmetic(StepMode):
     """Notes the dtypes that the code in its block computes in, and at most how many terms it adds into one element."""
 
     def __init__(self, is_step: Callable[[str], bool]) -> None:
@@ -80,7 +84,7 @@ class Arithmetic(_Mode):
             self.dtypes.update(each.dtype for each in _tensors(result if isinstance(result, tuple) else [result]))
         if torch.Tag.pointwise in func.tags or func.is_view or _MOVES.fullmatch(name):
             return result
-        given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | (kwargs or {})
+        given = named_arguments(func, args, kwargs)
         operands, results = ([x for x in tree_leaves(each) if isinstance(x, torch.Tensor)] for each in (args, result))
         fewest = max(min((each.numel() for each in results), default=1), 1)
         for operand in (each for each in operands if each.ndim):

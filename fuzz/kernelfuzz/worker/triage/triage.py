@@ -95,7 +95,7 @@ class Triage:
         """A large case's steps get the least depth at which the failure still shows."""
         for depth in (Depth.SAMPLED, Depth.UNCOMPARED) if self._first.is_large else ():
             self._depth = depth
-            if depth.would_show(self._failure.kind) and self._is_same(self._run(self._first, self._deadline)):
+            if depth.would_show(self._failure) and self._is_same(self._run(self._first, self._deadline)):
                 return
         self._depth = Depth.COMPARED
 
@@ -215,7 +215,7 @@ class Triage:
             return ran, ExperimentResult.FAILS_OTHERWISE if are_related(
                 verdict.failure.kind, kind
             ) else ExperimentResult.SAYS_NOTHING
-        if verdict.status is not Status.PASSED or not verdict.depth.would_show(kind):
+        if verdict.status is not Status.PASSED or not verdict.depth.would_show(self._failure):
             return ran, ExperimentResult.SAYS_NOTHING
         if verdict.compared or verdict.depth is not Depth.COMPARED or kind is Kind.ACCEPTED_INVALID:
             return ran, ExperimentResult.PASSES
