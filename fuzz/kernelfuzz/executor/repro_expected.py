@@ -14,6 +14,7 @@ from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.large.comparison import check_forms, sampled_comparator, with_gradients
 from kernelfuzz.executor.large.reference import LargeReference, Unaffordable
+from kernelfuzz.executor.large.rows import in_rows
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.completion import completed
 from kernelfuzz.executor.oracle.expected import Expected
@@ -78,7 +79,12 @@ def _sampled_answers(
 ) -> ExpectedResults:
     """The few elements of each result at which the op is furthest from the reference."""
     reference = LargeReference(harness, op, case)
-    results = reference.results(options.seconds)
+    try:
+        results = reference.results(options.seconds)
+    except Unaffordable:
+        if (some := in_rows(reference, options.seconds)) is None:
+            raise
+        reference, results = some, some.results(options.seconds)
     harness.stats.expect(results.returned, results.differentiable)
     call = harness.call(op, case, options, Poison(), Mode.CHECKED)
     if call.error or call.fatal or call.follows_sample:

@@ -8,15 +8,17 @@ import torch.nn.functional as F
 
 import kernelfuzz as kf
 from kernelfuzz.executor.large import rows
+from kernelfuzz.executor.repro_expected import answers
 from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.result.verdict import Depth
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.store.format import dumps, loads
 from samples.large import filled, large
-from support import finding, verdict
+from support import finding, harness, verdict
 
 N = 300
 X, W = filled((N, N)), filled((N,), fill=Fill(1.0, 2.0, 3))
+OPTIONS = CaseOptions(seconds=60)
 
 
 @pytest.fixture(autouse=True)
@@ -24,14 +26,19 @@ def ten_rows(monkeypatch):
     monkeypatch.setattr(rows, "_USUAL_ELEMENTS", 10 * N)
 
 
-def judged(function, reference, x=X, w=W, **options):
+def op_of(function, reference, **options):
     def unaffordable(x, w):
         if type(x) is torch.Tensor and x.numel() >= N * N:
             raise MemoryError
         return reference(x, w)
 
-    op = kf.op(inputs={"x": kf.tensors("R C"), "w": kf.tensors("C")}, torch_reference=unaffordable, **options)(function)
-    return verdict(op, large(x=x, w=w), options=CaseOptions(seconds=60))
+    return kf.op(inputs={"x": kf.tensors("R C"), "w": kf.tensors("C")}, torch_reference=unaffordable, **options)(
+        function
+    )
+
+
+def judged(function, reference, x=X, w=W, **options):
+    return verdict(op_of(function, reference, **options), large(x=x, w=w), options=OPTIONS)
 
 
 def wrapping(function, axis=0):
@@ -118,3 +125,10 @@ def test_a_pass_in_rows_clears_only_a_failure_that_was_seen_in_them():
     saved = loads(dumps(replace(finding(), failure=failure))).failure
     assert Depth.ROWS.would_show(saved) and not Depth.ROWS.would_show(replace(saved, is_in_rows=False))
     assert Depth.COMPARED.would_show(saved) and not Depth.UNCOMPARED.would_show(saved)
+
+
+def test_a_script_gets_the_right_values_of_the_wrong_row():
+    op = op_of(wrapping(torch.mul), torch.mul)
+    (answer,) = answers(harness(), op, large(x=X, w=W), OPTIONS, may_call=True).answers
+    right = (X.numpy().astype(float) * W.numpy()).ravel()
+    assert {*answer.places // N} == {N - 1} and answer.expected.tolist() == right[answer.places].tolist()
