@@ -3,7 +3,7 @@
 A judgement pauses at each call of the op that it needs. The pending calls of all cases are queued as one wave.
 """
 
-import contextlib
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,8 +14,8 @@ from kernelfuzz.executor.harness.call import CallRequest, CaseStats, Judgement, 
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.judge import judgement
 from kernelfuzz.model.case.case import Case
-from kernelfuzz.model.result.verdict import DECLINED, Status, Verdict, not_checked
-from kernelfuzz.process.out_of_resources import shortage_behind, shortage_in
+from kernelfuzz.model.result.verdict import DECLINED, Depth, Status, Verdict, not_checked
+from kernelfuzz.process.out_of_resources import NO_MEMORY, shortage_behind, shortage_in
 from kernelfuzz.protocol.executor_messages import CaseOptions
 
 
@@ -41,8 +41,17 @@ def judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOpti
 
     A large case must come alone. May raise DeviceDied.
     """
-    with harness.large_case() if runs[0][0].is_large else contextlib.nullcontext():
+    if not runs[0][0].is_large:
         return _judge_together(harness, op, runs)
+    ((case, options),) = runs
+    with harness.large_case():
+        (verdict,) = _judge_together(harness, op, runs)
+    is_short = verdict is not None and verdict.reason == NO_MEMORY and harness.can_continue
+    if not (is_short and op.has_reference and options.depth is Depth.COMPARED):
+        return [verdict]
+    gc.collect()  # The reference's results may be what left no room for the op.
+    with harness.large_case():
+        return _judge_together(harness, op, [(case, replace(options, depth=Depth.ROWS))])
 
 
 def _judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOptions]]) -> list[Verdict | None]:

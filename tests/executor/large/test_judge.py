@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -172,6 +173,21 @@ def test_an_op_that_needs_too_much_memory_is_refused_at_once(monkeypatch):
     monkeypatch.setattr(BUDGET, "total", 1 << 30)
     judged = verdict(op_of(lambda x: x.repeat(1000, 1)), CASE)
     assert (judged.status, judged.reason, outcome(op_of(negate), CASE)) == ("not_checked", "memory ran out", "passed")
+
+
+@pytest.mark.parametrize(("beyond", "expected"), [(0, "passed"), (1, "out-of-bounds-read")])
+def test_an_op_that_the_references_results_leave_no_room_for_is_checked_without_them(beyond, expected):
+    def reference(x):
+        results.append(weakref.ref((result := -x.cumsum(0).cumsum(1)).untyped_storage()))
+        return result
+
+    def op(x):
+        if results[0]() is not None:
+            raise MemoryError
+        return negate(x, x.numel() + beyond)
+
+    results = []
+    assert outcome(op_of(op, reference), CASE) == expected
 
 
 @pytest.mark.interpreter

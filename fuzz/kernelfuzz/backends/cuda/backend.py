@@ -88,6 +88,11 @@ class CudaBackend:
             self._took_much = True
             with contextlib.suppress(RuntimeError):  # The case may have left the device unusable.
                 self._limit(self._own_share)
+                self._release()  # The next large case, in another process, gets a share of what is free.
+
+    def _release(self) -> None:
+        if torch.cuda.memory_reserved(self.device) > _MAX_KEPT:
+            torch.cuda.empty_cache()
 
     def _limit(self, size: float) -> None:
         total = torch.cuda.get_device_properties(self.device).total_memory
@@ -142,8 +147,8 @@ class CudaBackend:
         torch.cuda.synchronize(self.device)
 
     def annotate(self, verdict: Verdict) -> Verdict:
-        if self._took_much and torch.cuda.memory_reserved(self.device) > _MAX_KEPT:
+        if self._took_much:
             with contextlib.suppress(RuntimeError):  # The case may have left the device unusable.
-                torch.cuda.empty_cache()
+                self._release()
         self._took_much = False
         return verdict

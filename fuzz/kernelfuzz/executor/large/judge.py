@@ -55,6 +55,8 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
     harness.stats.samples, harness.stats.caveat = None, ""
     try:
         try:
+            if options.depth is Depth.ROWS:
+                raise Unaffordable("the op and the reference did not fit in memory together")
             if options.depth is not Depth.COMPARED:
                 raise Unaffordable("that was not asked for")
             results = reference.results(REFERENCE_SHARE * options.seconds) if op.has_reference else None
@@ -94,7 +96,7 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
         except (Unaffordable, MemoryError, RuntimeError) as error:
             if not (reason := str(error) if isinstance(error, Unaffordable) else shortage_behind(error) or ""):
                 raise
-    if verdict is None and options.depth is Depth.COMPARED:
+    if verdict is None and options.depth in (Depth.COMPARED, Depth.ROWS):
         results = harness.stats.samples = None
         verdict = yield from _judge_rows(LargeReference(harness, op, case), call, options, reason)
     # A race or a load that was given zeros may be the cause, though its kind is skipped.
