@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -105,6 +106,8 @@ def zero_from(x, row):
         lambda x: x / torch.tensor(len(x)),
         lambda x: x * (2 if len(x) > 200 else 1),
         lambda x: x * (torch.arange(len(x), device=x.device) < 200)[:, None],
+        lambda x: x * torch.tensor(2 if len(x) > 200 else 1),
+        lambda x: x * torch.from_numpy(np.arange(len(x)) < 200).to(x.device)[:, None],
         lambda x: zero_from(x, 200),
         lambda x: x.reshape(x.shape[1], -1).softmax(0).reshape(x.shape),
         lambda x: x[torch.full((len(x),), len(x) - 1, device=x.device)],

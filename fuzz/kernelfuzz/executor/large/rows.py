@@ -1,7 +1,7 @@
 """Finds rows on which to run a reference that cannot be afforded whole.
 
-That is sound only if each row of its results follows from the same row of its inputs, wherever that row stands and however
-many there are. Anything else would be a false alarm, so its steps must prove it, and an experiment must agree.
+That is sound only if each row of its results follows from the same row of its inputs, wherever that row stands and
+however many there are. Anything else would be a false alarm, so its steps must show it, and an experiment must agree.
 """
 
 import contextlib

@@ -20,7 +20,7 @@ class Step(NamedTuple):
     is_pointwise: bool
     #: The axes that it works along, if it names any.
     axes: tuple[int, ...]
-    #: Its arguments that are single numbers, as text.
+    #: Its arguments that are single numbers, or the values that it makes a tensor of, as text.
     numbers: str
     operands: list[Shape]
     results: list[Shape]
@@ -44,6 +44,8 @@ class _Shapes(StepMode):
         given = {each.name: each.default_value for each in func._schema.arguments} | given
         axes = (axis for axis in tree_leaves(given.get("dim", given.get("dims"))) if axis is not None)
         numbers = repr([each for each in given.values() if isinstance(each, int | float)])
+        if func is torch.ops.aten.lift_fresh.default:  # A tensor is made from a list or an array.
+            numbers = repr(result.tolist())
         kind = func.overloadpacket.__name__.removesuffix("_"), func.is_view, torch.Tag.pointwise in func.tags
         self.steps.append(Step(*kind, tuple(axes), numbers, _shapes(given), _shapes(result)))
         return result
