@@ -46,7 +46,7 @@ def recur(update, q, h0, offsets):
     outputs, finals = [], []
     for state, (start, stop) in zip(h0, itertools.pairwise(offsets), strict=True):
         for token in range(start, stop):
-            state = update(state, token)  # noqa: PLW2901
+            state = update(state, token)
             outputs.append((q[0, token][..., None] * state).sum(1))
         finals.append(state)
     return (torch.stack(outputs)[None] * q.shape[-1] ** -0.5).to(q.dtype), torch.stack(finals)

@@ -31,7 +31,12 @@ def padded_convolution(x, weight, bias, activation):
 
 
 @kf.op(
-    inputs={"x": learnt("B T D"), "weight": learnt("D W"), "bias": learnt("D"), "activation": st.sampled_from([None, "silu"])},
+    inputs={
+        "x": learnt("B T D"),
+        "weight": learnt("D W"),
+        "bias": learnt("D"),
+        "activation": st.sampled_from([None, "silu"]),
+    },
     sizes={"B": (1, 4), "T": (1, 128), "D": (1, 256), "W": (2, 4)},
     dtypes=FLOATS,
     torch_reference=padded_convolution,

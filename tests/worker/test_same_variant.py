@@ -2,6 +2,7 @@ from itertools import islice
 from random import Random
 
 import pytest
+from kernelfuzz.worker.same_variant import Siblings
 
 from kernelfuzz.declaration.case_strategy import cases
 from kernelfuzz.ops.jagged import dense_to_jagged
@@ -11,7 +12,6 @@ from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.strategies.drawn import plain_case
 from kernelfuzz.strategies.hypothesis.provider import draw_in_full
 from kernelfuzz.worker.generate.fresh import fresh_cases
-from kernelfuzz.worker.same_variant import Siblings
 from support import DEVICE, verdict
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernelfuzz.model.errors import CannotCheck, UsageError
 from kernelfuzz.model.events import ErrorReported
+from kernelfuzz.model.phase import add_seconds
 from kernelfuzz.model.result.finding import OpId
 from kernelfuzz.model.shard import Shard
 from kernelfuzz.report.shard_record import restored
@@ -40,6 +41,7 @@ def read_reports(paths: Sequence[Path]) -> Summary:
         whole.unsaved |= part.unsaved
         whole.errors += [error for error in part.errors if error not in whole.errors]
         whole.notes |= part.notes
+        add_seconds(whole.loading, part.loading)
         whole.elapsed, whole.interrupted = max(whole.elapsed, part.elapsed), whole.interrupted or part.interrupted
     if starts:
         first = next(iter(starts))

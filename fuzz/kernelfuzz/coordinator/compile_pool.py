@@ -5,7 +5,8 @@ import math
 from kernelfuzz.coordinator.compile_queue import CompileQueue
 from kernelfuzz.coordinator.pool import Assignment, Channels, Pool, Worker
 from kernelfuzz.model.errors import KernelfuzzError, Unavailable
-from kernelfuzz.model.events import Emit, Noted
+from kernelfuzz.model.events import Emit, Noted, PhasesTimed
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.protocol.worker_messages import Compile, Compiled, Done, JobRequest
 
 #: A compiler process is replaced after this many variants, since Triton never frees a module that it has compiled.
@@ -47,4 +48,5 @@ class CompilePool:
                 self._emit(message)
             case Done():
                 self._seconds += assignment.seconds
+                self._emit(PhasesTimed(job.op.id, {Phase.COMPILING: assignment.seconds}))
                 self.pool.release(worker)

@@ -24,7 +24,6 @@ from kernelfuzz.model.result.finding import Finding, OpRef, Source
 from kernelfuzz.protocol.executor_messages import LOAD_SECONDS
 from kernelfuzz.protocol.worker_messages import (
     Compile,
-    Distrusted,
     Done,
     Job,
     JobRequest,
@@ -37,6 +36,7 @@ from kernelfuzz.protocol.worker_messages import (
     RunMutant,
     Search,
     Shrunk,
+    Spent,
 )
 from kernelfuzz.store import corpus
 
@@ -241,10 +241,9 @@ class Coordinator:
                 finding = Finding(op.id, case, failure, self.machine.environment, op.source.fault)
                 self._channels.tell(worker, is_taken := self._store.add(worker, finding))
                 if is_taken and self._store.full:
-                    self._stop_searches(lambda job: True)  # They would only slow the last finding's shrinking.
-            case Search(op), Distrusted() if self._scheduler:
-                self._scheduler.distrusted.add(op.source)
-                self._stop_searches(lambda job: job.may_decline and job.op.source == op.source)
+                    self._stop_searches()  # They would only slow the last finding's shrinking.
+            case job, Spent(seconds):
+                self._emit(events.PhasesTimed(None if isinstance(job, LoadOps) else job.op.id, seconds))
             case Search(), Shrunk() as shrunk:
                 self._store.improve(worker, shrunk)
             case ListMutants(op), events.MutantsMade(_, mutants) as event:
@@ -256,14 +255,10 @@ class Coordinator:
                 self._retries.note_end(worker, assignment)
                 self._finish(worker, assignment)
 
-    def _stop_searches(self, should_stop: Callable[[Search], bool]) -> None:
-        """Tells the workers of these rounds to end them, except those that are triaging a failure."""
+    def _stop_searches(self) -> None:
+        """Tells the workers to end their rounds, except those that are triaging a failure."""
         for worker, assignment in self._pool.busy:
-            if (
-                isinstance(assignment.job, Search)
-                and should_stop(assignment.job)
-                and not self._store.is_triaging(worker)
-            ):
+            if isinstance(assignment.job, Search) and not self._store.is_triaging(worker):
                 self._channels.tell(worker, False)
 
     def _replayed(self, job: Replay, judged: CaseJudged) -> None:

@@ -11,8 +11,9 @@ from kernelfuzz.coordinator.hosts.ray_host import ClusterHost
 from kernelfuzz.coordinator.loop import Coordinator
 from kernelfuzz.coordinator.replays import Replays, read_ahead
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError
-from kernelfuzz.model.events import Emit, ErrorReported, Noted, RunEnded, RunStarted
+from kernelfuzz.model.events import Emit, ErrorReported, Noted, PhasesTimed, RunEnded, RunStarted
 from kernelfuzz.model.options import Options
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.finding import Finding, OpId, OpRef, Source
 from kernelfuzz.protocol.worker_messages import ReproRequest
 from kernelfuzz.store import corpus
@@ -112,6 +113,7 @@ def _run(options: Options, plan: Callable[[Coordinator], None], emit: Emit, inte
                 machine = host.machine(TICK)
                 clock.tick()
             if machine is not None:
+                emit(PhasesTimed(None, {Phase.IMPORTING: clock.elapsed()}))
                 for warning in machine.warnings:
                     emit(Noted(warning))
                 with closing(Coordinator(options, machine, host, clock, emit)) as coordinator:

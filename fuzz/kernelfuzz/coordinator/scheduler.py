@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from kernelfuzz.coordinator.replays import Replays
 from kernelfuzz.model.events import CaseJudged, CoverageReported, LargeStepTaken
 from kernelfuzz.model.result.coverage import CoveragePoint, Trait
-from kernelfuzz.model.result.finding import OpId, OpRef, Source
+from kernelfuzz.model.result.finding import OpId, OpRef
 from kernelfuzz.protocol.worker_messages import ROUND_CASES, Replay, Search
 from kernelfuzz.util.distinct_count import DistinctCounter
 
@@ -67,8 +67,6 @@ class Scheduler:
         """`seconds` is what is left of the budget, and may be infinite."""
         self._shares: dict[OpId, _Share] = {}
         self._seed, self._cases, self._seconds, self._workers = seed, cases or math.inf, seconds, workers
-        #: Sources whose ops may misbehave after a declined case. Their cases are never declined.
-        self.distrusted: set[Source] = set()
         self._round_cases = min(ROUND_CASES, -(-(cases or ROUND_CASES * workers) // workers))
 
     def add(self, op: OpRef, replays: Replays) -> None:
@@ -158,8 +156,8 @@ class Scheduler:
             cases,
             max(_MIN_TURN_SECONDS, self._even_split / _TURNS) if len(self._shares) > 1 else math.inf,
             samples_coverage=not share.is_sampled,
-            is_first=not share.rounds,
-            may_decline=is_timed and op.source not in self.distrusted,
+            number=share.rounds,
+            run_seed=self._seed,
             large_steps=steps,
             is_timed=is_timed,
         )

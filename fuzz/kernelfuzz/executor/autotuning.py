@@ -43,16 +43,15 @@ def with_autotuners(
         stats.tuners.warmed.update(key for key, count in first.items() if stats.tuners.launches[key] < count)
     if verdict.status is Status.PASSED and case.picks_autotuning and stats.tuners.survivors:
         ran, log = _as_it_ran(case, stats), stats.tuners
-        later = _as_later_call(op, ran, log, random.Random(f"later {options.seed}")) if options.may_compile else None
+        # A sibling comes with its configs, and is not to compile another.
+        later = None if case.configs else _as_later_call(op, ran, log, random.Random(f"later {options.seed}"))
         _remember(op, ran, log)
         if later:
-            stats.may_decline = False
             if (again := (yield from judge(later))).failure:
                 case, verdict = later, again
             else:
                 stats.tuners, stats.earlier = log, None
     if verdict.failure and (stats.tuners.trials or stats.tuners.unkeyed) and can_continue():
-        stats.may_decline = False
         return (yield from _explained(judge, stats, _as_it_ran(case, stats), verdict.failure, options))
     return verdict
 

@@ -4,6 +4,7 @@ A judgement pauses at each call of the op that it needs. The pending calls of al
 """
 
 import gc
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,9 +15,11 @@ from kernelfuzz.executor.harness.call import CallRequest, CaseStats, Judgement, 
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.judge import judgement
 from kernelfuzz.model.case.case import Case
-from kernelfuzz.model.result.verdict import DECLINED, Depth, Status, Verdict, not_checked
+from kernelfuzz.model.phase import Phase
+from kernelfuzz.model.result.verdict import Depth, Status, Verdict, not_checked
 from kernelfuzz.process.out_of_resources import NO_MEMORY, shortage_behind, shortage_in
 from kernelfuzz.protocol.executor_messages import CaseOptions
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 
 @dataclass
@@ -42,7 +45,7 @@ def judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOpti
     A large case must come alone. May raise DeviceDied.
     """
     if not runs[0][0].is_large:
-        return _judge_together(harness, op, runs)
+        return (_judge_together if harness.backend.runs_binaries else _judge_in_turn)(harness, op, runs)
     ((case, options),) = runs
     with harness.large_case():
         (verdict,) = _judge_together(harness, op, runs)
@@ -54,8 +57,16 @@ def judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOpti
         return _judge_together(harness, op, [(case, replace(options, depth=Depth.ROWS))])
 
 
+def _judge_in_turn(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOptions]]) -> list[Verdict | None]:
+    """The CPU has no wait to share, and its backend keeps notes on one case at a time."""
+    verdicts = _judge_together(harness, op, runs[:1])
+    for run in runs[1:]:
+        verdicts += _judge_together(harness, op, [run]) if harness.can_continue else [None]
+    return verdicts
+
+
 def _judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOptions]]) -> list[Verdict | None]:
-    harness.open()
+    harness.backend.recycle()
     batch = [_PendingCase(judgement(harness, op, case, options), options) for case, options in runs]
     for pending in batch:
         _advance(harness, pending, pending.steps.__next__)
@@ -69,9 +80,7 @@ def _judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOpt
                 return [pending.verdict or not_checked(shortage) for pending in batch]
             raise DeviceDied(wave[-1][1], cause)
         for (pending, _), call in zip(wave, calls, strict=True):
-            if call and call.was_declined:
-                pending.verdict = harness.backend.annotate(replace(DECLINED, programs=pending.stats.programs))
-            elif call and (len(wave) == 1 or not harness.is_device_dead):
+            if call and (len(wave) == 1 or not harness.is_device_dead):
                 _advance(harness, pending, lambda: pending.steps.send(call))  # noqa: B023
     return [pending.verdict for pending in batch]
 
@@ -80,22 +89,36 @@ def _launch(harness: Harness, op: Op, batch: list[_PendingCase]) -> list[tuple[_
     wave = []
     for pending in batch:
         assert pending.request is not None
-        harness.stats = pending.stats
+        started = _begin_step(harness, pending)
         try:
             wave.append((pending, harness.start(op, pending.request, pending.options)))
         except (MemoryError, RuntimeError) as error:
             _conclude(harness, pending, _as_shortage(error))
+        _charge(pending, *started)
     return wave
 
 
 def _advance(harness: Harness, pending: _PendingCase, resume: Callable[[], CallRequest]) -> None:
-    harness.stats = pending.stats
+    started = _begin_step(harness, pending)
     try:
         pending.request = resume()
     except StopIteration as end:
         _conclude(harness, pending, end.value)
     except (MemoryError, RuntimeError) as error:
         _conclude(harness, pending, _as_shortage(error))
+    _charge(pending, *started)
+
+
+def _begin_step(harness: Harness, pending: _PendingCase) -> tuple[float, float]:
+    """Turns the harness to this case. Returns the readings that `_charge` takes."""
+    harness.stats = pending.stats
+    return time.perf_counter(), STOPWATCH.seconds[Phase.COMPILING]
+
+
+def _charge(pending: _PendingCase, start: float, compiling_before: float) -> None:
+    cost, compiling = pending.stats.cost, STOPWATCH.seconds[Phase.COMPILING] - compiling_before
+    cost.compile_seconds += compiling
+    cost.seconds += time.perf_counter() - start - compiling
 
 
 def _as_shortage(error: Exception) -> Verdict:
@@ -117,7 +140,6 @@ def _conclude(harness: Harness, pending: _PendingCase, verdict: Verdict) -> None
         always_compared=stats.always_compared,
         filled=stats.filled,
         upstream=stats.upstream,
-        has_compiled=stats.has_compiled,
-        programs=stats.programs,
+        cost=stats.cost,
     )
     pending.verdict = harness.backend.annotate(verdict)

@@ -134,7 +134,6 @@ def _judge_checked(harness: Harness, comparator: Comparator, call: Call, options
         if causes:
             return unless_skipped(causes[0], skip)
     if verdict.failure and verdict.failure.kind in WRONG_NUMBERS and call.pitfalls:
-        harness.stats.may_decline = False
         for pitfall, site in call.pitfalls.items():
             again = yield CallRequest(comparator.case, Mode.CHECKED, avoided=pitfall)
             if again.forms == call.forms and not wrong_values(comparator, again):

@@ -27,11 +27,13 @@ from kernelfuzz.protocol.executor_messages import (
     GetExpected,
     Judged,
     Load,
+    Progress,
     Run,
     RunTogether,
     Signal,
 )
 from kernelfuzz.util.limits import limit_process
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 
 def open_backend(device: str) -> Backend:
@@ -46,6 +48,7 @@ def main(connection: Connection, device: str) -> None:
     warnings.simplefilter("ignore")  # Nobody reads them, and in the log they would pass for a crash's message.
     if device.startswith("cpu"):
         limit_process()
+    STOPWATCH.reset()
     lock = threading.Lock()
 
     def send(message: object) -> None:
@@ -58,17 +61,19 @@ def main(connection: Connection, device: str) -> None:
         connection.recv()  # Dying with a message unread would drop the answer too.
         send(Unavailable(f"its device could not be opened: {describe(error)}"))
         return
-    harness.watchdog.start(lambda: send(Signal.PROGRESS))
+    harness.watchdog.start(lambda: send(Progress(STOPWATCH.take())))
     told = defaultdict[OpRef, Coverage](Coverage)
 
     def judged(op: OpRef, runs: Sequence[tuple[Case, CaseOptions]]) -> Judged:
+        harness.covered = Coverage()
         try:
             verdicts = judge_together(harness, load_op(op), runs)
         except DeviceDied as died:
             return Judged([None] * len(runs), True, Coverage(), unless_skipped(died.failure, runs[0][1].skip))
         if unreported := harness.covered - told[op]:
             told[op] |= unreported
-        return Judged(verdicts, not harness.can_continue or harness.has_too_many_variants, unreported)
+        needs_restart = not harness.can_continue or harness.has_too_many_variants
+        return Judged(verdicts, needs_restart, unreported, spent=STOPWATCH.take())
 
     while True:
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.model.mutant import Mutant, MutantStatus
+from kernelfuzz.model.phase import Seconds
 from kernelfuzz.model.repro import ExpectedResults, ReproImports
 from kernelfuzz.model.result.coverage import Coverage, Trait
 from kernelfuzz.model.result.finding import Environment, Finding, OpId, OpRef
@@ -193,6 +194,14 @@ class TimeSpent:
 
 
 @dataclass(frozen=True)
+class PhasesTimed:
+    """One process has spent these seconds on an op or, with None, on loading torch, Triton and the ops."""
+
+    op: OpId | None
+    seconds: Seconds
+
+
+@dataclass(frozen=True)
 class TimePassed:
     """Comes a few times a second, whatever the workers do."""
 
@@ -235,6 +244,7 @@ Event = (
     | MutantsMade
     | MutantJudged
     | TimeSpent
+    | PhasesTimed
     | TimePassed
     | ErrorReported
     | Noted

@@ -32,7 +32,7 @@ _INTERNALS = {
     TRITON: _Internals(
         signatures={
             "triton.runtime.jit:JITFunction.run": "self args grid warmup",
-            "triton.runtime.jit:JITFunction._do_compile": "self key signature",
+            "triton.runtime.jit:JITFunction._do_compile": "self key signature device constexprs options",
             "triton.runtime.jit:JITFunction.parse": "self",
             "triton.runtime.autotuner:Autotuner.run": "self args",
             "triton.runtime.autotuner:Autotuner.prune_configs": "self kwargs",

@@ -3,11 +3,12 @@
 import math
 import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.case import Case, Turn
+from kernelfuzz.model.phase import Seconds
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import OpRef, Source
 from kernelfuzz.model.result.kind import Kind
@@ -44,19 +45,13 @@ class CaseOptions:
     suspects_race: bool = False
     #: The most that a large case is checked for. A failure that shows with less is shrunk more quickly.
     depth: Depth = Depth.COMPARED
-    #: A case is declined if it needs a new variant and may not compile, or launches more programs than this.
-    may_compile: bool = True
-    max_programs: float = math.inf
-
-    @property
-    def unlimited(self) -> "CaseOptions":
-        """The same options, except that the case cannot be declined."""
-        return replace(self, may_compile=True, max_programs=math.inf)
+    #: For a fresh case, which then gets the autotune configs whose turn it is.
+    turn: Turn | None = None
 
 
 @dataclass(frozen=True)
 class Run:
-    """Answered with any number of Signals and Decided, then a Judged."""
+    """Answered with any number of Signals, Progress and Decided, then a Judged."""
 
     op: OpRef
     case: Case
@@ -83,10 +78,16 @@ class Signal(Enum):
     #: From here until OP_RETURNED, silence is a hang. From here on, death is a crash.
     OP_CALLED = auto()
     OP_RETURNED = auto()
-    #: The op is slow but has not hung: it is compiling, or in a loop that must end.
-    PROGRESS = auto()
     #: From the worker. Answered with the file and first line of each of the user's Triton functions that has been used.
     NAME_FUNCTIONS = auto()
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The op is slow but has not hung: it is compiling, or in a loop that must end."""
+
+    #: Where the executor's time has gone since it last said so.
+    spent: Seconds
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class Judged:
     covered: Coverage
     #: What ended the device, if no one case can be blamed.
     death_verdict: Verdict | None = None
+    #: As in Progress.
+    spent: Seconds = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

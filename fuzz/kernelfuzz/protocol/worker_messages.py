@@ -11,6 +11,7 @@ from pathlib import Path
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.model.mutant import Mutant
+from kernelfuzz.model.phase import Seconds
 from kernelfuzz.model.result.build import Build
 from kernelfuzz.model.result.finding import Finding, OpRef, Source
 from kernelfuzz.model.result.verdict import Failure, Verdict
@@ -70,13 +71,13 @@ class Search:
     patterns: tuple[FailurePattern, ...] = ()
     #: Whether it takes coverage samples, to find which lines a GPU's cases reach. One round of an op does at a time.
     samples_coverage: bool = False
-    #: Whether it is its op's first round, which opens with the simplest case.
-    is_first: bool = False
-    #: Whether costly cases may be declined in favour of cheap ones. If not, all are fresh, and the seed decides them.
-    may_decline: bool = False
+    #: How many rounds its op has had before it. The first opens with the simplest case.
+    number: int = 0
+    run_seed: int = 0
     #: The steps of the op's plan of large cases that are this round's.
     large_steps: range = range(0)
-    #: Whether the run's budget is time alone. The round then takes as many of those steps as their share of it allows.
+    #: Whether the run's budget is time alone. The round then has siblings, and as many of those steps as their share of
+    #: the time allows. If not, all its cases are fresh, and the seed decides them.
     is_timed: bool = False
 
 
@@ -126,8 +127,10 @@ class Launched:
 
 
 @dataclass(frozen=True)
-class Distrusted:
-    """The round's op may misbehave after a declined case. No case of its source's ops is to be declined again."""
+class Spent:
+    """Where a worker's time has gone since it last said so, its executor's included."""
+
+    seconds: Seconds
 
 
 @dataclass(frozen=True)

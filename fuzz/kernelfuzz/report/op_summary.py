@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernelfuzz.model import events
+from kernelfuzz.model.phase import Seconds
 from kernelfuzz.model.result.finding import OpRef
-from kernelfuzz.model.result.verdict import UNCONFIRMED, Check, Status
+from kernelfuzz.model.result.verdict import Check, Status
 from kernelfuzz.report.coverage import CoverageSummary
 from kernelfuzz.report.evidence import Evidence
 from kernelfuzz.report.sizes import SizesReached
@@ -23,6 +24,8 @@ _BLANK_SHARE, _BLANK_CASES = 0.9, 20
 class OpSummary:
     op: OpRef
     seconds: float = 0.0
+    #: Added up over the processes that worked on it.
+    phases: Seconds = field(default_factory=dict)
     verdicts: Counter[Status] = field(default_factory=Counter)
     structures: DistinctCounter = field(default_factory=DistinctCounter)
     #: Why cases were refused or not checked, or the caveats with which they passed.
@@ -91,9 +94,6 @@ class OpSummary:
             yield f"most cases were {verdicts}: {refused + unchecked:,} of {self.cases:,}"
         if self.cases / 2 < (failed := self.verdicts[Status.FAILED]) and self.findings:
             yield f"most cases ended in a known finding: {failed:,} of {self.cases:,}"
-        for status, reason in self.reasons:
-            if status is Status.NOT_CHECKED and reason.endswith(UNCONFIRMED):
-                yield f"a case was not checked: {reason}. If the op keeps nothing from call to call, run for longer"
         for label, (zeros_pass, total) in self.zeros_would_pass.items():
             yield (
                 f"all zeros would have passed for {label} in {zeros_pass:,} of {total:,} cases. "

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelfuzz.model.events import FileReplayed, RunStarted
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.verdict import Check, Status
 from kernelfuzz.process.out_of_resources import NO_MEMORY
 from kernelfuzz.report.coverage import point_words
@@ -32,6 +33,7 @@ _CHECKS = {
     Check.REPEATS: "repeats",
     Check.FAR: "offsets past 2^31",
 }
+_PHASES = {phase: phase.value for phase in Phase} | {Phase.REFERENCE: "in the reference"}
 _FILE_VERDICTS = {
     Status.PASSED: ("fixed", "green"),
     Status.FAILED: ("still failing", "bold red"),
@@ -203,6 +205,8 @@ def remark_lines(summary: Summary) -> list[Text]:
     if launched:
         rest = "; the rest passed only the compiler's front end" if compiled < launched else ""
         lines.append(text((f"compiled {compiled:,} of {launched:,} kernel variants to a binary{rest}", "dim")))
+    if spent := [f"{seconds:,.1f} {_PHASES[phase]}" for phase, seconds in summary.phases.items() if seconds >= 0.05]:
+        lines.append(text((f"seconds, added up over all workers: {', '.join(spent)}", "dim")))
     return lines + ([] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()])
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelfuzz.model import events
+from kernelfuzz.model.phase import Phase, Seconds, add_seconds
 from kernelfuzz.model.result.finding import Finding, OpId
 from kernelfuzz.model.result.verdict import Status
 from kernelfuzz.report.finding import replay_command
@@ -48,6 +49,8 @@ class Summary:
     errors: list[events.ErrorReported] = field(default_factory=list)
     notes: set[str] = field(default_factory=set)
     elapsed: float = 0.0
+    #: The time that went into loading, which belongs to no one op.
+    loading: Seconds = field(default_factory=dict)
     interrupted: bool = False
     progress: list[Progress] = field(default_factory=lambda: [Progress(0, 0, 0, 0)])
     _sample_seconds: float = 0.5
@@ -89,6 +92,8 @@ class Summary:
                 self.ops[event.op].avoided += 1
             case events.TimeSpent():
                 self.ops[event.op].seconds += event.seconds
+            case events.PhasesTimed(op, seconds):
+                add_seconds(self.ops[op].phases if op else self.loading, seconds)
             case events.TimePassed():
                 self.elapsed = event.elapsed
                 self._sample()
@@ -124,6 +129,11 @@ class Summary:
     @property
     def is_replay(self) -> bool:
         return self.started is not None and self.started.seed is None
+
+    @property
+    def phases(self) -> Seconds:
+        parts = [self.loading, *(op.phases for op in self.ops.values())]
+        return {phase: sum(part.get(phase, 0) for part in parts) for phase in Phase}
 
     @property
     def cases(self) -> int:

@@ -54,6 +54,8 @@ class AllowedMemory:
     """
 
     def __init__(self) -> None:
+        #: Gets a storage before the op learns its address.
+        self.align: Callable[[torch.UntypedStorage], None] = lambda storage: None
         self._inputs: dict[int, Region] = {}
         self._launched: _Storages = {}
         self._exposed: _Storages = {}
@@ -155,8 +157,8 @@ def nearest(address: int, pointers: list[Pointer], regions: list[Region]) -> Poi
     return min(candidates, key=lambda pointer: pointer.region.distance(address))
 
 
-def watch_addresses(align: Callable[[torch.UntypedStorage], None]) -> AllowedMemory:
-    """Patches `data_ptr` to see which tensors the op exposes. `align` gets their storages first.
+def watch_addresses() -> AllowedMemory:
+    """Patches `data_ptr` to see which tensors the op exposes.
 
     Call it before importing the op, which may build a table of addresses at import.
     """
@@ -173,7 +175,7 @@ def watch_addresses(align: Callable[[torch.UntypedStorage], None]) -> AllowedMem
                 with contextlib.suppress(RuntimeError):
                     _storage_address(storage := storage_of(owner))
                     allowed_memory.expose(storage)
-                    align(storage)
+                    allowed_memory.align(storage)
             return address_of(owner)
 
         return data_ptr

@@ -22,11 +22,6 @@ def integer_class(value: int) -> int:
     return value if value in (0, 1) else MULTIPLE if value % 16 == 0 else OTHER
 
 
-def unaligned(classes: tuple[object, ...]) -> tuple[object, ...]:
-    """Merges "multiple of 16" into "other". The CPU backend waits only for Triton's front end, which ignores it."""
-    return tuple(OTHER if each == MULTIPLE else each for each in classes)
-
-
 def pick(byte: int, options: Sequence[T]) -> T:
     """Picks each option equally often, and the first for a byte of 0. Repeat an option to favour it."""
     return options[byte * len(options) // BYTE_VALUES]

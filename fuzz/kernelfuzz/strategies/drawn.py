@@ -2,25 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array
-from kernelfuzz.model.case.layout import Shape
+from kernelfuzz.model.case.layout import Layout, Shape
 from kernelfuzz.model.case.tensor import Tensor
-from kernelfuzz.strategies.hypothesis.provider import Choices
+from kernelfuzz.strategies.hypothesis.provider import Choices, Group
+from kernelfuzz.strategies.layouts import DrawnTransforms
 from kernelfuzz.strategies.values import Domain
 
 _READABLE_ELEMENTS = 512
 
 
+class Origin(NamedTuple):
+    """A tensor as it was drawn, and the choices that made it."""
+
+    layout: Layout
+    data: bytes
+    transforms: DrawnTransforms
+    #: The arguments of `values_from`, if that gave the values.
+    values: Group | None = None
+
+
 @dataclass
 class Freedom:
-    """What the shrinker may change without leaving the inputs that the op's strategies describe."""
+    """What the shrinker or a sibling may change without leaving the inputs that the op's strategies describe."""
 
     #: The values may be replaced by any of this domain. None if they must stay as they are.
     domain: Domain | None = None
     #: The layout may be replaced by any of these. Empty if it must stay as it is.
     layouts: tuple[str, ...] = ()
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True, repr=False)

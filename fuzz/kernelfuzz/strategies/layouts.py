@@ -4,16 +4,18 @@ Each transform is one small number (its code), whatever the rank, and names axes
 than 1. So when the shrinker drops or shortens the axes that do not matter, a transform stays on one that does.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from itertools import islice, permutations
+from typing import NamedTuple
 
 from hypothesis import strategies as st
 
 from kernelfuzz.model.case.layout import Layout, Shape, row_major
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.strategies.byte_choices import BYTE_VALUES, MULTIPLE, OTHER, integer_class, least_byte, sometimes
+from kernelfuzz.strategies.byte_choices import BYTE_VALUES, integer_class, least_byte, sometimes
+from kernelfuzz.strategies.hypothesis.provider import Group
 from kernelfuzz.strategies.scope import Scope
 
 #: Each transform's chance. Those that only matter for some shapes come up more often.
@@ -56,15 +58,22 @@ def parse_layouts(layouts: str | Iterable[str] | None) -> tuple[str, ...]:
     return names
 
 
+class DrawnTransforms(NamedTuple):
+    transforms: Transforms
+    #: The choices behind them, if a worker made any, and the transforms that other such choices would have given.
+    group: Group | None
+    transforms_of: Callable[..., Transforms]
+
+
 def draw_transforms(
     draw: st.DrawFn, scope: Scope, shape: Shape, layouts: tuple[str, ...], itemsize: int = 1
-) -> Transforms:
+) -> DrawnTransforms:
     """Draws a tensor's transforms. Without "contiguous" in `layouts`, at least one takes effect if the shape allows."""
     allowed = [
         name for name in _CHANCES if name in layouts and not (name == "far" and Kind.OFFSET_OVERFLOW in scope.skip)
     ]
     if not allowed:
-        return {}
+        return DrawnTransforms({}, None, dict)
 
     def transforms_of(first: int, *rest: int) -> Transforms:
         transformed = sometimes(first, _TRANSFORMED) is not None and not scope.plain
@@ -77,25 +86,25 @@ def draw_transforms(
         options = [transforms, *({name: byte} for name, byte in choices.items())]
         return next((option for option in options if arrange(shape, option) != Layout.contiguous(shape)), {})
 
-    def classify(*choices: int) -> tuple[int, ...]:
-        return _class_of(shape, tuple(transforms_of(*choices).items()), itemsize)
+    def classify(*choices: int) -> tuple[object, Layout | None]:
+        layout_class, layout = _classified(shape, tuple(transforms_of(*choices).items()), itemsize)
+        return layout_class, None if scope.plain and "contiguous" in layouts else layout
 
     # Every byte is drawn even if unused: a change to one must not shift the choices that follow.
-    return transforms_of(*scope.choose(draw, "transforms", (BYTE_VALUES,) * (1 + len(allowed)), classify))
+    choices = scope.choose(draw, "transforms", (BYTE_VALUES,) * (1 + len(allowed)), classify)
+    return DrawnTransforms(transforms_of(*choices), scope.latest.get("transforms"), transforms_of)
 
 
 @lru_cache(maxsize=256)
-def _class_of(shape: Shape, transforms: tuple[tuple[str, int], ...], itemsize: int) -> tuple[int, ...]:
-    return layout_class(arrange(shape, dict(transforms)), itemsize)
+def _classified(shape: Shape, transforms: tuple[tuple[str, int], ...], itemsize: int) -> tuple[object, Layout]:
+    """The properties of a layout that are likely to select a kernel's variant, and the layout."""
+    layout = arrange(shape, dict(transforms))
+    is_aligned, is_plain = layout.offset * itemsize % 16 == 0, layout.strides == row_major(shape)
+    return (is_aligned, is_plain, layout.is_far, *map(integer_class, layout.strides)), layout
 
 
-def layout_class(layout: Layout, itemsize: int) -> tuple[int, ...]:
-    """The properties of a layout that are likely to select a kernel's variant."""
-    alignment, is_plain = (
-        OTHER if layout.offset * itemsize % 16 else MULTIPLE,
-        layout.strides == row_major(layout.shape),
-    )
-    return alignment, is_plain, layout.is_far, *map(integer_class, layout.strides)
+def may_overlap(transforms: Transforms) -> bool:
+    return any(name in transforms for name in SELF_OVERLAPPING)
 
 
 def arrange(shape: Shape, transforms: Transforms) -> Layout:

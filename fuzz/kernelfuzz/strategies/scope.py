@@ -11,6 +11,7 @@ from kernelfuzz.model.case.layout import Shape
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, BYTES, sometimes
+from kernelfuzz.strategies.hypothesis.provider import Classify, Group
 from kernelfuzz.strategies.sizes import DEFAULT_SIZES, Sizes
 
 #: The share of cases for which `provoke` is true. It is rare enough to leave the budget to valid inputs, and common
@@ -19,9 +20,6 @@ PROVOKING_SHARE = 0.08
 
 #: A tensor of more elements is a Fill, even in a case that was not meant to be large.
 MAX_LITERAL = 1 << 20
-
-#: Maps a group of small-integer choices to the classes of the integers (sizes, strides) that they produce.
-Classify = Callable[..., tuple[int, ...]]
 
 
 @dataclass
@@ -51,12 +49,15 @@ class Scope:
     #: A tensor of more elements keeps its recipe.
     max_literal: int = MAX_LITERAL
     #: Replaces `draw` in `choose` when a worker's `Chooser` makes the choices.
-    choose_group: Callable[[str, Sequence[int], Classify | None], list[int]] | None = None
+    choose_group: Callable[[str, Sequence[int], Classify | None], Group] | None = None
+    #: By role, the latest group that it made.
+    latest: dict[str, Group] = field(default_factory=dict)
 
     def choose(self, draw: st.DrawFn, role: str, counts: Sequence[int], classify: Classify | None = None) -> list[int]:
         """Draws a group of integers, one below each of `counts`. Siblings redraw them within their `classify` class."""
         if self.choose_group:
-            return self.choose_group(role, counts, classify)
+            group = self.latest[role] = self.choose_group(role, counts, classify)
+            return group.values
         return [draw(BYTES if count == BYTE_VALUES else st.integers(0, count - 1)) for count in counts]
 
     def limited(self, sizes: Sizes) -> Sizes:

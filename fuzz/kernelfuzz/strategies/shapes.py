@@ -133,12 +133,13 @@ def draw_shape(draw: st.DrawFn, scope: Scope, spec: ShapeSpec) -> Shape:
     return shape
 
 
-def _size_class(choose: Callable[..., int], *choices: int) -> tuple[int]:
-    return (integer_class(choose(*choices)),)
+def _size_class(choose: Callable[..., int], *choices: int) -> tuple[int, int | None]:
+    size = choose(*choices)
+    return integer_class(size), size if size > 1 else None
 
 
-def _axis_class(sizes: Sizes, presence: int, *choices: int) -> tuple[bool, int]:
-    return sometimes(presence, 0.5) is None, integer_class(sizes.choose(*choices))
+def _axis_class(sizes: Sizes, is_needed: bool, presence: int, *choices: int) -> tuple[int | None, int | None]:
+    return _size_class(sizes.choose, *choices) if is_needed or sometimes(presence, 0.5) is not None else (None, None)
 
 
 def _draw_group(draw: st.DrawFn, scope: Scope, term: str, room: int) -> Shape:
@@ -150,7 +151,10 @@ def _draw_group(draw: st.DrawFn, scope: Scope, term: str, room: int) -> Shape:
     # Each possible axis is drawn, with a byte for whether it is present. So the shrinker can drop any of them, whereas
     # a rank drawn first would let it drop only the last.
     outcomes = (BYTE_VALUES,) * (3 if sizes.widest_side > 1 else 2)
-    slots = [scope.choose(draw, f"axis {term}", outcomes, partial(_axis_class, sizes)) for _ in range(ranks.high)]
+    slots = [
+        scope.choose(draw, f"axis {term}", outcomes, partial(_axis_class, sizes, n < ranks.low))
+        for n in range(ranks.high)
+    ]
     axes = [slot[1:] for n, slot in enumerate(slots) if n < ranks.low or sometimes(slot[0], 0.5) is not None]
     rank = max(r for r in ranks.values or [len(axes)] if r <= len(axes))
     shape = [sizes.choose(*axis) for axis in axes[:rank]]

@@ -10,13 +10,21 @@ from hypothesis import strategies as st
 
 from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
 from kernelfuzz.model.case.fill import Fill
-from kernelfuzz.model.case.layout import Shape
+from kernelfuzz.model.case.layout import Layout, Shape
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, sometimes
-from kernelfuzz.strategies.drawn import DrawnTensor, Freedom
+from kernelfuzz.strategies.drawn import DrawnTensor, Freedom, Origin
 from kernelfuzz.strategies.fills import fill_from, large_layouts
-from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange, draw_transforms, parse_layouts
+from kernelfuzz.strategies.hypothesis.provider import Group
+from kernelfuzz.strategies.layouts import (
+    SELF_OVERLAPPING,
+    Transforms,
+    arrange,
+    draw_transforms,
+    may_overlap,
+    parse_layouts,
+)
 from kernelfuzz.strategies.scope import SCOPE, Scope
 from kernelfuzz.strategies.shapes import ShapeSpec, draw_shape, parse_shape
 from kernelfuzz.strategies.values import Domain, domain_of, draw_values
@@ -88,18 +96,29 @@ def _tensors(
     domain = draw(st.sampled_from(domains)) if domains else domain_of(scope.dtype, *limits)
     if scope.is_aimed or math.prod(shape) > scope.max_literal:
         return draw_filled(draw, scope, shape, domain, layouts, grad=grad)
-    return draw_tensor(draw, scope, draw_values(draw, scope, domain, shape), domain, layouts, grad=grad)
+    values = draw_values(draw, scope, domain, shape)
+    return draw_tensor(draw, scope, values, domain, layouts, grad=grad, made_by=scope.latest.get("values"))
 
 
 def draw_tensor(
-    draw: st.DrawFn, scope: Scope, values: Array, domain: Domain, layouts: tuple[str, ...], *, grad: bool = False
+    draw: st.DrawFn,
+    scope: Scope,
+    values: Array,
+    domain: Domain,
+    layouts: tuple[str, ...],
+    *,
+    grad: bool = False,
+    made_by: Group | None = None,
 ) -> Tensor:
     """Lays out `values`. Any values of `domain` are valid, so elements that share an address are made equal."""
-    transforms = draw_transforms(draw, scope, values.shape, layouts, values.itemsize)
+    drawn = draw_transforms(draw, scope, values.shape, layouts, values.itemsize)
+    layout, data = laid_out(values, drawn.transforms)
+    return DrawnTensor(domain.dtype, layout, data, grad, Freedom(domain, layouts, Origin(layout, data, drawn, made_by)))
+
+
+def laid_out(values: Array, transforms: Transforms) -> tuple[Layout, bytes]:
     layout = arrange(values.shape, transforms)
-    if any(name in transforms for name in SELF_OVERLAPPING):
-        values = layout.as_stored(values)
-    return DrawnTensor(domain.dtype, layout, values.tobytes(), grad, Freedom(domain, layouts))
+    return layout, (layout.as_stored(values) if may_overlap(transforms) else values).tobytes()
 
 
 def draw_filled(
@@ -115,7 +134,7 @@ def draw_filled(
     """A tensor with a recipe's values. `indices` is for a tensor of them, and has the extra values that it may hold."""
     pattern, structure, first, second = scope.choose(draw, "values", (BYTE_VALUES,) * 4)
     layouts, seed = large_layouts(layouts), first * BYTE_VALUES + second
-    layout = arrange(shape, draw_transforms(draw, scope, shape, layouts, DTYPES[domain.dtype].itemsize))
+    layout = arrange(shape, draw_transforms(draw, scope, shape, layouts, DTYPES[domain.dtype].itemsize).transforms)
     if indices is None:
         fill = fill_from(domain, layout, pattern, structure, seed, for_long_sums=scope.for_long_sums)
     else:
@@ -141,9 +160,9 @@ def views(array: Any, *, layouts: Layouts = None) -> st.SearchStrategy[Tensor]:
 def _views(draw: st.DrawFn, values: Array, dtype: str, layouts: tuple[str, ...]) -> Tensor:
     scope = draw(SCOPE)
     layouts = large_layouts(layouts) if scope.is_aimed else layouts
-    transforms = draw_transforms(draw, scope, values.shape, layouts, values.itemsize)
-    layout = arrange(values.shape, transforms)
-    if any(name in transforms for name in SELF_OVERLAPPING) and not layout.holds(values):
-        apart = {name: code for name, code in transforms.items() if name not in SELF_OVERLAPPING}
+    drawn = draw_transforms(draw, scope, values.shape, layouts, values.itemsize)
+    layout, data = arrange(values.shape, drawn.transforms), values.tobytes()
+    if may_overlap(drawn.transforms) and not layout.holds(values):
+        apart = {name: code for name, code in drawn.transforms.items() if name not in SELF_OVERLAPPING}
         layout = arrange(values.shape, apart)
-    return DrawnTensor(dtype, layout, values.tobytes(), False, Freedom(None, layouts))
+    return DrawnTensor(dtype, layout, data, False, Freedom(None, layouts, Origin(layout, data, drawn)))

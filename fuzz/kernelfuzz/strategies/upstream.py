@@ -13,7 +13,7 @@ from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, BYTES, pick, sometimes
 from kernelfuzz.strategies.drawn import DrawnTensor, Freedom
 from kernelfuzz.strategies.fills import fill_from, large_layouts
-from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange, draw_transforms
+from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange, draw_transforms, may_overlap
 from kernelfuzz.strategies.scope import Scope
 from kernelfuzz.strategies.shapes import TENSOR_ELEMENTS
 from kernelfuzz.strategies.values import Domain, domain_of, values_from
@@ -63,7 +63,9 @@ def _members(labels: list[str], bits: int) -> list[str]:
 def _draw_recipe(draw: st.DrawFn, scope: Scope, layouts: tuple[str, ...]) -> Recipe:
     """A small case ignores `scope.plain`, since in training contiguous inputs often meet a strided gradient."""
     layouts = large_layouts(layouts) if scope.is_aimed else layouts
-    transforms = draw_transforms(draw, scope if scope.is_aimed else replace(scope, plain=False), _SOME_SHAPE, layouts)
+    transforms = draw_transforms(
+        draw, scope if scope.is_aimed else replace(scope, plain=False), _SOME_SHAPE, layouts
+    ).transforms
     reduction = pick(draw(BYTES), _REDUCTIONS)
     if reduction is not None and "broadcast" in layouts:
         transforms = {"broadcast": reduction}
@@ -95,7 +97,7 @@ def upstream_from(recipe: Recipe, position: int, shape: Shape, dtype: str) -> Te
     is_scalar = transforms.get("broadcast") == _EVERY_AXIS
     layout = Layout(shape, (0,) * len(shape)) if is_scalar else arrange(shape, transforms)
     values = values_from(_domain(dtype), shape, pattern, structure, (seed, position))
-    if any(name in transforms for name in SELF_OVERLAPPING):
+    if may_overlap(transforms):
         values = layout.as_stored(values)
     values = values if values.astype(np.float32).any() else np.ones_like(values)
     return Tensor.of(values, layout if recipe.is_laid_out else None)

@@ -5,8 +5,6 @@ import math
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from multiprocessing.connection import Connection
 
 from kernelfuzz.backends.devices import pin
@@ -15,10 +13,11 @@ from kernelfuzz.declaration.loading import describe_ops, load_op, ops_beside
 from kernelfuzz.declaration.repro_imports import repro_imports_of
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.events import ENOUGH_CASES, CaseJudged, Noted, OpSurveyed, ReproData
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.finding import Finding, OpRef
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import Status, Verdict, not_checked
-from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY, NO_MEMORY
+from kernelfuzz.model.result.verdict import Verdict
+from kernelfuzz.model.target import DEFAULT_TARGET
 from kernelfuzz.process.spawner import SpawnerLost, fork_spawner
 from kernelfuzz.protocol.executor_messages import GetExpected
 from kernelfuzz.protocol.worker_messages import (
@@ -33,40 +32,46 @@ from kernelfuzz.protocol.worker_messages import (
     ReproRequest,
     RunMutant,
     Search,
+    Spent,
 )
 from kernelfuzz.util.limits import BUDGET, limit_process
-from kernelfuzz.worker.client.cross_check import CrossChecker
-from kernelfuzz.worker.client.executor_handle import OutOfTime
+from kernelfuzz.util.stopwatch import STOPWATCH
+from kernelfuzz.worker.client.executor_handle import ExecutorHandle, OutOfTime
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import CaseRunner, bare
 from kernelfuzz.worker.fuzz_loop import FuzzLoop
 from kernelfuzz.worker.generate.fresh import fresh_cases
-from kernelfuzz.worker.mutation_run import list_mutants, run_mutant
+from kernelfuzz.worker.mutation_run import NewRunner, list_mutants, run_mutant
 from kernelfuzz.worker.size_name_check import check_size_names
 
-#: A flaky file must pass this many times to count as fixed, since one pass says little. More runs would catch rarer
-#: failures, and slow down every replay of the file.
-_FLAKY_REPLAYS = 20
 #: The most cases that are drawn to see whether an op has few. One that has many shows it in about twenty.
 _SURVEY_DRAWS = 60
-#: Reasons for not checking a case that may be gone in a new executor.
-_TRANSIENT_REASONS = (NO_MEMORY, MAYBE_NO_MEMORY)
 
 
 def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], workers: int = 1) -> None:
     device, BUDGET.workers = pin(device), workers
-    new_cross_checker = partial(CrossChecker, fork_spawner(), device, timeout)
+    spawner = fork_spawner()
     if device.startswith("cpu"):
         limit_process()
-    outbox = Outbox(connection.send, connection.recv, connection.poll)
-    case_runner = CaseRunner(new_cross_checker(), skip, math.inf, outbox.send)
-    jobs = JobRunner(case_runner, outbox, new_cross_checker)
+    STOPWATCH.reset()
+    outbox = Outbox(
+        lambda bundle: connection.send([Spent(STOPWATCH.take()), *bundle]), connection.recv, connection.poll
+    )
+
+    def new_runner(send: Callable[[object], None]) -> CaseRunner:
+        interpreter = ExecutorHandle(lambda: spawner, f"cpu:{DEFAULT_TARGET}", timeout)
+        executor = ExecutorHandle(lambda: spawner, device, timeout)
+        return CaseRunner(executor, None if device.startswith("cpu") else interpreter, skip, math.inf, send)
+
+    case_runner = new_runner(outbox.send)
+    jobs = JobRunner(case_runner, outbox, new_runner)
     while True:
         if not isinstance(request := connection.recv(), JobRequest):  # A late stop for a job that has ended.
             continue
         case_runner.deadline = time.monotonic() + request.seconds
         try:
-            jobs.do(request.job)
+            with STOPWATCH.timing(Phase.RUNNING):
+                jobs.do(request.job)
         except OutOfTime:
             pass
         except KernelfuzzError as error:
@@ -80,8 +85,8 @@ def main(connection: Connection, device: str, timeout: float, skip: frozenset[Ki
 class JobRunner:
     """Does one job at a time. It keeps each op's FuzzLoop from one round to the next."""
 
-    def __init__(self, case_runner: CaseRunner, outbox: Outbox, new_cross_checker: Callable[[], CrossChecker]) -> None:
-        self._new_cross_checker = new_cross_checker
+    def __init__(self, case_runner: CaseRunner, outbox: Outbox, new_runner: NewRunner) -> None:
+        self._new_runner = new_runner
         self._case_runner, self._executor, self._outbox = case_runner, case_runner.executor, outbox
         self._loops: dict[OpRef, FuzzLoop] = {}
 
@@ -106,11 +111,11 @@ class JobRunner:
             case ListMutants():
                 self._outbox.send(list_mutants(job, self._case_runner))
             case RunMutant():
-                self._outbox.send(run_mutant(job, self._case_runner, self._new_cross_checker))
+                self._outbox.send(run_mutant(job, self._case_runner, self._new_runner))
 
     def _describe(self, job: LoadOps) -> None:
         if job.prepares:
-            self._case_runner.cross_checker.prepare(job.source)
+            self._executor.prepare(job.source)
         self._outbox.send(OpsLoaded(describe_ops(job.source)))
 
     def _loop_of(self, op: OpRef) -> FuzzLoop:
@@ -122,36 +127,8 @@ class JobRunner:
         return self._loops[op]
 
     def _replay(self, op: OpRef, finding: Finding) -> Verdict:
-        """Judges a corpus file. Unless it passes, a tainted executor or a lack of memory earns it a second try."""
         check_saved(load_op(op), finding.case.arguments)
-        was_tainted = self._executor.is_tainted
-        verdict = self._judge_saved(op, finding)
-        if verdict.status is Status.PASSED or not (was_tainted or verdict.reason.endswith(_TRANSIENT_REASONS)):
-            return verdict
-        self._executor.discard()
-        return self._judge_saved(op, finding)
-
-    def _judge_saved(self, op: OpRef, finding: Finding) -> Verdict:
-        case_runner = self._case_runner
-        case, options = finding.case, case_runner.options(op, waits=True, like=finding.failure)
-        verdict = case_runner.judge(op, case, options)
-        if case.configs and verdict.configs != case.configs:  # A library's own cache may have held another.
-            self._executor.discard()
-            verdict = case_runner.judge(op, case, options)
-            if verdict.status is Status.PASSED and verdict.configs != case.configs:
-                verdict = replace(
-                    verdict, reason="its autotune config is gone or does not fit this device, so the nearest one ran"
-                )
-        verdict = case_runner.cross_checker.confirm_no_race(op, case, options, case_runner.deadline, verdict)
-        if verdict.status is Status.PASSED and not verdict.depth.would_show(finding.failure):
-            return not_checked(verdict.reason)
-        if not finding.flaky or verdict.status is not Status.PASSED:
-            return verdict
-        for _ in range(_FLAKY_REPLAYS - 1):
-            verdict = case_runner.judge(op, case, options)
-            if verdict.status is not Status.PASSED:
-                return verdict
-        return replace(verdict, reason=f"it passed {_FLAKY_REPLAYS} times, but it was flaky when it was found")
+        return self._case_runner.replay(op, finding)
 
     def _repro_data(self, op: OpRef, finding: Finding) -> ReproData:
         verdict = self._replay(op, finding)

@@ -22,7 +22,6 @@ from kernelfuzz.model.result.verdict import Status
 from kernelfuzz.mutation.sources import mutants_of
 from kernelfuzz.protocol.worker_messages import ROUND_CASES, ListMutants, NewFailure, RunMutant, Search
 from kernelfuzz.util.stack_frames import shown
-from kernelfuzz.worker.client.cross_check import CrossChecker
 from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import BACK_END_KINDS, CaseRunner
@@ -34,6 +33,9 @@ from kernelfuzz.worker.generate.fresh import fresh_cases
 _LISTING_CASES = 150
 #: A failure may come and go. So the real op must pass this many times, and the mutant gets as many tries to fail.
 _TRIES = 5
+
+#: Makes a runner that sends its messages to the given function.
+NewRunner = Callable[[Callable[[object], None]], CaseRunner]
 
 
 def list_mutants(job: ListMutants, case_runner: CaseRunner) -> MutantsMade:
@@ -59,16 +61,13 @@ def list_mutants(job: ListMutants, case_runner: CaseRunner) -> MutantsMade:
     return MutantsMade(op.id, tuple(mutants[number] for number in taken), tuple(sorted(kinds)))
 
 
-def run_mutant(job: RunMutant, original: CaseRunner, new_cross_checker: Callable[[], CrossChecker]) -> MutantJudged:
-    """Searches against the mutant as a real run would. A failure kills it only if the real op passes that case."""
-    op = replace(job.op, source=replace(job.op.source, mutant=job.mutant))
-    new_failures, statuses, launch_coverage, cross_checker = (
-        list[NewFailure](),
-        list[Status](),
-        list[Coverage](),
-        new_cross_checker(),
-    )
+def run_mutant(job: RunMutant, original: CaseRunner, new_runner: NewRunner) -> MutantJudged:
+    """Searches against the mutant as a real run would. A failure kills it only if the real op passes that case.
 
+    The executors of `new_runner` must not have imported the op.
+    """
+    op = replace(job.op, source=replace(job.op.source, mutant=job.mutant))
+    new_failures, statuses, launch_coverage = list[NewFailure](), list[Status](), list[Coverage]()
     steps = list[LargeStepTaken]()
 
     def read(messages: list[object]) -> None:
@@ -80,19 +79,20 @@ def run_mutant(job: RunMutant, original: CaseRunner, new_cross_checker: Callable
     def judged(status: MutantStatus, kind: Kind | None = None, reason: str = "") -> MutantJudged:
         return MutantJudged(op.id, job.mutant, status, kind, time.monotonic() - start, len(statuses), reason)
 
-    with contextlib.closing(cross_checker):
+    outbox, reason = Outbox(read, lambda: False, lambda: False), ""
+    with contextlib.closing(runner := new_runner(outbox.send)):
         original.executor.discard()
         original.executor.prepare(job.op.source)
-        cross_checker.executor.prepare_successor(op.source)
-        cross_checker.executor.wait_until_ready(op)
-        start, outbox, reason = time.monotonic(), Outbox(read, lambda: False, lambda: False), ""
-        loop = FuzzLoop(op, CaseRunner(cross_checker, original.skip, start + job.seconds, outbox.send), outbox)
+        runner.executor.prepare_successor(op.source)
+        runner.executor.wait_until_ready(op)
+        start, loop = time.monotonic(), FuzzLoop(op, runner, outbox)
+        runner.deadline = start + job.seconds
         try:
             for turn in itertools.count():
-                search = Search(op, job.seed + turn, ROUND_CASES, math.inf, is_first=not turn, may_decline=True)
+                search = Search(op, job.seed + turn, ROUND_CASES, math.inf, number=turn, run_seed=job.seed)
                 loop.search(replace(search, large_steps=range(len(steps), sys.maxsize), is_timed=True))
                 while new_failures:
-                    if isinstance(outcome := _confirm(new_failures.pop(), op, job.op, cross_checker, original), Kind):
+                    if isinstance(outcome := _confirm(new_failures.pop(), op, job.op, runner, original), Kind):
                         return judged(
                             MutantStatus.REJECTED if outcome is Kind.COMPILE_ERROR else MutantStatus.KILLED, outcome
                         )
@@ -113,7 +113,7 @@ def run_mutant(job: RunMutant, original: CaseRunner, new_cross_checker: Callable
 
 
 def _confirm(
-    new_failure: NewFailure, mutated: OpRef, op: OpRef, cross_checker: CrossChecker, original: CaseRunner
+    new_failure: NewFailure, mutated: OpRef, op: OpRef, runner: CaseRunner, original: CaseRunner
 ) -> Kind | str:
     """The kind of failure that kills the mutant, or the reason why this one does not.
 
@@ -126,10 +126,10 @@ def _confirm(
             return (
                 f"the op fails with {verdict.failure.kind} as it is, which may hide a mutant" if verdict.failure else ""
             )
-    cross_checker.executor.discard()
+    runner.executor.discard()
     options = replace(options, waits=new_failure.failure.kind in BACK_END_KINDS)
     for _ in range(_TRIES):
-        if failure := cross_checker.run(mutated, new_failure.case, options, math.inf).failure:
+        if failure := runner.attempt(mutated, new_failure.case, options, math.inf).failure:
             return failure.kind
     original.executor.discard()
     return f"a case failed with {new_failure.failure.kind} only after others had run, as the op itself may"

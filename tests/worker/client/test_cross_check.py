@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 
 import pytest
+from kernelfuzz.worker.client.cross_check import CrossChecker
 
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Check, Failure, Status, Verdict, failed
 from kernelfuzz.protocol.executor_messages import CaseOptions
-from kernelfuzz.worker.client.cross_check import CrossChecker
 from kernelfuzz.worker.client.executor_handle import ExecutorHandle
 
 OP = OpRef(OpId("op"), Source("ops.py"))

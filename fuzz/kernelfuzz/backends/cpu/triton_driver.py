@@ -28,6 +28,7 @@ from kernelfuzz.backends.cpu.interpreter.bounds import BoundsChecker
 from kernelfuzz.backends.cpu.interpreter.parser import ELEMENTS
 from kernelfuzz.backends.cpu.interpreter.rules.descriptors import Descriptor
 from kernelfuzz.model.errors import CannotCheck, Unmodelled
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.build import Build, CompileResult, Rejected
 from kernelfuzz.model.target import TARGETS, Target
 from kernelfuzz.patches.triton.launch_limits import check_cooperative_grid, exceeded_limit
@@ -35,6 +36,7 @@ from kernelfuzz.sanitizer.allowed_memory import parameters, pointer_parameters
 from kernelfuzz.sanitizer.call_report import FOREIGN_MEMORY, CallReport
 from kernelfuzz.util.disk_cache import COMPILE_RESULTS
 from kernelfuzz.util.stack_frames import Place
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 #: An integer argument up to this may be a loop's bound. A larger one is more likely a seed.
 _MAX_TURNS = 1 << 24
@@ -104,7 +106,8 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
             self._outcome, self._next_look = COMPILE_RESULTS.get(self.hash), time.monotonic() + _LOOK_SECONDS
         if self._outcome is None and wait:
             try:
-                self._outcome = compile_in_child(self._build)
+                with STOPWATCH.timing(Phase.COMPILING):
+                    self._outcome = compile_in_child(self._build)
             except CannotCheck as error:
                 raise Unmodelled(str(error)) from None
             COMPILE_RESULTS.put(self.hash, self._outcome)

@@ -14,7 +14,7 @@ from kernelfuzz.model.result.access import OutOfBounds, Race
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.pitfall import Pitfall
-from kernelfuzz.model.result.verdict import Check, Failure, Verdict
+from kernelfuzz.model.result.verdict import Check, Cost, Failure, Verdict
 from kernelfuzz.patches.triton.autotune import Key, Remedy, TunerLog
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
@@ -57,8 +57,6 @@ class Call:
     pitfalls: dict[Pitfall, str | None] = field(default_factory=dict)
     #: Whether a kernel ran with checks inside it.
     was_sanitized: bool = False
-    #: Whether the call was stopped, to avoid a compile or because it launched too many programs.
-    was_declined: bool = False
     #: Whether a grid ran only in part, so that all that came after it worked on incomplete results.
     follows_sample: bool = False
     #: The error that left the device unusable. No results could be read after it.
@@ -113,8 +111,6 @@ class CaseStats:
     #: As in TunerLog, over all calls.
     first_launches: dict[Key, int] = field(default_factory=dict)
     remedy: Remedy = field(default_factory=Remedy)
-    #: False once the case is worth whatever it has to compile.
-    may_decline: bool = True
     checks: set[Check] = field(default_factory=set)
     #: Why a kernel went without a check.
     caveat: str = ""
@@ -129,8 +125,7 @@ class CaseStats:
     filled: dict[str, bytes] = field(default_factory=dict)
     #: In a large case, once they are chosen: the elements of the op's results that its calls bring to the host.
     samples: Mapping[str, Sample] | None = None
-    has_compiled: bool = False
-    programs: int = 0
+    cost: Cost = field(default_factory=Cost)
 
     def expect(self, results: Collection[str], differentiable: Collection[str]) -> None:
         """Notes what the reference returns, and what it differentiates through."""

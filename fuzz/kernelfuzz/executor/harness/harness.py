@@ -24,13 +24,9 @@ from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.verdict import Check, Depth
-from kernelfuzz.patches.torch.allocations import watch_allocations
+from kernelfuzz.patches.install import install_patches
 from kernelfuzz.patches.torch.dynamo import watch_compiled_functions
-from kernelfuzz.patches.triton.autotune import pin_autotuners
-from kernelfuzz.patches.triton.classify_error import remember_sources
-from kernelfuzz.patches.triton.launches import watch_launches
 from kernelfuzz.protocol.executor_messages import CaseOptions, Decided, Signal
-from kernelfuzz.sanitizer.allowed_memory import watch_addresses
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
 from kernelfuzz.sanitizer.redzones import PlacedInput, layout_of
@@ -48,18 +44,18 @@ class Harness:
         self.is_device_dead = False
         #: The stats of the case that is being judged.
         self.stats = CaseStats()
-        #: The coverage of the cases judged since `open`.
+        #: The coverage of the cases judged since this was last emptied.
         self.covered = Coverage()
         #: Whether we stopped a kernel early while the op keeps a buffer that it writes to, such as a counter or a lock.
         self.has_dirty_state = False
         #: The bytes that the large case that is being judged may take.
         self.large_bytes = 0
         self._signal, self._is_calling = signal, False
-        self._allowed_memory = watch_addresses(backend.align)
-        self._pins = pin_autotuners(lambda configs, autotuning: self.tell(configs=configs, autotuning=autotuning))
-        self._launches = watch_launches(self._pins, runs_binaries=backend.runs_binaries)
-        remember_sources()
-        self._allocations = watch_allocations()
+        patches = install_patches()
+        self._allowed_memory, self._allocations = patches.allowed_memory, patches.allocations
+        self._pins, self._launches = patches.pins, patches.launches
+        self._allowed_memory.align = backend.align
+        self._pins.announce = lambda configs, autotuning: self.tell(configs=configs, autotuning=autotuning)
 
     @property
     def can_continue(self) -> bool:
@@ -80,16 +76,11 @@ class Harness:
         with self.backend.large_case() as self.large_bytes:
             yield
 
-    def open(self) -> None:
-        """Starts a new batch. The arrays of earlier calls become invalid."""
-        self.covered = Coverage()
-        self.backend.recycle()
-
     def call(
         self, op: Op, case: Case, options: CaseOptions, poison: Poison, mode: Mode, flipped: float | None = None
     ) -> Call:
-        """Makes one call and waits for it. The limits in `options` are lifted, so it is never declined."""
-        (call,) = self.collect([self.start(op, CallRequest(case, mode, poison, flipped), options.unlimited)])
+        """Makes one call and waits for it."""
+        (call,) = self.collect([self.start(op, CallRequest(case, mode, poison, flipped), options)])
         assert call is not None
         return call
 
@@ -110,8 +101,8 @@ class Harness:
             self._pins.forget()
             if earlier := request.case.autotuning.earlier:
                 unseen = PendingCall(Call(Mode.PLAIN), report, CaseStats())
-                self._call(op, CallRequest(earlier, Mode.PLAIN), options.unlimited, unseen)
-            self._call(op, request, options if self.stats.may_decline else options.unlimited, started)
+                self._call(op, CallRequest(earlier, Mode.PLAIN), options, unseen)
+            self._call(op, request, options, started)
             self._pins.forget()
         except BaseException as error:
             # Once a kernel has killed the device, every use of it raises. `collect` then reports the cause.
@@ -148,20 +139,16 @@ class Harness:
         memory = CallMemory(self.backend, request.poison, guard_page, self.large_bytes if case.is_large else 0)
         fetch = functools.partial(self._hold, case) if case.is_large else self.backend.fetch
         passes = ForwardBackward(op, case, stats, functools.partial(self._place, memory), fetch, self.tell)
-        self._pins.begin(case, options.seed, stats.remedy)
+        self._pins.begin(case, options.seed, options.turn, stats.remedy)
         is_sanitized = request.mode in (Mode.CHECKED, Mode.BACKWARDS)
         self.backend.begin(report if is_sanitized else None, seconds=options.seconds, waits=options.waits)
         launches.reset(request.flipped)
-        launches.limit(may_compile=options.may_compile, max_programs=options.max_programs)
         call.error = self._run(passes, memory)
         self.backend.end()
-        launches.limit()  # A reference may launch kernels too.
         call.launches, call.latest_kernel, call.upstream = launches.count, launches.latest, passes.upstream
-        call.was_declined = launches.has_declined
         stats.tuners, stats.earlier = self._pins.log, case.autotuning.earlier
         stats.first_launches |= self._pins.log.first_launches
-        stats.has_compiled |= launches.has_compiled
-        stats.programs = max(stats.programs, launches.programs)
+        stats.cost.constants |= launches.constants
         stats.checks.add(Check.GUARD_PAGE if guard_page else Check.RED_ZONES)
         if any(buffer.drawn.layout.storage_size > MAX_DENSE for buffer in passes.inputs.values()):
             stats.checks.add(Check.FAR)
@@ -202,9 +189,7 @@ class Harness:
             )
         # The results and the op's frames are gone, so a storage that is still alive is one that the op keeps for its
         # next call.
-        if report.oob_accesses.keys() - report.skip or not (
-            call.was_declined or isinstance(call.error, Exception | None)
-        ):
+        if report.oob_accesses.keys() - report.skip or not isinstance(call.error, Exception | None):
             if report.is_large:  # It holds its results on the device, and they would pass for the op's own.
                 call.returned, call.mutated, call.gradients = {}, {}, {}
             self.has_dirty_state |= self._allowed_memory.keeps_any(report.written)

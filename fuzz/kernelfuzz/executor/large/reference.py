@@ -26,11 +26,13 @@ from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
 from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.case.tensor import Tensor, distinct_values
 from kernelfuzz.model.errors import Invalid, Unspecified, describe
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.patches.torch.trace_reference import Arithmetic, watch_steps
 from kernelfuzz.process.out_of_resources import NO_MEMORY, shortage_behind
 from kernelfuzz.sanitizer.filled_buffers import gathered, spread
 from kernelfuzz.sanitizer.redzones import as_integers, to_numpy, to_torch
 from kernelfuzz.util.limits import BUDGET, OutOfSeconds, limited_memory, limited_time
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 _HOST = torch.device("cpu")
 #: One core gets through this many input elements, or this volume of a matrix product, in a second or two.
@@ -159,6 +161,7 @@ class LargeReference:
         assert reference is not None
         return reference(**arguments)
 
+    @STOPWATCH.timing(Phase.REFERENCE)
     def _run(
         self,
         device: torch.device,

@@ -21,9 +21,11 @@ from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of,
 from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.patches.torch.trace_reference import watch_steps
 from kernelfuzz.process.out_of_resources import NO_MEMORY, shortage_behind
 from kernelfuzz.sanitizer.redzones import to_numpy, to_torch
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class Reference:
             return {}
         return {label: to_numpy(leaf.grad) == 0 for label, leaf in tracks.items() if leaf.grad is not None}
 
+    @STOPWATCH.timing(Phase.REFERENCE)
     def probe(self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> dict[str, Array] | None:
         arguments, tracks = self._arguments(perturb_input)
         try:
@@ -118,7 +121,7 @@ class Reference:
         reference = self.op.reference or self.op.torch_reference
         assert reference is not None
         try:
-            with suspend_fake():
+            with suspend_fake(), STOPWATCH.timing(Phase.REFERENCE):
                 if perturb_step and self.op.reference:
                     return call_with_perturbed_steps(perturb_step, reference, arguments), {}
                 with watch_steps(perturb_step, rounds) if perturb_step else contextlib.nullcontext():

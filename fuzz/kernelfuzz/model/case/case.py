@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from kernelfuzz.model.case.layout import nonzero_numel
 from kernelfuzz.model.case.tensor import Tensor
@@ -87,6 +87,14 @@ class Stale:
 
     labels: tuple[str, ...]
     value: float
+
+
+class Turn(NamedTuple):
+    """A fresh case's place in its search, by which each autotune config comes up before any comes up again."""
+
+    run_seed: int
+    round_number: int
+    case_number: int
 
 
 @dataclass(frozen=True)

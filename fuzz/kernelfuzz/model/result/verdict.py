@@ -97,6 +97,17 @@ class Accuracy:
     noise: frozenset[str] = frozenset()
 
 
+@dataclass
+class Cost:
+    """What a case took of its executor. The search plans by it."""
+
+    #: Apart from compiling.
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    #: The numbers that were compiled into the variants which were new to the executor, by kernel and parameter.
+    constants: dict[tuple[str, str], float] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Verdict:
     status: Status
@@ -129,16 +140,7 @@ class Verdict:
     #: On the CPU: the variants launched, and whether the verdict depends on the compiler's back end.
     builds: tuple[Build, ...] = ()
     needs_back_end: bool = False
-    #: Whether the case needed a variant that its executor had not compiled yet.
-    has_compiled: bool = False
-    #: The most programs that one call of the op launched, or was about to launch.
-    programs: int = 0
-    #: Never set on a pass. The executor had declined a case, which may have left an op's state half built.
-    is_tainted: bool = False
-
-    @property
-    def is_declined(self) -> bool:
-        return self.reason == DECLINED.reason
+    cost: Cost = field(default_factory=Cost, compare=False)
 
     def pin(self, case: Case) -> Case:
         """`case` with what only its run could decide, such as the autotune configs and the upstream gradients."""
@@ -152,12 +154,6 @@ class Verdict:
             stale=None,
             always_compared=self.always_compared,
         )
-
-
-#: The end of the reason for a tainted failure that a new executor does not repeat.
-UNCONFIRMED = "in a process that had cut calls short to save time, and not in a new one"
-#: The verdict of a case that was to run only if it was cheap, and was stopped. It is not counted.
-DECLINED = Verdict(Status.NOT_CHECKED, reason="it needs a new variant, or too many programs")
 
 
 def failed(failure: Failure) -> Verdict:

@@ -21,7 +21,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from kernelfuzz.model.case.case import Autotuning, Case, Config, Configs, config_text
+from kernelfuzz.model.case.case import Autotuning, Case, Config, Configs, Turn, config_text
 from kernelfuzz.model.versions import TRITON
 from kernelfuzz.sanitizer.redzones import as_integers
 from kernelfuzz.util.stack_frames import user_site
@@ -87,7 +87,7 @@ class Pins:
     """Chooses each autotuned kernel's config and trial launches in the current call. There is one per executor."""
 
     #: Is called before a config is tried, with all that has been chosen.
-    announce: Callable[[Configs, Autotuning], None]
+    announce: Callable[[Configs, Autotuning], None] = lambda configs, autotuning: None
     log: TunerLog = field(default_factory=TunerLog)
     remedy: Remedy = Remedy()
     #: The autotuners that have come to Triton's own `run`, and so are cached by its key. A subclass may have its own.
@@ -101,11 +101,13 @@ class Pins:
     _is_importing: bool = True
     _case: Case = field(default_factory=lambda: Case({}))
     _seed: int = 0
+    _turn: Turn | None = None
     _made_under: dict[object, tuple[str, Config]] = field(default_factory=dict)
 
-    def begin(self, case: Case, seed: int, remedy: Remedy) -> None:
-        """`seed` picks what the case leaves open."""
-        self._case, self._seed, self.remedy, self.log = case, seed, remedy, TunerLog(warmed=self.warmed)
+    def begin(self, case: Case, seed: int, turn: Turn | None, remedy: Remedy) -> None:
+        """`seed` and `turn` pick what the case leaves open."""
+        self._case, self._seed, self._turn = case, seed, turn
+        self.remedy, self.log = remedy, TunerLog(warmed=self.warmed)
         self._is_importing = False
 
     def count(self, tuner: Any, tritons_key: Hashable) -> Key:
@@ -125,7 +127,13 @@ class Pins:
         """The order in which to try configs: the wanted one first or, if a fix has removed it, the most similar."""
         if wanted := self.log.configs.get(kernel) or self._case.configs.get(kernel):
             return _by_likeness(configs, wanted)
-        return random.Random(f"{self._seed} {kernel}").sample(configs, len(configs))
+        if self._turn is None or not configs:
+            return random.Random(f"{self._seed} {kernel}").sample(configs, len(configs))
+        # Rounds that run side by side start at different configs. Each lap pairs two kernels' configs in another way.
+        run_seed, round_number, case_number = self._turn
+        order = random.Random(f"{run_seed} {kernel} {case_number // len(configs)}").sample(configs, len(configs))
+        first = (round_number + case_number) % len(configs)
+        return order[first:] + order[:first]
 
     def trials(self, kernel: str, candidates: Sequence[Any], pinned: Any) -> list[Any]:
         """The configs to launch before the pinned one, which are among the `candidates` that pruning left."""
@@ -175,9 +183,9 @@ def _by_likeness(configs: Sequence[Any], wanted: Config) -> list[Any]:
     return sorted(configs, key=lambda config: sum(wanted.get(k) != v for k, v in _plain(config).items()))
 
 
-def pin_autotuners(announce: Callable[[Configs, Autotuning], None]) -> Pins:
+def pin_autotuners() -> Pins:
     """Patches Triton's autotuner and its subclasses. Their own `run` sees a single config, and so times nothing."""
-    pins = Pins(announce)
+    pins = Pins()
 
     def pin(kind: Any) -> None:
         if "run" in vars(kind):

@@ -1,27 +1,26 @@
-"""Watches each Triton launch on either backend, and stops a call that goes past its limits."""
+"""Watches each Triton launch on either backend, and times each compile."""
 
 import functools
 import itertools
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import triton
-from triton.compiler import ASTSource, CompiledKernel
+from triton.compiler import CompiledKernel
 from triton.runtime.jit import JITFunction
 
+from kernelfuzz.model.case.case import leaves
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.patches.triton.autotune import Pins
 from kernelfuzz.patches.triton.launch_limits import ALWAYS_FITS, check_grid
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 _COARSE_DOT = re.compile(r"tt\.dot .*inputPrecision = (tf32|tf32x3|bf16x3)\b[^:]*: tensor<[\dx]*xf32")
+_NUMERIC_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-
-
-class Declined(BaseException):
-    """Stops a call that gets too costly. A BaseException, so that the op's `except Exception` cannot swallow it."""
 
 
 @dataclass
@@ -39,25 +38,13 @@ class Launches:
     variants: set[tuple[str, str]] = field(default_factory=set)
     #: One of `rounded_scalars`, which kernels get rounded the other way.
     flipped: float | None = None
-    programs: int = 0
-    #: A call that goes past these limits is declined.
-    may_compile: bool = True
-    max_programs: float = math.inf
-    has_declined: bool = False
-    has_compiled: bool = False
+    #: As in Cost, for the variants that the call has compiled.
+    constants: dict[tuple[str, str], float] = field(default_factory=dict)
     #: How many variants this process has compiled. Triton keeps them all.
     kept: int = 0
 
-    def limit(self, *, may_compile: bool = True, max_programs: float = math.inf) -> None:
-        self.may_compile, self.max_programs = may_compile, max_programs
-
-    def decline(self) -> NoReturn:
-        self.has_declined = True
-        raise Declined
-
     def reset(self, flipped: float | None = None) -> None:
-        self.programs, self.has_declined, self.has_compiled = 0, False, False
-        self.count, self.latest, self.formats = 0, None, frozenset()
+        self.count, self.latest, self.formats, self.constants = 0, None, frozenset(), {}
         self.rounded_scalars, self.variants, self.flipped = {}, set(), flipped
 
     def passed(self, parameter: Any, value: Any) -> Any:
@@ -72,13 +59,12 @@ class Launches:
         return float(np.nextafter(near, np.float32(np.inf if value > float(near) else -np.inf)))
 
 
-def watch_launches(pins: Pins, *, runs_binaries: bool) -> Launches:
+def watch_launches(pins: Pins) -> Launches:
     """Patches both ways to launch: `JITFunction.run`, and indexing a compiled kernel that a library has kept.
 
     In Triton 3.6 to 3.9, both ask the compiled kernel for `launch_metadata` just before they launch.
     """
     launches = Launches()
-    is_nvidia = triton.runtime.driver.active.get_current_target().backend == "cuda"
     run, index, describe = JITFunction.run, CompiledKernel.__getitem__, CompiledKernel.launch_metadata
 
     @functools.wraps(run)
@@ -92,8 +78,10 @@ def watch_launches(pins: Pins, *, runs_binaries: bool) -> Launches:
         return run(kernel, *args, **kwargs)
 
     @functools.wraps(compile := JITFunction._do_compile)
-    def kept(*args: Any, **kwargs: Any) -> Any:
-        variant = compile(*args, **kwargs)
+    def timed(kernel: Any, key: Any, signature: Any, device: Any, constexprs: Any, options: Any, *rest: Any) -> Any:
+        launches.constants |= _constants(kernel, constexprs, options)
+        with STOPWATCH.timing(Phase.COMPILING):
+            variant = compile(kernel, key, signature, device, constexprs, options, *rest)
         launches.kept += 1
         return variant
 
@@ -106,31 +94,24 @@ def watch_launches(pins: Pins, *, runs_binaries: bool) -> Launches:
     @functools.wraps(describe)
     def checked(compiled: Any, grid: Any, *rest: Any) -> Any:
         if max(grid) > ALWAYS_FITS:
+            is_nvidia = triton.runtime.driver.active.get_current_target().backend == "cuda"
             check_grid([int(size) for size in grid[:3]], is_nvidia=is_nvidia)
-        launches.programs += math.prod(map(int, grid[:3]))
-        if launches.programs > launches.max_programs:
-            launches.decline()
         launches.formats |= _formats(compiled.asm.get("ttir", ""))
         launches.variants.add((compiled.name, compiled.hash))
         return describe(compiled, grid, *rest)
 
     JITFunction.run, CompiledKernel.__getitem__, CompiledKernel.launch_metadata = counted_run, counted_index, checked
-    JITFunction._do_compile = kept
-    # On the CPU the only costly step is `make_ir`, which variants that differ only in alignment share.
-    owner, name = (JITFunction, "_do_compile") if runs_binaries else (ASTSource, "make_ir")
-    setattr(owner, name, _costly(getattr(owner, name), launches))
+    JITFunction._do_compile = timed
     return launches
 
 
-def _costly(compile: Callable[..., Any], launches: Launches) -> Callable[..., Any]:
-    @functools.wraps(compile)
-    def if_allowed(*args: Any, **kwargs: Any) -> Any:
-        if not launches.may_compile:
-            launches.decline()
-        launches.has_compiled = True
-        return compile(*args, **kwargs)
-
-    return if_allowed
+def _constants(kernel: Any, constexprs: dict[tuple[int, ...], Any], options: Any) -> dict[tuple[str, str], float]:
+    """The numbers among the `tl.constexpr` arguments and the options. Triton also lists each integer that is 1."""
+    named = {name: getattr(options, name) for name in _NUMERIC_OPTIONS}
+    for (number, *inner), value in constexprs.items():
+        if (parameter := kernel.params[number]).is_constexpr:
+            named |= leaves(getattr(value, "value", value), parameter.name + "".join(f"[{index}]" for index in inner))
+    return {(kernel.fn.__name__, name): value for name, value in named.items() if type(value) in (int, float)}
 
 
 @functools.lru_cache(maxsize=1024)

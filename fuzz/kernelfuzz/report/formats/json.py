@@ -3,6 +3,7 @@
 import json
 
 from kernelfuzz.model.events import FileReplayed, FindingSettled
+from kernelfuzz.model.phase import Phase, Seconds
 from kernelfuzz.model.result.verdict import Check, Status
 from kernelfuzz.report.coverage import CoverageSummary
 from kernelfuzz.report.op_summary import OpSummary
@@ -22,6 +23,7 @@ def json_report(summary: Summary) -> str:
         "format": FORMAT,
         "exit_status": summary.exit_status(),
         "seconds": round(summary.elapsed, 2),
+        "phases": _phases(summary.phases),
         "seed": started.seed if started else None,
         "workers": started.workers if started else 0,
         "device_name": environment.device_name if environment else None,
@@ -37,6 +39,10 @@ def json_report(summary: Summary) -> str:
     if started and started.shard:
         report["record"] = recorded(summary)
     return json.dumps(report, indent=2) + "\n"
+
+
+def _phases(seconds: Seconds) -> dict[str, float]:
+    return {phase.value: round(max(seconds.get(phase, 0), 0), 2) for phase in Phase}
 
 
 def _file(file: FileReplayed) -> dict[str, object]:
@@ -56,6 +62,7 @@ def _op(op: OpSummary, device: str, summary: Summary) -> dict[str, object]:
         "fault": op.op.source.fault,
         "device": device,
         "seconds": round(op.seconds, 2),
+        "phases": _phases(op.phases),
         "cases": op.cases,
         "distinct_cases": op.distinct,
         "avoided": op.avoided,

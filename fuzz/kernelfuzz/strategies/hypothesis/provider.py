@@ -32,8 +32,9 @@ T = TypeVar("T")
 #: that tag came before it there. The first item is the hash of the enclosing strategy's address, since nested tuples
 #: would be hashed again at each lookup. An address is therefore valid in one process only.
 Address = tuple[int, Hashable, int]
-#: Maps a group's values to their class, which a variation must keep so that the case needs no new kernel variant.
-Classify = Callable[..., tuple[int, ...]]
+#: Maps a group's values to a class, within which the case is unlikely to need a new variant, and to what they decide.
+#: That is None if the class has nothing else.
+Classify = Callable[..., tuple[Hashable, Hashable]]
 
 #: A draw is rejected past this nesting depth or this many choices. Hypothesis gives up at about the same limits.
 _MAX_DEPTH, _MAX_CHOICES = 100, 4000
@@ -41,18 +42,59 @@ _MAX_DEPTH, _MAX_CHOICES = 100, 4000
 _EVEN = 256
 #: A variation redraws about `_REDRAWN` values of a group, and makes `_TRIES` attempts to stay in the group's class.
 #: More redrawn values give a more different sibling, but leave the class more often; more attempts cost drawing time.
-_REDRAWN, _TRIES = 3, 5
+_REDRAWN, _TRIES = 3, 8
+#: This share of those values moves by at most `_NUDGE`, which mostly keeps a size below the same power of two.
+_NUDGED, _NUDGE = 0.4, 8
 
 
 @dataclass(slots=True)
 class Group:
     """Small-integer choices that together decide one thing, such as a size or a layout, with their drawn values."""
 
+    #: That of its first choice.
+    address: Address
+    #: Each value is below its count.
+    counts: Sequence[int]
     #: None if any values lead to the same kernel variant.
     classify: Classify | None
     values: list[int]
-    #: The group's class after `Variation.key`, cached. A variation must keep it.
-    kept: Hashable = None
+    _classified: tuple[Hashable, Hashable] | None = None
+
+    def choices(self) -> "dict[Address, Choice]":
+        outer, role, _ = self.address
+        return {
+            (outer, role, number): Choice("integer", value, _small_integer(self.counts[number]), self)
+            for number, value in enumerate(self.values)
+        }
+
+    def classified(self) -> tuple[Hashable, Hashable]:
+        if self._classified is None:
+            self._classified = self.classify(*self.values) if self.classify else (None, None)
+        return self._classified
+
+    @property
+    def can_vary(self) -> bool:
+        return self.classify is None or self.classified()[1] is not None
+
+    def varied(self, random: Random, wanted: Hashable) -> "Group":
+        """The group with values that decide on something else in the `wanted` class. Itself if no attempt finds any."""
+        uniform, counts, classify = random.random, self.counts, self.classify
+        if classify is None:
+            return Group(self.address, counts, classify, [int(uniform() * count) for count in counts])
+
+        def other(old: int, count: int) -> int:
+            return (
+                old + int((2 * uniform() - 1) * (_NUDGE + 1)) if uniform() < _NUDGED else int(uniform() * count)
+            ) % count
+
+        chance, (own_class, decided) = _REDRAWN / len(counts), self.classified()
+        if own_class == wanted and decided is None:
+            return self
+        for _ in range(_TRIES):
+            values = [other(*pair) if uniform() < chance else pair[0] for pair in zip(self.values, counts, strict=True)]
+            if (found := classify(*values))[0] == wanted and (found[1] != decided or own_class != wanted):
+                return Group(self.address, counts, classify, values, found)
+        return self
 
 
 class Choice(NamedTuple):
@@ -95,30 +137,10 @@ def _small_integer(counts: int) -> dict[str, Any]:
 class Variation(NamedTuple):
     """How a sibling's draw may differ from the draw whose choices it is given."""
 
-    #: The addresses of the choices that are drawn again.
+    #: The addresses of the choices and groups that are drawn again.
     loose: Container[Address]
-    #: The chance that a group's values are drawn again, within the group's class.
-    change_rate: float
-    #: Two classes count as the same if this function maps them to the same key.
-    key: Callable[[tuple[int, ...]], Hashable]
-
-    def vary(self, random: Random, group: Group, counts: Sequence[int], model: Group) -> Group:
-        """Returns values for `group` in the class of `model`, or `group` itself if no attempt finds any."""
-        uniform, classify, values = random.random, group.classify, group.values
-        if classify is None or model.classify is None:
-            return Group(classify, [int(uniform() * count) for count in counts])
-        if model.kept is None:
-            model.kept = self.key(model.classify(*model.values))
-        if uniform() >= self.change_rate and self.key(classify(*values)) == model.kept:
-            return Group(classify, values, model.kept)
-        chance = _REDRAWN / len(counts)
-        for _ in range(_TRIES):
-            others = [
-                int(uniform() * count) if uniform() < chance else old for old, count in zip(values, counts, strict=True)
-            ]
-            if self.key(classify(*others)) == model.kept:
-                return Group(classify, others, model.kept)
-        return group
+    #: Those of the groups that are drawn again within their class. Any other group keeps its class too if it can.
+    varied: Container[Address]
 
 
 class Chooser:
@@ -165,24 +187,26 @@ class Chooser:
         self.made[address] = Choice(kind, value, constraints)
         return value
 
-    def choose_group(self, role: str, counts: Sequence[int], classify: Classify | None) -> list[int]:
+    def choose_group(self, role: str, counts: Sequence[int], classify: Classify | None) -> Group:
         """Makes the same choices as `integers(0, n - 1)` for each n in `counts`, and records them as one group."""
         address, model = self._next(role)
         source, outer = (self.made, hash(model)) if model else (self._given, hash(address))
+        variation, own, values = self._variation, (hash(address), role, 0), []
+        source = {} if variation and own in variation.loose else source
         first = source.get((outer, role, 0))
-        values = []
         for number, count in enumerate(counts):
             earlier = source.get((outer, role, number)) if source else None
             value = next(self._flat, None) if earlier is None else earlier.value
             if not (type(value) is int and 0 <= value < count):
                 value = int(self._random.random() * count) if self._random else 0
             values.append(value)
-        made, group, outer = self.made, Group(classify, values), hash(address)
-        if first and first.group and self._variation and self._random:
-            group = self._variation.vary(self._random, group, counts, first.group)
-        for number, value in enumerate(group.values):
-            made[outer, role, number] = Choice("integer", value, _small_integer(counts[number]), group)
-        return group.values
+        group = Group(own, counts, classify, values)
+        if first and first.group and variation and self._random:
+            wanted = first.group.classified()[0]
+            if own in variation.varied or group.classified()[0] != wanted:
+                group = group.varied(self._random, wanted)
+        self.made |= group.choices()
+        return group
 
     def _next(self, tag: Hashable) -> tuple[Address, Address | None]:
         """The address of the next draw with this tag, and that of its counterpart in the strategy being copied."""

@@ -7,12 +7,13 @@ import pickle
 import select
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, Lost, Unavailable
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.repro import ExpectedResults
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import OpRef, Source
@@ -30,12 +31,14 @@ from kernelfuzz.protocol.executor_messages import (
     GetExpected,
     Judged,
     Load,
+    Progress,
     Run,
     RunTogether,
     Signal,
 )
 from kernelfuzz.util.file_lock import file_lock
 from kernelfuzz.util.stack_frames import is_interpreter, is_tooling, last_dump, user_site
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 #: The longest timeout that `poll` accepts, in seconds: its milliseconds must fit in a C int.
 _LONGEST_WAIT = 2e6
@@ -56,8 +59,6 @@ class OutOfTime(BaseException):
     silence: float = 0.0
     #: For how long the case had been running.
     running: float = 0.0
-    #: Whether the executor had declined a case, as in a Verdict.
-    is_tainted: bool = False
 
 
 @dataclass
@@ -66,8 +67,6 @@ class _Executor:
     loaded: set[Source] = field(default_factory=set)
     #: The source that it has been asked to load, until it answers.
     loading: Source | None = None
-    #: The sources with an op that it has stopped halfway to decline a case. Such an op may have left its state broken.
-    declined: set[Source] = field(default_factory=set)
     #: The cases that have run out of memory since one passed. None until one has, as a new executor would do no better.
     oom_streak: int | None = None
 
@@ -89,7 +88,8 @@ class _Executor:
 class ExecutorHandle:
     """Runs cases in an executor process, and starts a new one whenever that dies, hangs or is discarded."""
 
-    def __init__(self, spawner: Spawner, device: str, timeout: float) -> None:
+    def __init__(self, spawner: Callable[[], Spawner], device: str, timeout: float) -> None:
+        """`spawner` is asked for each new executor, since a later one may have imported more."""
         self.timeout = timeout
         #: Per op, the longest silence that ended in a verdict.
         self.longest_silence: dict[OpRef, float] = {}
@@ -100,14 +100,15 @@ class ExecutorHandle:
         #: An executor that is started ahead of time, to take over when the current one ends.
         self._successor: _Executor | None = None
 
-    @property
-    def is_tainted(self) -> bool:
-        return self._current is not None and bool(self._current.declined)
-
     def discard(self) -> None:
         """Ends the executor, so that the next case gets one that has run none."""
         if self._current is not None:
             self._end(self._current.child)
+
+    def close(self) -> None:
+        """Ends the executor and its successor."""
+        self.discard()
+        self.discard()
 
     def prepare(self, source: Source) -> _Executor:
         """Has the executor import ops while the caller does something else. A library can take many seconds."""
@@ -141,8 +142,9 @@ class ExecutorHandle:
         self._successor = self._successor or self._new_executor()
         self._successor.start_loading(source)
 
+    @STOPWATCH.timing(Phase.IMPORTING)
     def _new_executor(self) -> _Executor:
-        return _Executor(Child(self._spawner, "kernelfuzz.executor.main:main", self._device))
+        return _Executor(Child(self._spawner(), "kernelfuzz.executor.main:main", self._device))
 
     def run(
         self, op: OpRef, case: Case, options: CaseOptions, deadline: float, timeout: float | None = None
@@ -181,34 +183,16 @@ class ExecutorHandle:
         timeout: float,
         chosen: dict[str, Any],
     ) -> tuple[Sequence[Verdict | None], Verdict | None]:
-        """The cases' verdicts, and the verdict on the executor's death if it died. It flags those that are tainted."""
+        """The cases' verdicts, and the verdict on the executor's death if it died."""
         self._ready(request.op, deadline)
         executor, skip = self._current, options[0].skip
         assert executor is not None
-        source = request.op.source
-        try:
-            outcome = self._run(request, skip, deadline, timeout, chosen)
-        except OutOfTime as out_of_time:
-            out_of_time.is_tainted = bool(executor.declined)
-            raise
+        outcome = self._run(request, skip, deadline, timeout, chosen)
         if isinstance(outcome, Verdict):
-            outcome = Judged([None] * len(options), True, Coverage(), outcome)
+            return [None] * len(options), outcome
         if executor is self._current and executor.keeps_running_out(outcome.verdicts):
             self.discard()
-        may_have_declined = (
-            outcome.death_verdict and len(options) > 1 and any(each != each.unlimited for each in options)
-        )
-        if may_have_declined or any(verdict and verdict.is_declined for verdict in outcome.verdicts):
-            executor.declined.add(source)
-
-        def with_taint(verdict: Verdict | None) -> Verdict | None:
-            if verdict is None or verdict.status is Status.PASSED:
-                return verdict
-            # Sources may share a library, so any of them taints a failure. Refusals are too common for that.
-            is_tainted = bool(executor.declined) if verdict.failure else source in executor.declined
-            return replace(verdict, is_tainted=True) if is_tainted else verdict
-
-        return [*map(with_taint, outcome.verdicts)], with_taint(outcome.death_verdict)
+        return outcome.verdicts, outcome.death_verdict
 
     def ask(self, question: GetExpected, deadline: float) -> ExpectedResults | None:
         """Gets a case's expected results from a new executor that runs nothing else. None if it dies or is too slow."""
@@ -257,6 +241,8 @@ class ExecutorHandle:
                 longest, heard = max(longest, now - heard if phase is Signal.OP_CALLED else 0), now
                 if isinstance(message, KernelfuzzError):
                     raise message
+                if isinstance(message, Judged | Progress):
+                    STOPWATCH.reassign(message.spent)
                 if isinstance(message, Judged):
                     self.longest_silence[op] = max(longest, self.longest_silence.get(op, 0))
                     if message.covered:
@@ -266,7 +252,7 @@ class ExecutorHandle:
                     return message
                 if isinstance(message, Decided):
                     chosen.update(message.fields)
-                elif message is not Signal.PROGRESS:
+                elif isinstance(message, Signal):
                     phase = message
         except _BROKEN:
             return self._died(executor, phase, skip)
@@ -295,6 +281,7 @@ class ExecutorHandle:
                 executor.loading = None
         return executor.child
 
+    @STOPWATCH.timing(Phase.IMPORTING)
     def _await_loading(self, executor: Child, deadline: float) -> None:
         try:
             answered = executor.connection.poll(max(min(LOAD_SECONDS, deadline - time.monotonic()), 0))

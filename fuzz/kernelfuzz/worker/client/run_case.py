@@ -1,41 +1,74 @@
-"""Runs cases for their verdicts. It confirms hangs, and finds the case to blame when a batch dies."""
+"""Decides how often a case is sent to an executor, and which verdict stands. No other part of a search sends one again.
 
+| A case is sent again if it        | The verdict that stands                                                   |
+|-----------------------------------|---------------------------------------------------------------------------|
+| was in a batch that died          | Its own. The batch's death goes to the last case if none repeats it alone |
+| is the op's first hang            | That of a second executor                                                 |
+| fails with a far layout           | An offset overflow, if it passes with near rows and then fails again      |
+| has wrong values on a GPU         | The race or the pitfall that the CPU backend sees in it, if any           |
+| ran before its binaries were built | That of a run which waits for them, if they make a difference            |
+| is a corpus file                  | See `replay`                                                              |
+
+Within one run, `executor/judge.py` decides which calls of the op the case gets.
+"""
+
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kernelfuzz.declaration.loading import load_op
 from kernelfuzz.model.case.case import Autotuning, Case
-from kernelfuzz.model.errors import CannotCheck
+from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzError
 from kernelfuzz.model.events import CaseJudged
-from kernelfuzz.model.result.finding import OpRef
+from kernelfuzz.model.result.coverage import Coverage
+from kernelfuzz.model.result.finding import Finding, OpRef
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import Failure, Verdict, not_checked
+from kernelfuzz.model.result.verdict import Check, Failure, Status, Verdict, not_checked
+from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY, NO_MEMORY
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.strategies.drawn import plain_case
-from kernelfuzz.worker.client.cross_check import CrossChecker
-from kernelfuzz.worker.client.executor_handle import OutOfTime
+from kernelfuzz.worker.client.causes import RACE_SYMPTOMS, look_for_overflow, with_cpus_cause
+from kernelfuzz.worker.client.executor_handle import ExecutorHandle, OutOfTime
 
 #: The kinds that only the compiler's back end finds. With both skipped, nothing is compiled past the front end.
 BACK_END_KINDS = {Kind.COMPILE_ERROR, Kind.LAUNCH_LIMIT}
 #: If a case fails with one of these when it runs alone, that explains the death of its batch.
 _FATAL_KINDS = (Kind.CRASH, Kind.HANG, Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE, Kind.OFFSET_OVERFLOW)
+#: What the CPU may spend on interpreting a GPU's case: to look for a race, and for anything else. The first gets more,
+#: since it decides a failure's kind. The rest are coverage samples and triage steps, which are many and optional.
+_RACE_CHECK_SECONDS, _SAMPLE_SECONDS = 3.0, 0.5
+#: A flaky file must pass this many times to count as fixed, since one pass says little. More runs would catch rarer
+#: failures, and slow down every replay of the file.
+_FLAKY_REPLAYS = 20
+#: Reasons for not checking a case that may be gone in a new executor.
+_TRANSIENT_REASONS = (NO_MEMORY, MAYBE_NO_MEMORY)
 
 
 class CaseRunner:
     """Runs cases within the current job's deadline, and raises OutOfTime after it."""
 
     def __init__(
-        self, cross_checker: CrossChecker, skip: frozenset[Kind], deadline: float, send: Callable[[object], None]
+        self,
+        executor: ExecutorHandle,
+        interpreter: ExecutorHandle | None,
+        skip: frozenset[Kind],
+        deadline: float,
+        send: Callable[[object], None],
     ) -> None:
-        self.cross_checker, self.executor, self.skip, self.deadline = (
-            cross_checker,
-            cross_checker.executor,
-            skip,
-            deadline,
-        )
+        """Beside a GPU there is an `interpreter` on the CPU backend. It starts with the first case that needs it."""
+        self.executor, self.skip, self.deadline = executor, skip, deadline
         #: The ops that have had a confirmed hang. Their further hangs are believed at once.
         self.hung: set[OpRef] = set()
-        self._send = send
+        self._interpreter, self._uninterpretable, self._send = interpreter, set[OpRef](), send
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self._interpreter is not None
+
+    def close(self) -> None:
+        for handle in filter(None, [self.executor, self._interpreter]):
+            handle.close()
 
     def options(self, op: OpRef, *, seed: int = 0, waits: bool = False, like: Failure | None = None) -> CaseOptions:
         """The options for a case of the op. `like` is the failure that is being looked for, if any."""
@@ -46,11 +79,11 @@ class CaseRunner:
     def judge(self, op: OpRef, case: Case, options: CaseOptions) -> Verdict:
         stalled, case = False, plain_case(case)
         try:
-            verdict = self.cross_checker.run(op, case, options, self.deadline)
-            if _is_hang(verdict) and op not in self.hung and not verdict.is_tainted:
+            verdict = self.attempt(op, case, options, self.deadline)
+            if _is_hang(verdict) and op not in self.hung:
                 # One silence may be a busy machine's. A hang is believed when a second executor shows it.
                 stalled = True
-                verdict = self.cross_checker.run(op, case, options.unlimited, self.deadline)
+                verdict = self.attempt(op, case, options, self.deadline)
                 self.hung |= {op} if _is_hang(verdict) else set()
         except OutOfTime as out_of_time:
             self._give_up(op, case, out_of_time, stalled=stalled)
@@ -74,28 +107,122 @@ class CaseRunner:
             raise
         judged = [(number, verdict) for number, verdict in enumerate(verdicts) if verdict]
         for number, verdict in sorted(judged, key=lambda pair: pair[1].failure is not None):
-            yield number, self.cross_checker.follow_up(op, *runs[number], self.deadline, verdict)
+            yield number, self._with_cause(op, *runs[number], self.deadline, verdict)
         # As for one case, a single silence proves nothing.
-        if death_verdict and _is_hang(death_verdict) and not death_verdict.is_tainted:
+        if death_verdict and _is_hang(death_verdict):
             death_verdict = None
         left = [number for number, verdict in enumerate(verdicts) if verdict is None]
         for number in left:
-            case, options = runs[number]
-            verdict = self.judge(op, case, options.unlimited)
+            verdict = self.judge(op, *runs[number])
             death_verdict = None if verdict.failure and verdict.failure.kind in _FATAL_KINDS else death_verdict
             if death_verdict and death_verdict.failure and number == left[-1]:
                 if verdict.failure:  # The last case takes the blame, but its own failure is reported too.
                     yield number, verdict
                 note = f"it was one of {len(runs)} cases in a row, none of which does this alone"
-                verdict = replace(
-                    death_verdict,
-                    failure=replace(death_verdict.failure, details=(*death_verdict.failure.details, note)),
-                )
+                failure = replace(death_verdict.failure, details=(*death_verdict.failure.details, note))
+                verdict = replace(death_verdict, failure=failure)
             yield number, verdict
+
+    def once_compiled(self, op: OpRef, case: Case, seed: int = 0) -> Verdict | None:
+        """For a case that did not wait for its binaries: the verdict that replaces its first, if one does.
+
+        A kernel may turn out not to compile, or an autotuner would skip its config.
+        """
+        verdict = self.judge(op, case, self.options(op, seed=seed, waits=True))
+        return verdict if verdict.needs_back_end else None
+
+    def replay(self, op: OpRef, finding: Finding) -> Verdict:
+        """Judges a corpus file. A lack of memory or another autotune config earns it a try in a new executor."""
+        case, options = finding.case, self.options(op, waits=True, like=finding.failure)
+        verdict = self.judge(op, case, options)
+        # A library's own cache may have held another config.
+        if verdict.reason.endswith(_TRANSIENT_REASONS) or (case.configs and verdict.configs != case.configs):
+            self.executor.discard()
+            verdict = self.judge(op, case, options)
+            if verdict.status is Status.PASSED and case.configs and verdict.configs != case.configs:
+                reason = "its autotune config is gone or does not fit this device, so the nearest one ran"
+                verdict = replace(verdict, reason=reason)
+        if verdict.status is Status.PASSED and not verdict.depth.would_show(finding.failure):
+            return not_checked(verdict.reason)
+        if not finding.flaky or verdict.status is not Status.PASSED:
+            return verdict
+        for _ in range(_FLAKY_REPLAYS - 1):
+            if (verdict := self.judge(op, case, options)).status is not Status.PASSED:
+                return verdict
+        return replace(verdict, reason=f"it passed {_FLAKY_REPLAYS} times, but it was flaky when it was found")
+
+    def attempt(
+        self, op: OpRef, case: Case, options: CaseOptions, deadline: float, timeout: float | None = None
+    ) -> Verdict:
+        """As `judge`, with the caller's own limits, and a hang is believed at once. It is for a failure's triage."""
+        verdict = self.executor.run(op, case, options, deadline, timeout)
+        return self._with_cause(op, case, options, deadline, verdict, timeout)
+
+    def interpret(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Verdict | None:
+        """The CPU's verdict on a GPU's case, which saves compiling it. None unless it passes or fails there."""
+        if (cpu := self._interpreter_for(op, case)) is None:
+            return None
+        run = partial(
+            cpu.run, op, options=CaseOptions(options.skip, options.seed, seconds=_SAMPLE_SECONDS), deadline=deadline
+        )
+        try:
+            verdict = run(case)
+            verdict = look_for_overflow(run, verdict.pin(case), options, verdict)
+        except DeclarationError:
+            return None
+        except KernelfuzzError:
+            self._uninterpretable.add(op)
+            return None
+        return verdict if verdict.status in (Status.PASSED, Status.FAILED) else None
+
+    def sample_coverage(self, op: OpRef, case: Case, options: CaseOptions) -> Coverage | None:
+        """A GPU does not say which lines it ran, so the CPU interprets a case that passed there. None if it cannot."""
+        if (cpu := self._interpreter_for(op, case)) is None or not cpu.is_ready(op.source):
+            return None
+        try:
+            verdict = cpu.run(op, case, CaseOptions(options.skip, options.seed, seconds=_SAMPLE_SECONDS), self.deadline)
+        except KernelfuzzError:
+            self._uninterpretable.add(op)
+            return None
+        covered = cpu.coverage.pop(op, Coverage())
+        return Coverage(covered.points, covered.hit) if covered or verdict.status is Status.PASSED else None
+
+    def _with_cause(
+        self,
+        op: OpRef,
+        case: Case,
+        options: CaseOptions,
+        deadline: float,
+        verdict: Verdict,
+        timeout: float | None = None,
+    ) -> Verdict:
+        """A pass is looked into only if a race is suspected: the smaller a case, the less often a GPU shows one."""
+        failure = verdict.failure
+        if not (failure or (options.suspects_race and verdict.status is Status.PASSED)):
+            return verdict
+        case = verdict.pin(case)
+        if (failure is None or failure.kind in RACE_SYMPTOMS) and Check.BOUNDS in verdict.checks:
+            verdict = with_cpus_cause(verdict, self._cpus_failure(op, case, options, deadline), options)
+        run = partial(self.executor.run, op, options=options, deadline=deadline, timeout=timeout)
+        return look_for_overflow(run, case, options, verdict)
+
+    def _cpus_failure(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Failure | None:
+        if cpu := self._interpreter_for(op, case):
+            # Races are looked for even if they are skipped, since one still explains a wrong value.
+            asked = CaseOptions(options.skip - {Kind.RACE}, options.seed, seconds=_RACE_CHECK_SECONDS)
+            try:
+                with contextlib.suppress(OutOfTime):
+                    return cpu.run(op, case, asked, deadline).failure
+            except KernelfuzzError:
+                self._uninterpretable.add(op)
+        return None
+
+    def _interpreter_for(self, op: OpRef, case: Case) -> ExecutorHandle | None:
+        return None if op in self._uninterpretable or case.is_large else self._interpreter
 
     def _give_up(self, op: OpRef, case: Case, out_of_time: OutOfTime, *, stalled: bool) -> None:
         """Reports a slow case that the deadline cut off. Raises CannotCheck if it looked like the op's first hang."""
-        stalled = stalled or (out_of_time.silence > self.executor.timeout / 2 and not out_of_time.is_tainted)
+        stalled = stalled or out_of_time.silence > self.executor.timeout / 2
         if stalled or out_of_time.running > self.executor.timeout:
             self._send(
                 CaseJudged(op.id, not_checked("the op was still running when the budget ended"), case.structure())

@@ -12,7 +12,6 @@ from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Depth, Failure, Status, Verdict, not_checked
 from kernelfuzz.model.trigger.features import features
 from kernelfuzz.protocol.dedupe import are_related
-from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.protocol.worker_messages import Search, Shrunk
 from kernelfuzz.strategies.drawn import DrawnCase, needs_its_size, plain_case
 from kernelfuzz.strategies.upstream import with_free_upstream
@@ -56,11 +55,7 @@ class Triage:
     ) -> None:
         """`verdict` is the case's failure. Its autotune configs hold while it shrinks."""
         assert verdict.failure is not None
-        self._cross_checker, self._skip, self._deadline = (
-            case_runner.cross_checker,
-            case_runner.skip,
-            case_runner.deadline,
-        )
+        self._case_runner, self._skip, self._deadline = (case_runner, case_runner.skip, case_runner.deadline)
         self._job, self._op, self._send, self._first = job, load_op(job.op), send, verdict.pin(case)
         self._failure = verdict.failure
         self._options = case_runner.options(job.op, waits=True, like=verdict.failure)
@@ -75,7 +70,7 @@ class Triage:
 
     def run(self) -> None:
         # For the run that confirms the smallest case.
-        self._cross_checker.executor.prepare_successor(self._job.op.source)
+        self._case_runner.executor.prepare_successor(self._job.op.source)
         self._uses_cpu = not self._hangs and self._fails_on_the_cpu(self._first)
         self._drop_idle_autotuning()
         self._drop_idle_checks()
@@ -100,13 +95,13 @@ class Triage:
         self._depth = Depth.COMPARED
 
     def _fails_on_the_cpu(self, case: Case) -> bool:
-        verdict = self._cross_checker.interpret(self._job.op, plain_case(case), self._options, self._deadline)
+        verdict = self._case_runner.interpret(self._job.op, plain_case(case), self._options, self._deadline)
         return verdict is not None and self._is_same(verdict)
 
     def _shrink(self) -> tuple[Case, bool]:
         """The smallest case, and whether shrinking ran to its end."""
         # A result from the quick timeout or from the CPU must be confirmed, so time is kept back for that.
-        reserve = self._cross_checker.executor.timeout + 1.5 if self._hangs else _CONFIRM_SECONDS * self._uses_cpu
+        reserve = self._case_runner.executor.timeout + 1.5 if self._hangs else _CONFIRM_SECONDS * self._uses_cpu
         self._until = min(time.monotonic() + _SHRINK_SECONDS, self._deadline - reserve)
         shrinker = Shrinker(self._first, self._failure, self._shrink_step, self._improved)
         try:
@@ -124,8 +119,8 @@ class Triage:
         does not either, the finding is flaky.
         """
         for case in (best, self._first):
-            self._cross_checker.executor.discard()
-            verdict = self._on_device(plain_case(case), self._options, self._deadline)
+            self._case_runner.executor.discard()
+            verdict = self._case_runner.attempt(self._job.op, plain_case(case), self._options, self._deadline)
             if self._is_same(verdict) and verdict.failure:
                 is_smallest, case = finished and case is best, verdict.pin(case)
                 shrunk = Shrunk(plain_case(case), verdict.failure, is_smallest)
@@ -161,17 +156,13 @@ class Triage:
         if (
             self._uses_cpu
             and not is_final
-            and (verdict := self._cross_checker.interpret(self._job.op, case, options, deadline))
+            and (verdict := self._case_runner.interpret(self._job.op, case, options, deadline))
         ):
             return verdict
         try:
-            return self._on_device(case, options, deadline, self._timeout)
+            return self._case_runner.attempt(self._job.op, case, options, deadline, self._timeout)
         except DeclarationError:
             return not_checked("")  # The search reports it, should it draw such a case.
-
-    def _on_device(self, case: Case, options: CaseOptions, deadline: float, timeout: float | None = None) -> Verdict:
-        verdict = self._cross_checker.run(self._job.op, case, options, deadline, timeout)
-        return self._cross_checker.confirm_no_race(self._job.op, case, options, deadline, verdict)
 
     def _shrink_step(self, candidate: Case) -> tuple[Case, Failure | None]:
         candidate = candidate.pinned_like(self._first)

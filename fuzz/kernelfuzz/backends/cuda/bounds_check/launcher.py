@@ -15,11 +15,13 @@ from kernelfuzz.backends.cuda.bounds_check.find_accesses import Site
 from kernelfuzz.backends.cuda.driver_api import call, driver
 from kernelfuzz.backends.cuda.launcher_stubs import share_stubs
 from kernelfuzz.model.errors import describe
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.access import OutOfBounds, Pointer
 from kernelfuzz.model.result.region import Region
 from kernelfuzz.model.result.verdict import Check
 from kernelfuzz.sanitizer.allowed_memory import Path, nearest, pointer_parameters
 from kernelfuzz.sanitizer.call_report import FOREIGN_MEMORY, CallReport, access_site
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,7 @@ class Checker:
         self._launches: list[_Launch] = []
         self._known: dict[object, tuple[bytes, list[tuple[int, int]]]] = {}
 
+    @STOPWATCH.timing(Phase.COMPILING)
     def checked_kernel_of(self, kernel: Any) -> _CheckedKernel:
         kernel = checkable(kernel)
         build, metadata, active = checked_build(kernel), kernel.metadata, triton.runtime.driver.active
@@ -159,6 +162,7 @@ _plain_launcher = CompiledKernel.run.fget
 class _Launcher:
     """Replaces a compiled kernel's `run`. Libraries keep that, so the build is chosen at each launch."""
 
+    @STOPWATCH.timing(Phase.COMPILING)  # Triton loads the binary here.
     def __init__(self, kernel: Any, checker: Checker) -> None:
         self._kernel, self._checker, self._plain = kernel, checker, _plain_launcher(kernel)
 

@@ -1,0 +1,70 @@
+"""Refiles a failure under the cause behind its symptom: a race, a pitfall, or an offset overflow."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.model.result.pitfall import Pitfall
+from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Failure, Status, Verdict, unless_skipped
+from kernelfuzz.protocol.executor_messages import CaseOptions
+
+#: How a wrapped offset shows where no check inside the kernel recognises it.
+_OVERFLOW_SYMPTOMS = (
+    *(*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT, Kind.INPUT_MODIFIED, Kind.CRASH),
+    *(Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUNDS_WRITE),
+)
+#: How a race shows on a GPU. Two programs that store to one element often leave another unwritten.
+RACE_SYMPTOMS = (*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT, Kind.RACE)
+#: The elements of gap that an axis keeps when a far layout's rows are moved together. The gaps stay long, so that a bug
+#: which needs only long gaps is not taken for an overflow.
+_NEAR_ROOM = 2**18
+
+
+def with_cpus_cause(verdict: Verdict, cpu_failure: Failure | None, options: CaseOptions) -> Verdict:
+    """A GPU's verdict, with the race or the pitfall that the CPU has seen in the same case.
+
+    A GPU shows a race only by its results, which may well be right, or wrong in the same way each time. The CPU knows
+    which program touched what, and on which line.
+    """
+    if cpu_failure and cpu_failure.group in [*Pitfall] and (seen := verdict.failure):
+        named = replace(seen, title=cpu_failure.title, site=cpu_failure.site, group=cpu_failure.group)
+        return replace(verdict, failure=named) if seen.kind is cpu_failure.kind else verdict
+    if cpu_failure is None or cpu_failure.kind is not Kind.RACE:
+        return verdict
+    if verdict.failure is None:
+        race = replace(cpu_failure, details=(*cpu_failure.details, "this GPU's results were right"))
+        return _with_failure(verdict, race, options)
+    return _with_failure(verdict, replace(cpu_failure, reproduces=verdict.failure.reproduces), options)
+
+
+def look_for_overflow(run: Callable[[Case], Verdict], case: Case, options: CaseOptions, verdict: Verdict) -> Verdict:
+    """A far case's failure is an offset overflow if the case passes with its rows close together."""
+    failure = verdict.failure
+    if not (failure and failure.kind in _OVERFLOW_SYMPTOMS and case.is_far):
+        return verdict
+    # The unchanged case runs again too, to show that the failure does not come and go.
+    if run(case.map(_with_near_rows)).status is Status.PASSED and run(case).failure:
+        return _with_failure(verdict, _as_overflow(failure), options)
+    return verdict
+
+
+def _with_near_rows(label: str, leaf: object) -> object:
+    if isinstance(leaf, Tensor) and leaf.layout.is_far:
+        return replace(leaf, layout=leaf.layout.with_near_rows(_NEAR_ROOM))
+    return leaf
+
+
+def _as_overflow(symptom: Failure) -> Failure:
+    details = (f"with rows that are near, it passes; as it is: {symptom.title}", *symptom.details)
+    title = "it fails only where an element's offset needs more than 31 bits"
+    overflow = Failure(Kind.OFFSET_OVERFLOW, title, details, symptom.site, f"{symptom.site}")
+    return replace(overflow, wrong=symptom.wrong, storage=symptom.storage)
+
+
+def _with_failure(verdict: Verdict, failure: Failure, options: CaseOptions) -> Verdict:
+    outcome = unless_skipped(failure, options.skip)
+    return replace(
+        verdict, status=outcome.status, failure=outcome.failure, reason=outcome.reason, is_exempt=outcome.is_exempt
+    )

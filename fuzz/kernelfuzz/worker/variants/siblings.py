@@ -1,0 +1,231 @@
+"""Draws siblings: cases that are likely to reuse the variants of one that has run, so that a compile serves many.
+
+A sibling is drawn by the op's own strategies, from the choices of that case with some of them changed.
+"""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from random import Random
+
+from kernelfuzz.declaration.op import Op
+from kernelfuzz.model.case.case import Configs
+from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Verdict
+from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor
+from kernelfuzz.strategies.hypothesis.provider import Address, Chooser, Variation
+from kernelfuzz.worker.generate.fresh import draw_case
+from kernelfuzz.worker.variants.compile_model import CompileModel
+from kernelfuzz.worker.variants.one_tensor import free_tensors, with_one_redrawn
+from kernelfuzz.worker.variants.selectors import Selector, Selectors, changes, selectors
+
+#: The families that are kept for an op, the latest members of each that siblings are drawn from, and the members that
+#: each remembers. More would give more variety, and hold more in memory.
+_MAX_FAMILIES, _MAX_MODELS, _MAX_MEMBERS = 16, 8, 4096
+#: A family is dropped after this many runs in a row that do not pass.
+_MAX_FAILURES = 12
+#: It is also dropped once it has wasted more whole draws than it has had members, by as many as take half the time of
+#: a new variant, within these limits. A whole draw is taken to last `_DRAW_SECONDS`.
+_MIN_WASTE, _MAX_WASTE, _DRAW_SECONDS = 4, 100, 0.0015
+#: No case counts as quicker than this.
+_LEAST_SECONDS = 1e-4
+#: A sibling may be expected to compile for this share of the time that a case runs. A dearer one is taken by lot.
+_RISK = 0.1
+#: On top of that, a family that is about to be dropped may risk up to this share of a new variant's time.
+_LAST_RISK = 0.2
+#: The chance of a change that has never needed another variant: that a choice is drawn again, a group within its
+#: class, and a group freely. It falls each time that one does.
+_LOOSE, _VARIED, _LOOSE_GROUP = 0.5, 0.9, 0.2
+#: Where a case runs for less than this, a whole draw is a good part of its cost. It is then followed by up to
+#: `_MOST_QUICK` quick draws, in which one tensor is drawn again.
+_QUICK_BELOW, _MOST_QUICK = 0.024, 8
+#: The first so many quick draws, and one in so many later, are compared with a whole draw from the same choices.
+_AUDITS, _AUDIT_EVERY = 16, 64
+
+#: An address, and whether what is there is drawn again freely.
+Change = tuple[Address, bool]
+
+
+@dataclass(eq=False)
+class Member:
+    """A case, with what is needed to draw its siblings."""
+
+    case: DrawnCase
+    selectors: Selectors
+
+    @cached_property
+    def possible_changes(self) -> list[tuple[Change, float]]:
+        found: list[tuple[Change, float]] = []
+        for address, choice in self.case.record.choices.items():
+            if choice.group is None:
+                found.append(((address, True), _LOOSE))
+            elif choice.group.address == address:
+                found += [((address, False), _VARIED)] if choice.group.can_vary else []
+                found += [((address, True), _LOOSE_GROUP)] if choice.group.classify else []
+        return found
+
+    @cached_property
+    def visible_changes(self) -> list[Change]:
+        """Those that give another size or layout in the same class."""
+        groups = (choice.group for choice in self.case.record.choices.values() if choice.group)
+        return [*{(group.address, False): None for group in groups if group.classify and group.can_vary}]
+
+    @cached_property
+    def free_tensors(self) -> list[tuple[str, DrawnTensor]]:
+        return free_tensors(self.case)
+
+
+@dataclass(eq=False)
+class Family:
+    """A case that has run, and its siblings."""
+
+    models: deque[Member]
+    #: The autotune configs of the first member. Siblings keep them, since another config is another variant.
+    configs: Configs
+    #: A family's share of the time goes by its weight.
+    weight: int
+    #: What one member has lately taken to run, and what all have.
+    case_seconds: float
+    seconds: float = 0.0
+    members: set[object] = field(default_factory=set)
+    #: The whole draws that were rejected or repeated a member, less one for each member since.
+    waste: int = 0
+    failures: int = 0
+    #: The quick draws that come before the next whole one.
+    quick_draws: int = 0
+
+    def is_new(self, case: DrawnCase) -> bool:
+        """Whether no member differs from it in values alone. From then on one does."""
+        self.members = self.members if len(self.members) < _MAX_MEMBERS else set()
+        count = len(self.members)
+        self.members.add((case.structure(), case.recipe.transforms))
+        return len(self.members) > count
+
+
+@dataclass(eq=False)
+class Sibling(Member):
+    family: Family
+    changed: Sequence[Selector]
+    #: None after a quick draw.
+    changes: Sequence[Change] | None
+
+
+class Siblings:
+    def __init__(self, op: Op, skip: frozenset[Kind], compile_model: CompileModel) -> None:
+        self.families: list[Family] = []
+        self._op, self._skip, self._compile_model = op, skip, compile_model
+        #: For each change: how often it was made, and how often that sibling then ran without compiling.
+        self._tried, self._kept = Counter[Change](), Counter[Change]()
+        #: None once a quick draw was not what the strategies draw, as when they have randomness of their own.
+        self._quick_draws: int | None = 0
+
+    def adopt(self, member: Member, verdict: Verdict, weight: int = 1) -> None:
+        """Starts a family, if the case got to the end of its kernels."""
+        if not (member.case.record.choices and _ran_through(verdict)):
+            return
+        self.families.append(
+            Family(deque([member], _MAX_MODELS), verdict.configs, weight, max(verdict.cost.seconds, _LEAST_SECONDS))
+        )
+        self.families[-1].is_new(member.case)
+        if len(self.families) > _MAX_FAMILIES:
+            self.families.remove(max(self.families, key=_turn))
+
+    def draw(self, count: int, seconds: float, random: Random) -> list[Sibling]:
+        """Up to `count` siblings that run for about `seconds`. Fewer if all families are spent."""
+        drawn: list[Sibling] = []
+        while self.families and len(drawn) < count and seconds > 0:
+            family = min(reversed(self.families), key=_turn)
+            if family.failures >= _MAX_FAILURES or self._exhaustion(family) >= 1:
+                self.families.remove(family)
+            elif sibling := self._sibling(family, random):
+                drawn.append(sibling)
+                family.seconds += family.case_seconds
+                seconds -= family.case_seconds
+        return drawn
+
+    def learn(self, sibling: Sibling, verdict: Verdict) -> None:
+        family, cost = sibling.family, verdict.cost
+        family.failures = 0 if verdict.launches else family.failures + 1
+        if not _ran_through(verdict):
+            return
+        self._compile_model.learn_from_sibling(sibling.selectors, sibling.changed, verdict)
+        family.case_seconds += (max(cost.seconds, _LEAST_SECONDS) - family.case_seconds) / 4
+        if cost.compile_seconds > self._compile_model.seconds / 4:
+            self.adopt(sibling, verdict)
+        elif sibling.changes is not None:
+            self._kept.update(sibling.changes)
+            family.models.append(Member(sibling.case, sibling.selectors))
+
+    def is_genuine(self, sibling: Sibling) -> bool:
+        """Whether the op's strategies draw it. Only a quick draw can fail to be."""
+        if sibling.changes is not None:
+            return True
+        again = draw_case(self._op, self._skip, Chooser(sibling.case.record.choices))
+        if again is None or again.digest() != sibling.case.digest():
+            self._quick_draws = None
+            return False
+        return True
+
+    def _sibling(self, family: Family, random: Random) -> Sibling | None:
+        model, made = random.choice(family.models), None
+        if family.quick_draws and self._quick_draws is not None and model.free_tensors:
+            case = with_one_redrawn(self._op, model.case, *random.choice(model.free_tensors), random)
+        else:
+            case, made = self._whole_draw(model, family, random)
+            self._tried.update(made)
+            family.seconds += _DRAW_SECONDS
+        if sibling := case and self._admitted(case, model, family, made, random):
+            family.waste = max(family.waste - 1, 0)
+            most = min(int(_QUICK_BELOW / family.case_seconds), _MOST_QUICK)
+            family.quick_draws = family.quick_draws - 1 if made is None else most
+        elif made is None:
+            family.quick_draws = max(family.quick_draws - 2, 0)
+        else:
+            family.waste += 1
+        return sibling
+
+    def _admitted(
+        self, case: DrawnCase, model: Member, family: Family, made: list[Change] | None, random: Random
+    ) -> Sibling | None:
+        found = selectors(case)
+        changed = changes(model.selectors, found)
+        allowed = _RISK * family.case_seconds + _LAST_RISK * self._compile_model.seconds * self._exhaustion(family) ** 4
+        if random.random() * self._compile_model.expected_seconds(changed) > allowed:
+            return None
+        if not family.is_new(case):
+            self._kept.update(made or ())
+            return None
+        case = replace(case, configs=family.configs) if case.configs != family.configs else case
+        sibling = Sibling(case, found, family, changed, made)
+        if made is None and self._quick_draws is not None:
+            self._quick_draws += 1
+            if (self._quick_draws < _AUDITS or self._quick_draws % _AUDIT_EVERY == 0) and not self.is_genuine(sibling):
+                return None
+        return sibling
+
+    def _exhaustion(self, family: Family) -> float:
+        return family.waste / min(max(self._compile_model.seconds / 2 / _DRAW_SECONDS, _MIN_WASTE), _MAX_WASTE)
+
+    def _whole_draw(self, model: Member, family: Family, random: Random) -> tuple[DrawnCase | None, list[Change]]:
+        boldness = 1 + self._exhaustion(family)
+        made = [
+            each for each, chance in model.possible_changes if random.random() < boldness * chance * self._safety(each)
+        ]
+        if (visible := model.visible_changes) and set(made).isdisjoint(visible):
+            made += random.choices(visible, [*map(self._safety, visible)])
+        loose, varied = ({address for address, is_loose in made if is_loose is wanted} for wanted in (True, False))
+        chooser = Chooser(model.case.record.choices, random, variation=Variation(loose, varied))
+        return draw_case(self._op, self._skip, chooser), made
+
+    def _safety(self, change: Change) -> float:
+        """Near 1 for a change whose siblings run without compiling. A free one starts lower."""
+        return ((self._kept[change] + 1) / (self._tried[change] + 1 + 2 * change[1])) ** 2
+
+
+def _turn(family: Family) -> float:
+    return family.seconds / family.weight
+
+
+def _ran_through(verdict: Verdict) -> bool:
+    return bool(verdict.launches or (verdict.failure and verdict.failure.kind in WRONG_NUMBERS))
