@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelfuzz.model.errors import CannotCheck, UsageError, describe
 from kernelfuzz.model.options import Machine
@@ -19,6 +20,9 @@ from kernelfuzz.util.child_call import call_in_child
 from kernelfuzz.util.disk_cache import COMPILE_RESULTS, cache_folder, trim_folder
 from kernelfuzz.util.limits import BUDGET
 
+if TYPE_CHECKING:
+    from kernelfuzz.backends.cuda.device_queries import DeviceFacts
+
 #: Device memory for one worker: a CUDA context, loaded kernels and small tensors.
 _WORKER_BYTES = 1 << 30
 #: Host memory for one worker's processes, and for the fork server.
@@ -31,14 +35,21 @@ class _Gpu:
     name: str
     free_bytes: int
     trouble: str = ""
+    facts: "DeviceFacts | None" = None
+
+
+#: By the name of each GPU of the run, what it says of itself.
+_facts: "dict[str, DeviceFacts]" = {}
 
 
 def _look_for_gpus(request: str) -> dict[int, _Gpu]:
     import torch
 
+    from kernelfuzz.backends.cuda.device_queries import facts_of
+
     def look_at(index: int) -> _Gpu:
         try:
-            return _Gpu(torch.cuda.get_device_name(index), torch.cuda.mem_get_info(index)[0])
+            return _Gpu(torch.cuda.get_device_name(index), torch.cuda.mem_get_info(index)[0], facts=facts_of(index))
         except RuntimeError as error:  # It is full or broken, or another process has it to itself.
             return _Gpu("", 0, describe(error))
 
@@ -84,6 +95,14 @@ def pin(device: str) -> str:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[int(index)].strip() if visible else index
     return "cuda:0"
+
+
+def defer_cuda(device: str) -> None:
+    """Lets this process, which is pinned to `device`, import libraries that ask about it, and still fork."""
+    if facts := _facts.get(device):
+        from kernelfuzz.backends.cuda.device_queries import answer_queries
+
+        answer_queries(facts, is_only_device=device != "cuda:0")
 
 
 def _warming_up() -> AbstractContextManager[None]:
@@ -136,6 +155,7 @@ def open_machine(request: str, target: str | None) -> Machine:
         forbid_own_interpreter()
         hash_compiler() if gpus else simulate_gpu(target or DEFAULT_TARGET)
     if gpus:
+        _facts.update({f"cuda:{index}": gpu.facts for index, gpu in gpus.items() if gpu.facts})
         CHECKED.trim()
         trim_folder(cache_folder() / "triton", MAX_CACHED_VARIANTS)
         if reason := why_no_driver():

@@ -46,7 +46,7 @@ _GRACE = 1.0
 #: The default seconds without progress that make a hang. Less finds a hang sooner, but may mistake a slow call for one.
 #: A GPU gets more, since its first launches load libraries and several processes share it.
 _TIMEOUTS = {"cpu": 5.0, "cuda": 10.0}
-#: A worker, its executor and, on a GPU run, its CPU executor each import the op.
+#: At worst a worker, its executor and, on a GPU run, its CPU executor each import the op.
 _IMPORTS_PER_WORKER = 3
 #: CUDA makes one context at a time, and none is ready until all that were asked for together are. So this many workers
 #: get a head start of this many seconds, and run cases while the others' contexts are made.
@@ -68,9 +68,8 @@ class Coordinator:
         arguments = self._timeout, options.skip, self.workers
         self._pool = Pool(self._channels, self.workers, "kernelfuzz.worker.main:main", *arguments)
         self._compilers = CompilePool(self._channels, self.workers, emit)
-        self._first = _FIRST_GPU_WORKERS if machine.environment.device == "cuda" else self.workers
-        #: When the head start ends, and every worker may get a job.
-        self._all_from = clock.elapsed() + _HEAD_START
+        #: Until `_all_from`, only the `_first` workers get jobs.
+        self._first, self._all_from = 1, clock.elapsed() + _IMPORT_WAIT
         self._store = FindingStore(options.corpus, options.max_findings, clock.elapsed, emit)
         self._op_loader = OpLoader((), None, emit)
         self._retries = RetryPolicy(self._pool, self._timeout, emit)
@@ -79,15 +78,18 @@ class Coordinator:
         #: Jobs that were lost, and that the scheduler does not hand out again.
         self._again = deque[Job]()
 
-    def describe(self, sources: Iterable[Source], *, will_search: bool = False) -> list[OpRef]:
+    def describe(self, sources: Iterable[Source]) -> list[OpRef]:
         """Loads the sources, and returns their ops in order.
 
-        A source that failed has been reported. The ops of one that is still importing join a timed search later.
+        A source that failed has been reported. The ops of one that is still importing join a timed search later. One
+        worker loads them all unless that takes long, and the others are then forked from it if that is safe.
         """
-        early = min(self.workers, self._first, math.ceil(self.machine.workers / _IMPORTS_PER_WORKER))
         self._op_loader = OpLoader(sources, self._options.shard, self._emit)
-        self._op_loader.begin(early if will_search else 0)
         self._work(self._op_loader.next_job)
+        if self.workers > 1 and self._op_loader.is_fork_safe and self._op_loader.has_ops:
+            self._pool.promote_first()
+        self._first = _FIRST_GPU_WORKERS if self.machine.environment.device == "cuda" else self.workers
+        self._all_from = self._clock.elapsed() + _HEAD_START
         return self._op_loader.take()
 
     @property
@@ -147,7 +149,7 @@ class Coordinator:
 
         def next_request() -> JobRequest | None:
             job = self._again.popleft() if self._again else next_job()
-            return JobRequest(job, self._time_limit(job)) if job else None
+            return JobRequest(job, self._time_limit(job), self._op_loader.is_fork_safe) if job else None
 
         while not clock.interrupt.is_set() and clock.left() > -_GRACE and (store.shrinking or not store.full):
             is_out_of_jobs = True
@@ -163,14 +165,12 @@ class Coordinator:
             clock.tick()
 
     def _is_awaited(self, worker: Worker, assignment: Assignment) -> bool:
-        """Whether `_work` must wait for this job. It need not for a repeated import, or a slow one before a search."""
-        if not isinstance(job := assignment.job, LoadOps):
-            return True
-        if worker in self._pool.aside or self._is_late(assignment):
+        """Whether `_work` must wait for this job. It need not for a slow import before a search."""
+        if isinstance(assignment.job, LoadOps) and worker in self._pool.aside:
             return self._scheduler is not None or not self._op_loader.has_ops
-        return not (job.is_repeat and job.source in self._op_loader.seconds)
+        return True
 
-    def _is_late(self, assignment: Assignment, factor: float = 1) -> bool:
+    def _is_late(self, assignment: Assignment, factor: float) -> bool:
         """Whether its import holds up other work."""
         patience = min(_IMPORT_WAIT, _IMPORT_WAIT_SHARE * self._options.seconds) if self._options.seconds else math.inf
         return self._op_loader.is_in_the_way(assignment.seconds / factor, patience)
@@ -194,13 +194,13 @@ class Coordinator:
                     self._emit(Noted(f"{op.id.name}: a worker overran its time, and was replaced"))
                     if error := self._stuck(worker, assignment):
                         self._report(assignment, error)
-                case LoadOps(source, is_repeat) if self._is_late(assignment):
-                    if not (is_repeat or source in self._op_loader.seconds):
-                        # The wait doubles with each worker set aside. Otherwise ever more workers would be started to
-                        # import a slow library that all sources share.
-                        if worker not in self._pool.aside and self._is_late(assignment, 2 ** len(self._pool.aside)):
-                            self._pool.set_aside(worker)
-                        continue
+                # The wait doubles with each worker set aside. Otherwise ever more workers would be started to import a
+                # slow library that all sources share.
+                case LoadOps() if worker not in self._pool.aside and self._is_late(
+                    assignment, 2 ** len(self._pool.aside)
+                ):
+                    self._pool.set_aside(worker)
+                    continue
                 case _:
                     continue
             self._channels.end(worker)
@@ -221,8 +221,8 @@ class Coordinator:
         match assignment.job, message:
             case Compile() as job, _:
                 self._compilers.handle(worker, assignment, job, message)
-            case LoadOps(source), OpsLoaded(ops):
-                self._op_loader.loaded(source, ops, assignment.seconds)
+            case LoadOps(source), OpsLoaded() as loaded:
+                self._op_loader.loaded(source, loaded, assignment.seconds)
                 if self._scheduler and (late := self._op_loader.take()):
                     self._emit(events.OpsJoined(tuple(late)))
                     self._schedule_ops(self._scheduler, late)

@@ -1,6 +1,5 @@
 """Loads a run's sources, and collects their ops. A source that fails to load, or never does, does not stop the rest."""
 
-import itertools
 from collections import deque
 from collections.abc import Iterable
 
@@ -8,7 +7,7 @@ from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError
 from kernelfuzz.model.events import Emit, ErrorReported, OpsLeft
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.shard import Shard
-from kernelfuzz.protocol.worker_messages import LoadOps
+from kernelfuzz.protocol.worker_messages import LoadOps, OpsLoaded
 
 
 class OpLoader:
@@ -18,19 +17,15 @@ class OpLoader:
         whole = {source.parts[0] for source in unique if shard and source.parts[1] is None}
         self._sources = [source for source in unique if source.parts[1] is None or source.parts[0] not in whole]
         self._shard, self._emit = shard, emit
-        self._waiting = deque[LoadOps]()
+        self._waiting = deque(map(LoadOps, self._sources))
         #: Ops that have loaded, before and after `take` has seen them.
         self._untaken: dict[Source, list[OpRef]] = {}
         self._taken: dict[OpId, OpRef] = {}
         #: For each source that has loaded or failed, how long that took.
         self.seconds: dict[Source, float] = {}
         self.has_ops = False
-
-    def begin(self, early: int) -> None:
-        """Queues the imports. Sources are repeated to fill `early` workers, so that those are ready for the search."""
-        count = len(self._sources)
-        turns = enumerate(itertools.islice(itertools.cycle(self._sources), max(early, count)))
-        self._waiting += (LoadOps(source, turn >= count, count <= early) for turn, source in turns)
+        #: Whether no source has made its worker unfit to be forked.
+        self.is_fork_safe = True
 
     @property
     def has_loaded_all(self) -> bool:
@@ -46,17 +41,19 @@ class OpLoader:
 
     def is_in_the_way(self, seconds: float, patience: float) -> bool:
         """Whether an import that has taken this long holds up other work. It may take twice as long as any before."""
-        has_work = self.has_ops or any(not job.is_repeat for job in self._waiting)
+        has_work = self.has_ops or bool(self._waiting)
         return has_work and seconds > max(patience, 2 * max(self.seconds.values(), default=0))
 
-    def loaded(self, source: Source, ops: list[OpRef], seconds: float) -> None:
+    def loaded(self, source: Source, loaded: OpsLoaded, seconds: float) -> None:
+        ops = loaded.ops
+        self.is_fork_safe &= loaded.is_fork_safe
         if source not in self.seconds:
             self.seconds[source], self._untaken[source] = seconds, ops
             self.has_ops |= any(self._is_ours(op, ops) for op in ops)
 
     def failed(self, source: Source, error: KernelfuzzError) -> None:
         if source not in self.seconds:
-            self.seconds[source] = 0
+            self.seconds[source], self.is_fork_safe = 0, False  # It may have got far enough to start CUDA.
             place = "" if source.parts[0] in str(error) else f"{source.spec}: "
             self._emit(ErrorReported(f"{place}{error}", error.exit_status))
 

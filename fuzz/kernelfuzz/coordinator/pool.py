@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from kernelfuzz.coordinator.hosts.local import Command, End, Ended, Host, Start, Tell
+from kernelfuzz.coordinator.hosts.local import Command, End, Ended, Host, Promote, Start, Tell
 from kernelfuzz.protocol.worker_messages import Done, Job, JobRequest
 
 #: A worker whose device is unavailable gets no job for _FIRST_REST seconds. The pause doubles with each outage, up to
@@ -75,9 +75,9 @@ class Channels:
         if worker.process is not None:
             self._commands.append(Tell(worker.process, message))
 
-    def end(self, worker: Worker) -> None:
+    def end(self, worker: Worker, how: type[End | Promote] = End) -> None:
         if worker.process is not None:
-            self._commands.append(End(worker.process))
+            self._commands.append(how(worker.process))
             del self._workers[worker.process]
             worker.process = None
 
@@ -133,6 +133,11 @@ class Pool:
                 )
                 self._channels.tell(worker, request)
         return False
+
+    def promote_first(self) -> None:
+        """Makes the first worker's process, if it is idle, the template of those that start later."""
+        if self._active[0].assignment is None:
+            self._channels.end(self._active[0], Promote)
 
     def set_aside(self, worker: Worker) -> None:
         self._active[worker.slot] = Worker(worker.slot)

@@ -23,7 +23,7 @@ def fuzz(options: Options, emit: Emit, interrupt: Flag) -> None:
     """Replays each op's corpus, then searches."""
 
     def plan(coordinator: Coordinator) -> None:
-        if ops := coordinator.describe(options.sources, will_search=True):
+        if ops := coordinator.describe(options.sources):
             environment = coordinator.machine.environment
             workers, seed, seconds = coordinator.workers, options.seed, options.seconds
             emit(RunStarted(environment, tuple(ops), workers, seed, seconds, options.shard, cases=options.cases))

@@ -1,7 +1,7 @@
 """Forks children on request from a process that has imported what they need and has run none of it.
 
 A child of a process that has touched CUDA, or run a parallel torch op, is unusable. So the fork server
-and each worker keep a pristine process that does nothing but fork. Every child dies with its parent.
+and each worker keep processes that do nothing but fork. Every child dies with its parent.
 """
 
 import contextlib
@@ -35,8 +35,8 @@ _MAX_CHILDREN, _COUNTING_SHARE = 64, 0.005
 #: How often logs are trimmed and memory is looked at. A flood writes some 20 MB in that time.
 _PERIOD_MS = 20
 #: Added to `oom_score_adj` for each generation, so that the out-of-memory killer takes an executor first and the
-#: coordinator last. Two steps reach the maximum of 1000.
-_OOM_STEP = 500
+#: coordinator last. Three steps come to the maximum of 1000.
+_OOM_STEP = 333
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -50,8 +50,9 @@ class SpawnerLost(BaseException):
 class Spawner:
     """Asks the process that runs `serve` to fork a child, or to reap one."""
 
-    def __init__(self, channel: socket.socket) -> None:
-        self.channel = channel
+    def __init__(self, channel: socket.socket, pid: int | None = None) -> None:
+        """`pid` is given if the serving process is a child of this one."""
+        self.channel, self.pid = channel, pid
         self.is_lost = False
 
     def ask(self, request: object, descriptors: list[int] | None = None) -> int:
@@ -64,6 +65,23 @@ class Spawner:
         if isinstance(answer, OSError):
             raise Unavailable(f"no further process can be started: {answer.strerror}")
         return answer
+
+    def branch(self) -> "Spawner":
+        """A copy of the serving process, for this process alone. Several may ask at once, since no answer comes."""
+        ours, theirs = socket_pair()
+        with theirs:
+            try:
+                socket.send_fds(self.channel, [pickle.dumps(None)], [theirs.fileno()])
+            except ConnectionError:
+                raise SpawnerLost from None
+        return Spawner(ours)
+
+    def close(self) -> None:
+        """Ends the serving process, and so its children."""
+        self.channel.shutdown(socket.SHUT_RDWR)  # Copies of this process hold the socket too.
+        self.channel.close()
+        if self.pid:
+            os.waitpid(self.pid, 0)
 
 
 class Child:
@@ -122,22 +140,31 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def serve(channel: socket.socket, meanwhile: Callable[[], None] = lambda: None) -> None:
-    """Answers a Spawner until it hangs up. It also keeps logs short, and kills the orphans of dead children."""
+def serve(channel: socket.socket, meanwhile: Callable[[], None] = lambda: None, spared: int | None = None) -> None:
+    """Answers a Spawner until it hangs up. It also keeps logs short, and kills the orphans of dead children.
+
+    `spared` is a child that this process already has.
+    """
     logs: dict[int, int] = {}
+    branches: list[int] = []
     listener, has_orphans = select.poll(), False
     listener.register(channel, select.POLLIN)
     while True:
         while not listener.poll(_PERIOD_MS):
             for log in logs.values():
                 trim(log)
-            has_orphans = has_orphans and _end_orphans(logs)
+            has_orphans = has_orphans and _end_orphans([*logs, *branches, spared])
             meanwhile()
         message, descriptors, _, _ = socket.recv_fds(channel, _MESSAGE_BYTES, 2)
         if not message:
             return
         answer: int | OSError
-        if isinstance(request := pickle.loads(message), int):
+        if (request := pickle.loads(message)) is None:
+            branches = [pid for pid in branches if not os.waitpid(pid, os.WNOHANG)[0]]
+            with socket.socket(fileno=descriptors[0]) as theirs, contextlib.suppress(OSError):
+                branches.append(_fork(_serve_instead, channel, theirs))
+            continue
+        if isinstance(request, int):
             answer, has_orphans = os.waitstatus_to_exitcode(os.waitpid(request, 0)[1]), True
             os.close(logs.pop(request))
         else:
@@ -152,7 +179,7 @@ def serve(channel: socket.socket, meanwhile: Callable[[], None] = lambda: None) 
         channel.send(pickle.dumps(answer))
 
 
-def _end_orphans(children: Container[int]) -> bool:
+def _end_orphans(children: Container[int | None]) -> bool:
     """Kills the adopted processes, and says whether there were any. Their own children are left to the next call."""
     orphans = [process.pid for process in psutil.Process().children() if process.pid not in children]
     for pid in orphans:
@@ -165,14 +192,14 @@ def _end_orphans(children: Container[int]) -> bool:
 def fork_spawner() -> Spawner:
     """Sets a copy of this process aside, as it is now, to fork from later."""
     ours, theirs = socket_pair()
+    with theirs:
+        return Spawner(ours, _fork(_serve_instead, ours, theirs))
 
-    def run() -> None:
-        ours.close()
-        serve(theirs)
 
-    _fork(run)
-    theirs.close()
-    return Spawner(ours)
+def _serve_instead(unneeded: socket.socket, channel: socket.socket) -> None:
+    unneeded.close()
+    channel.set_inheritable(False)
+    serve(channel)
 
 
 def _fork(function: Callable[..., None], *args: Any) -> int:

@@ -25,10 +25,6 @@ ROUND_CASES = 250
 @dataclass(frozen=True)
 class LoadOps:
     source: Source
-    #: Another worker has the same job. This one only does it to have the source imported when the search starts.
-    is_repeat: bool = False
-    #: Whether the worker's executors import it meanwhile.
-    prepares: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,6 +112,13 @@ class JobRequest:
     job: Job
     #: The job's time limit. When it is up, even a running case is dropped.
     seconds: float
+    #: Whether every source has loaded so that a copy of its worker can run it.
+    is_fork_safe: bool = True
+
+
+@dataclass(frozen=True)
+class BecomeTemplate:
+    """From the host, to a worker that has only loaded ops. A socket follows, on which it then serves as a spawner."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,8 @@ class Compiled:
 @dataclass(frozen=True)
 class OpsLoaded:
     ops: list[OpRef]
+    #: Whether the worker can still fork copies that run its ops.
+    is_fork_safe: bool
 
 
 @dataclass(frozen=True)

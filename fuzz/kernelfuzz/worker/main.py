@@ -1,26 +1,30 @@
 """A worker's entry point, which does its jobs. It imports ops for their strategies, and runs no kernel."""
 
+import contextlib
 import itertools
 import math
+import select
 import signal
+import socket
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 
-from kernelfuzz.backends.devices import pin
 from kernelfuzz.declaration.errors import check_saved
-from kernelfuzz.declaration.loading import describe_ops, load_op, ops_beside
+from kernelfuzz.declaration.loading import load_op, ops_beside
 from kernelfuzz.declaration.repro_imports import repro_imports_of
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.events import ENOUGH_CASES, CaseJudged, Noted, OpSurveyed, ReproData
 from kernelfuzz.model.phase import Phase
-from kernelfuzz.model.result.finding import Finding, OpRef
+from kernelfuzz.model.result.finding import Finding, OpRef, Source
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Verdict
 from kernelfuzz.model.target import DEFAULT_TARGET
-from kernelfuzz.process.spawner import SpawnerLost, fork_spawner
+from kernelfuzz.process.spawner import SpawnerLost, serve
 from kernelfuzz.protocol.executor_messages import GetExpected
 from kernelfuzz.protocol.worker_messages import (
+    BecomeTemplate,
     Done,
     Job,
     JobRequest,
@@ -34,13 +38,14 @@ from kernelfuzz.protocol.worker_messages import (
     Search,
     Spent,
 )
-from kernelfuzz.util.limits import BUDGET, limit_process
+from kernelfuzz.util.limits import BUDGET
 from kernelfuzz.util.stopwatch import STOPWATCH
-from kernelfuzz.worker.client.executor_handle import ExecutorHandle, OutOfTime
+from kernelfuzz.worker.client.executor_handle import ExecutorHandle, OutOfTime, SpawnerFor
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import CaseRunner, bare
 from kernelfuzz.worker.fuzz_loop import FuzzLoop
 from kernelfuzz.worker.generate.fresh import fresh_cases
+from kernelfuzz.worker.importer import Importer, importer_for
 from kernelfuzz.worker.mutation_run import NewRunner, list_mutants, run_mutant
 from kernelfuzz.worker.size_name_check import check_size_names
 
@@ -49,29 +54,30 @@ _SURVEY_DRAWS = 60
 
 
 def main(connection: Connection, device: str, timeout: float, skip: frozenset[Kind], workers: int = 1) -> None:
-    device, BUDGET.workers = pin(device), workers
-    spawner = fork_spawner()
-    if device.startswith("cpu"):
-        limit_process()
+    BUDGET.workers = workers
+    importer = importer_for(device)
     STOPWATCH.reset()
     outbox = Outbox(
         lambda bundle: connection.send([Spent(STOPWATCH.take()), *bundle]), connection.recv, connection.poll
     )
 
-    def new_runner(send: Callable[[object], None]) -> CaseRunner:
-        interpreter = ExecutorHandle(lambda: spawner, f"cpu:{DEFAULT_TARGET}", timeout)
-        executor = ExecutorHandle(lambda: spawner, device, timeout)
+    def new_runner(send: Callable[[object], None], spawner: SpawnerFor = lambda only: importer.pristine) -> CaseRunner:
+        executor = ExecutorHandle(spawner, importer.device, timeout)
+        interpreter = ExecutorHandle(lambda only: importer.pristine, f"cpu:{DEFAULT_TARGET}", timeout)
         return CaseRunner(executor, None if device.startswith("cpu") else interpreter, skip, math.inf, send)
 
-    case_runner = new_runner(outbox.send)
-    jobs = JobRunner(case_runner, outbox, new_runner)
+    case_runner = new_runner(outbox.send, importer.spawner)
+    jobs = JobRunner(importer, case_runner, outbox, new_runner)
     while True:
-        if not isinstance(request := connection.recv(), JobRequest):  # A late stop for a job that has ended.
+        if isinstance(request := connection.recv(), BecomeTemplate):
+            _serve_as_template(socket.socket(fileno=recv_handle(connection)), importer)
+            return
+        if not isinstance(request, JobRequest):  # A late stop for a job that has ended.
             continue
         case_runner.deadline = time.monotonic() + request.seconds
         try:
             with STOPWATCH.timing(Phase.RUNNING):
-                jobs.do(request.job)
+                jobs.do(request.job, is_fork_safe=request.is_fork_safe)
         except OutOfTime:
             pass
         except KernelfuzzError as error:
@@ -82,24 +88,35 @@ def main(connection: Connection, device: str, timeout: float, skip: frozenset[Ki
         outbox.send(Done())
 
 
+def _serve_as_template(channel: socket.socket, importer: Importer) -> None:
+    """Forks workers, which start with all that this one has imported."""
+
+    def check_root() -> None:
+        if select.select([importer.root.channel], [], [], 0)[0]:
+            signal.raise_signal(signal.SIGKILL)
+
+    channel.set_inheritable(False)
+    serve(channel, check_root, importer.root.pid)
+
+
 class JobRunner:
     """Does one job at a time. It keeps each op's FuzzLoop from one round to the next."""
 
-    def __init__(self, case_runner: CaseRunner, outbox: Outbox, new_runner: NewRunner) -> None:
-        self._new_runner = new_runner
+    def __init__(self, importer: Importer, case_runner: CaseRunner, outbox: Outbox, new_runner: NewRunner) -> None:
+        self._importer, self._new_runner = importer, new_runner
         self._case_runner, self._executor, self._outbox = case_runner, case_runner.executor, outbox
         self._loops: dict[OpRef, FuzzLoop] = {}
 
-    def do(self, job: Job) -> None:
+    def do(self, job: Job, *, is_fork_safe: bool) -> None:
         if isinstance(job, Search) and any(
             kind is Kind.HANG for pattern in job.patterns for kind, _ in pattern.signatures
         ):
             self._case_runner.hung.add(job.op)
-        if isinstance(job, Replay | Search):
-            self._executor.prepare(job.op.source)
+        if not isinstance(job, LoadOps):
+            self._prepare(job.op.source, is_fork_safe=is_fork_safe)
         match job:
-            case LoadOps():
-                self._describe(job)
+            case LoadOps(source):
+                self._outbox.send(OpsLoaded(self._importer.load(source), self._importer.is_fork_safe))
             case ReproRequest(op, _, finding):
                 self._outbox.send(self._repro_data(op, finding))
             case Replay(op, _, finding):
@@ -109,14 +126,21 @@ class JobRunner:
             case Search(op):
                 self._loop_of(op).search(job)
             case ListMutants():
-                self._outbox.send(list_mutants(job, self._case_runner))
+                self._executor.close()
+                with contextlib.closing(self._new_runner(self._outbox.send)) as runner:
+                    self._outbox.send(list_mutants(job, runner))
             case RunMutant():
                 self._outbox.send(run_mutant(job, self._case_runner, self._new_runner))
 
-    def _describe(self, job: LoadOps) -> None:
-        if job.prepares:
-            self._executor.prepare(job.source)
-        self._outbox.send(OpsLoaded(describe_ops(job.source)))
+    def _prepare(self, source: Source, *, is_fork_safe: bool) -> None:
+        """Imports the source, and starts an executor. One that has to import it too does so meanwhile."""
+        if not is_fork_safe:
+            self._executor.prepare(source)
+        self._importer.load(source)
+        if is_fork_safe and self._importer.is_due:
+            self._executor.close()
+            self._importer.share()
+        self._executor.prepare(source)
 
     def _loop_of(self, op: OpRef) -> FuzzLoop:
         if op not in self._loops:

@@ -39,8 +39,8 @@ NewRunner = Callable[[Callable[[object], None]], CaseRunner]
 
 
 def list_mutants(job: ListMutants, case_runner: CaseRunner) -> MutantsMade:
+    """The runner's executors must have imported no other op."""
     op, executor, passed, kinds = job.op, case_runner.executor, 0, set[Kind]()
-    executor.discard()  # It may have run other ops.
     executor.wait_until_ready(op)
     until, functions = time.monotonic() + job.seconds, set[tuple[str, int]]()
     drawn = itertools.islice(fresh_cases(load_op(op), case_runner.skip, job.seed), _LISTING_CASES)

@@ -106,7 +106,8 @@ class CpuBackend:
     def fetch(self, tensor: torch.Tensor) -> Array:
         return to_numpy(tensor)
 
-    def align(self, storage: torch.UntypedStorage) -> None:
+    @staticmethod
+    def align(storage: torch.UntypedStorage) -> None:
         """The host's allocator aligns to 64 bytes. Sharing moves a storage to whole pages, with all of its views."""
         if storage.data_ptr() % FRESH_ALIGNMENT and storage.resizable():
             storage.share_memory_()

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import wait
+from multiprocessing.reduction import send_handle
 from typing import Protocol
 
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, Lost, Unavailable
@@ -16,7 +17,8 @@ from kernelfuzz.model.options import Machine
 from kernelfuzz.process.forkserver import ForkServer
 from kernelfuzz.process.memory_guard import OVER_BUDGET
 from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY
-from kernelfuzz.process.spawner import FROM_OUTSIDE, Child, SpawnerLost, ending
+from kernelfuzz.process.spawner import FROM_OUTSIDE, Child, Spawner, SpawnerLost, ending, socket_pair
+from kernelfuzz.protocol.worker_messages import BecomeTemplate
 
 #: Modules that the fork server imports once, so that no child has to.
 PRELOAD = ["kernelfuzz.worker.main", "kernelfuzz.worker.compile_worker", "kernelfuzz.executor.main"]
@@ -44,13 +46,20 @@ class End:
 
 
 @dataclass(frozen=True)
+class Promote:
+    """Makes a worker the template from which later ones for its device and target are forked. It gets no more jobs."""
+
+    process: int
+
+
+@dataclass(frozen=True)
 class Ended:
     """The last message about a process that was not told to end."""
 
     error: KernelfuzzError
 
 
-Command = Start | Tell | End
+Command = Start | Tell | End | Promote
 #: A process, and a message or a list of them.
 Received = tuple[int, object]
 
@@ -76,6 +85,9 @@ class LocalHost:
         self._server = ForkServer(*self._request)
         self._machine: Machine | None = None
         self._children: dict[int, Child] = {}
+        #: The device and the target of each child, and by those the templates.
+        self._kinds: dict[int, tuple[str, str]] = {}
+        self._templates: dict[tuple[str, str], tuple[Child, Spawner]] = {}
         self._commands = deque[Command]()
 
     def machine(self, timeout: float) -> Machine | None:
@@ -102,14 +114,20 @@ class LocalHost:
     def close(self) -> None:
         while self._children:
             self._children.popitem()[1].close()
+        while self._templates:
+            child, spawner = self._templates.popitem()[1]
+            child.close()
+            spawner.channel.close()
         self._server.close()
 
     def _execute(self, command: Command, machine: Machine) -> list[Received]:
         match command:
             case Start(process, slot, target, args):
                 device = machine.devices[slot % len(machine.devices)]
+                _, spawner = self._templates.get((device, target), (None, self._server.spawner))
                 try:
-                    self._children[process] = Child(self._server.spawner, target, device, *args)
+                    self._children[process] = Child(spawner, target, device, *args)
+                    self._kinds[process] = device, target
                 except Unavailable as error:
                     return [(process, Ended(error))]
             case Tell(process, message) if process in self._children:
@@ -117,7 +135,21 @@ class LocalHost:
                     self._children[process].connection.send(message)
             case End(process) if process in self._children:
                 self._end(process)
+            case Promote(process) if process in self._children:
+                self._promote(process)
         return []
+
+    def _promote(self, process: int) -> None:
+        child, (ours, theirs) = self._children[process], socket_pair()
+        try:
+            with theirs:
+                child.connection.send(BecomeTemplate())
+                send_handle(child.connection, theirs.fileno(), child.pid)
+        except OSError:
+            ours.close()
+            self._end(process)
+        else:
+            self._templates[self._kinds.pop(process)] = self._children.pop(process), Spawner(ours)
 
     def _listen(self, received: list[Received], timeout: float) -> None:
         if not self._children:
@@ -133,6 +165,7 @@ class LocalHost:
     def _end(self, process: int) -> KernelfuzzError:
         """Ends the process. Returns the error to report if it had died by itself."""
         status = self._children[process].end()
+        del self._kinds[process]
         with contextlib.closing(self._children.pop(process)) as child:
             if status in FROM_OUTSIDE:
                 return Lost(f"a worker was ended from outside by {ending(status)}; {MAYBE_NO_MEMORY}")

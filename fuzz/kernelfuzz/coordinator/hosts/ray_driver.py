@@ -18,7 +18,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from kernelfuzz.coordinator.hosts.local import Command, End, Ended, LocalHost, Received, Start
+from kernelfuzz.coordinator.hosts.local import Command, End, Ended, LocalHost, Promote, Received, Start
 from kernelfuzz.coordinator.hosts.ray_host import DriverSetup
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, Unavailable, UsageError, describe
 from kernelfuzz.model.options import Machine
@@ -85,7 +85,7 @@ class _Actors:
                 command = replace(command, slot=slot)
             if home := self._homes.get(command.process):
                 home.commands.append(command)
-            if isinstance(command, End):
+            if isinstance(command, End | Promote):
                 self._homes.pop(command.process, None)
         alive = [handle for handle in self._handles if not handle.loss]
         if not alive:

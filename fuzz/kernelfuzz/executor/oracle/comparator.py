@@ -10,8 +10,9 @@ import numpy as np
 from kernelfuzz.checks.dtypes import is_comparable
 from kernelfuzz.checks.evidence import Output
 from kernelfuzz.checks.tolerance import perturb_inputs
-from kernelfuzz.checks.tolerance.bound import CLOSE, Tolerance, own_error
-from kernelfuzz.checks.tolerance.perturb_steps import largest_in
+from kernelfuzz.checks.tolerance.bound import CLOSE, Arrays, Tolerance, own_error
+from kernelfuzz.checks.tolerance.perturb_inputs import PerturbInput
+from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber, largest_in
 from kernelfuzz.checks.tolerance.precision import UNITS, Precision, precision_of
 from kernelfuzz.checks.values import excesses
 from kernelfuzz.declaration.op import Op
@@ -24,10 +25,14 @@ from kernelfuzz.model.case.dtypes import Array, family_of, float_info
 from kernelfuzz.model.case.tensor import distinct_values
 from kernelfuzz.model.result.verdict import Accuracy
 from kernelfuzz.sanitizer.poison import Poison
+from kernelfuzz.util.limits import BUDGET
 
-#: To show that all zeros would have failed takes the full allowed error, and so every probe. Once this many cases of a
-#: result have shown it, the part of the allowed error that is already known is used, which is cheaper.
+#: To show that all zeros would have failed takes the full allowed error, and so every probe. Once the workers between
+#: them have shown it for this many cases of a result, the part of the allowed error that is already known is used.
 _PROVEN = 4
+#: A passing result is probed until it is not close to failing. More probes only serve the figure for the worst error.
+#: The workers share this many for it, and each case adds this many.
+_FIRST_PROBES, _PROBES_PER_CASE = 1000, 0.25
 #: A result that is zero but for the reference's rounding changes altogether when the inputs move by `_NUDGE`. Any other
 #: changes by less than `_STEADY` of its size.
 _NUDGE, _STEADY = 2.0**-16, 0.05
@@ -37,13 +42,15 @@ _NUDGE, _STEADY = 2.0**-16, 0.05
 class _Record:
     """An op's accuracy so far in this executor. A passing case is probed only while it might change that."""
 
+    #: The probes that are left for `worst`.
+    probes: float
     worst: float = 0.0
     zeros_fail: Counter[str] = field(default_factory=Counter)
 
 
 @cache
 def _record_of(op: Op) -> _Record:
-    return _Record()
+    return _Record(_FIRST_PROBES / BUDGET.workers)
 
 
 class Comparator:
@@ -55,7 +62,7 @@ class Comparator:
         """`slack` gives extra allowed error by label. It runs the op, so only a result near failing asks for it."""
         self._slack = cache(slack)
         self.op, self.case, self.expected = op, case, expected if first.returned else expected.in_place()
-        self._first = first
+        self._first, self._probes = first, 0
         self._sources = paired(first.returned, self.expected.returned)
         self._sources |= {label: label for label in self.expected.mutated}
         passes = {label: label.removesuffix(SECOND) for label in first.gradients}
@@ -120,17 +127,26 @@ class Comparator:
         """For a call that passed: its worst error, and for which results all zeros would have passed too."""
         record, worst, zeros_fail, zeros_pass = _record_of(self.op), None, set[str](), set[str]()
         masked, noise = set[str](), set[str]()
+        record.probes += _PROBES_PER_CASE
+        is_sampled = record.probes > 0
         for output in self.outputs(call):
             if not (output.got.size and is_comparable(output) and self.is_judged(output)) or SECOND in output.label:
                 continue
-            enough = -1 if record.zeros_fail[output.label] < _PROVEN else record.worst
-            excess, allowed = self.measure(output, 1 if self.case.is_large else enough)
-            zeros = excesses(replace(output, got=np.zeros_like(output.got)), allowed).max()
+            blank = replace(output, got=np.zeros_like(output.got))
+            excess, allowed = self.measure(output, 1 if self.case.is_large else CLOSE)
+            zeros = excesses(blank, allowed).max()
+            if allowed is not None and not self.case.is_large:
+                is_unproven = zeros > 1 and record.zeros_fail[output.label] * BUDGET.workers < _PROVEN
+                if is_unproven or (is_sampled and excess.max() > record.worst):
+                    before = self._probes
+                    excess, allowed = self.measure(output, -1 if is_unproven else record.worst)
+                    zeros = excesses(blank, allowed).max()
+                    record.probes -= 0 if is_unproven else self._probes - before
             is_hidden = zeros <= 1 and output.expected.astype(bool).any()
             if self.case.is_large:  # Its probes cost too much to spend on a figure, and a rough one would mislead.
                 masked.update([output.label] if is_hidden else [])
                 continue
-            if allowed is not None and excess.max() <= 1:
+            if allowed is not None and excess.max() <= 1 and (is_sampled or excess.max() > CLOSE):
                 worst = max(worst or 0, float(excess.max()))
             (zeros_fail if zeros > 1 else zeros_pass).add(output.label)
             if is_hidden and not record.zeros_fail[output.label]:
@@ -212,4 +228,8 @@ class Comparator:
         expected = {self.source_of(output): output.expected for output in self._floats}
         floats = (tensor for tensor in self.case.tensors().values() if family_of(tensor.dtype) == "float")
         largest = max((largest_in(distinct_values(tensor).astype(np.float64)) for tensor in floats), default=0)
-        return Tolerance(expected, self.expected.gradients, self._precision, self.expected.probe, largest)
+        return Tolerance(expected, self.expected.gradients, self._precision, self._probe, largest)
+
+    def _probe(self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> Arrays | None:
+        self._probes += 1
+        return self.expected.probe(perturb_input, perturb_step)

@@ -50,6 +50,9 @@ _TURN_VOLUME, _QUICK_VOLUME = 1 << 22, 1 << 24
 #: A dying process can leave half a message.
 _BROKEN = (EOFError, OSError, pickle.UnpicklingError)
 
+#: Is asked for each new executor. Given a source, it returns a spawner that has imported no other file.
+SpawnerFor = Callable[[Source | None], Spawner]
+
 
 @dataclass
 class OutOfTime(BaseException):
@@ -88,8 +91,7 @@ class _Executor:
 class ExecutorHandle:
     """Runs cases in an executor process, and starts a new one whenever that dies, hangs or is discarded."""
 
-    def __init__(self, spawner: Callable[[], Spawner], device: str, timeout: float) -> None:
-        """`spawner` is asked for each new executor, since a later one may have imported more."""
+    def __init__(self, spawner: SpawnerFor, device: str, timeout: float) -> None:
         self.timeout = timeout
         #: Per op, the longest silence that ended in a verdict.
         self.longest_silence: dict[OpRef, float] = {}
@@ -138,13 +140,13 @@ class ExecutorHandle:
         return answer
 
     def prepare_successor(self, source: Source) -> None:
-        """Like `prepare`, for the executor that will replace this one."""
-        self._successor = self._successor or self._new_executor()
+        """Like `prepare`, for the executor that will replace this one. That has imported no other file."""
+        self._successor = self._successor or self._new_executor(source)
         self._successor.start_loading(source)
 
     @STOPWATCH.timing(Phase.IMPORTING)
-    def _new_executor(self) -> _Executor:
-        return _Executor(Child(self._spawner(), "kernelfuzz.executor.main:main", self._device))
+    def _new_executor(self, only: Source | None = None) -> _Executor:
+        return _Executor(Child(self._spawner(only), "kernelfuzz.executor.main:main", self._device))
 
     def run(
         self, op: OpRef, case: Case, options: CaseOptions, deadline: float, timeout: float | None = None

@@ -175,7 +175,7 @@ class Siblings:
             case, made = self._whole_draw(model, family, random)
             self._tried.update(made)
             family.seconds += _DRAW_SECONDS
-        if sibling := case and self._admitted(case, model, family, made, random):
+        if sibling := self._admitted(case, model, family, made, random) if case else None:
             family.waste = max(family.waste - 1, 0)
             most = min(int(_QUICK_BELOW / family.case_seconds), _MOST_QUICK)
             family.quick_draws = family.quick_draws - 1 if made is None else most
