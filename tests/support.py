@@ -20,6 +20,7 @@ from kernelfuzz.executor.batches import judge_together
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.main import open_backend
 from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import Environment, Finding, OpId
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
@@ -82,6 +83,7 @@ def harness():
 
 def verdict(op, case=None, skip=(), options=None, **inputs):
     harness().has_dirty_state = False  # A run would have replaced the executor.
+    harness().covered = Coverage()
     (judged,) = judge_together(
         harness(), op, [(case or Case(inputs), options or CaseOptions(frozenset(map(Kind, skip))))]
     )

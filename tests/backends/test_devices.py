@@ -45,7 +45,7 @@ def test_each_worker_and_its_children_have_their_own_gpu_first(tmp_path, warm_se
         while len(seen) < 4:
             for worker, _, message in channels.receive(1):
                 assert not isinstance(message, Exception)
-                seen |= {} if isinstance(message, worker_messages.Done) else {worker.slot: message.ops[0].id.name}
+                seen |= {worker.slot: message.ops[0].id.name} if isinstance(message, worker_messages.OpsLoaded) else {}
     finally:
         host.close()
     assert seen == {0: "gpu", 1: "gpu1", 2: "gpu2", 3: "gpu"}

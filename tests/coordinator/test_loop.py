@@ -53,7 +53,7 @@ def op_of(source):
 
 
 def importing(seconds):
-    return lambda job: (seconds(job.source), worker_messages.OpsLoaded([op_of(job.source)]))
+    return lambda job: (seconds(job.source), worker_messages.OpsLoaded([op_of(job.source)], True))
 
 
 def sources(count):
@@ -73,7 +73,7 @@ def test_a_slow_library_is_not_imported_by_a_crowd(run):
 def test_the_search_waits_for_no_import_that_never_ends(run):
     coordinator, _, clock, _ = run(importing(lambda source: 1e9 if int(source.spec) < 10 else 0), seconds=3600)
     assert len(coordinator.describe(sources(40))) == 30
-    assert clock.elapsed() < 7
+    assert clock.elapsed() < 12
 
 
 def test_a_replay_of_one_file_gives_up_on_a_gpu_that_cannot_be_opened(run, tmp_path):

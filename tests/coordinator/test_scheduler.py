@@ -12,6 +12,7 @@ from kernelfuzz.model.events import CoverageReported
 from kernelfuzz.model.result.coverage import Coverage, CoveragePoint, PointKind
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.shard import Shard
+from kernelfuzz.protocol.worker_messages import OpsLoaded
 from support import fuzz
 
 
@@ -66,7 +67,8 @@ def test_each_op_falls_to_one_shard_whatever_the_order(files, ops, count):
     for index in range(count):
         op_loader = OpLoader([*sources[index:], *sources[:index], Source("0.py:0.py0")], Shard(index + 1, count), print)
         for source in sources:
-            op_loader.loaded(source, [OpRef(OpId(f"{source.spec}{number}"), source) for number in range(ops)], 0)
+            found = [OpRef(OpId(f"{source.spec}{number}"), source) for number in range(ops)]
+            op_loader.loaded(source, OpsLoaded(found, True), 0)
         shares.append(op_loader.take())
     assert len({op for share in shares for op in share}) == sum(map(len, shares)) == files * ops
     assert max(map(len, shares)) - min(map(len, shares)) <= 1

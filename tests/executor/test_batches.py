@@ -3,7 +3,6 @@
 from itertools import islice
 
 import numpy as np
-import pytest
 
 import kernelfuzz as kf
 from kernelfuzz.executor.batches import judge_together
@@ -71,21 +70,12 @@ def test_upstream_gradients_stay_with_their_case():
     assert [each.upstream["result"].shape for each in verdicts] == [case.inputs["x"].shape for case in cases]
 
 
-@pytest.mark.parametrize("swallows", [False, True])
-def test_only_a_case_that_needs_a_new_variant_is_declined(swallows):
-    def copy(x):
-        try:
-            return out_of_bounds.in_helper.right(x=x)
-        except BaseException:
-            if swallows:
-                return x * 0
-            raise
-
-    op, dtype = kf.op(inputs={}, reference=lambda x: x)(copy), "uint16" if swallows else "int16"
-    assert verdict(op, rows(3, dtype=dtype)[0]).has_compiled
-    known, unknown, later = together(op, rows(5, 1, 7, dtype=dtype), may_compile=False)
-    assert (known.status, known.has_compiled, unknown.is_declined, later.status) == ("passed", False, True, "passed")
-    assert verdict(op, rows(1, dtype=dtype)[0]).status == "passed"
+def test_a_compile_is_charged_to_the_case_that_needs_it():
+    op = kf.op(inputs={}, reference=lambda x: x)(lambda x: out_of_bounds.in_helper.right(x=x))
+    verdicts = together(op, rows(3, 5, 1, 7, dtype="uint16"))
+    assert [(each.status, each.cost.compile_seconds > 0) for each in verdicts] == [
+        ("passed", compiles) for compiles in (True, False, True, False)
+    ]
 
 
 def test_more_than_the_staging_room_is_still_judged():

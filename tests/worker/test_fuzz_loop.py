@@ -1,4 +1,4 @@
-"""The policy on a GPU: batches, declined cases and the CPU's help. Only the executor processes are stand-ins."""
+"""The policy on a GPU: batches, siblings and the CPU's help. Only the executor processes are stand-ins."""
 
 import math
 import time
@@ -12,13 +12,11 @@ from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.events import CaseJudged
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import DECLINED, Failure, Status, Verdict, failed, not_checked
+from kernelfuzz.model.result.verdict import Cost, Failure, Status, Verdict, failed, not_checked
 from kernelfuzz.protocol.executor_messages import CaseOptions
-from kernelfuzz.protocol.worker_messages import Distrusted, NewFailure, ProvisionalVerdict, Search, Shrunk
-from kernelfuzz.report.op_summary import OpSummary
+from kernelfuzz.protocol.worker_messages import NewFailure, ProvisionalVerdict, Search, Shrunk
 from kernelfuzz.strategies.drawn import plain_case
 from kernelfuzz.strategies.hypothesis.provider import flattened
-from kernelfuzz.worker.client import cross_check
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import CaseRunner
 from kernelfuzz.worker.fuzz_loop import FuzzLoop
@@ -38,15 +36,14 @@ class Executor:
     def __init__(self, judge, dies=lambda lengths: False):
         self.judge, self.dies = judge, dies
         self.coverage, self.longest_silence = {}, {}
-        self.is_tainted, self.lengths, self.seconds = False, [], 0.0
+        self.lengths, self.seconds, self.fresh = [], 0.0, 0
 
-    def run(self, op, case, options, *limits):
+    def run(self, op, case, options, *limits, **more):
         self.lengths.append(length := case.inputs["x"].shape[0])
         self.seconds += 0.05
-        if not options.may_compile and length % 2:
-            self.is_tainted = True
-            return DECLINED
-        return replace(self.judge(length), has_compiled=options.may_compile, is_tainted=self.is_tainted)
+        self.fresh += options.turn is not None
+        is_new = length % 16 not in {earlier % 16 for earlier in self.lengths[:-1]}
+        return replace(self.judge(length), cost=Cost(0.05, 1.0 * is_new))
 
     def run_together(self, op, runs, deadline):
         if self.dies([case.inputs["x"].shape[0] for case, _ in runs]):
@@ -54,16 +51,14 @@ class Executor:
         return [self.run(op, *run) for run in runs], None
 
     def discard(self):
-        self.is_tainted = False
+        pass
 
     def prepare_successor(self, source):
         pass
 
 
 def runner_for(gpu, cpu=None, send=None):
-    executors = [gpu, cpu or Executor(lambda length: not_checked("not modelled"))]
-    with patch.object(cross_check, "ExecutorHandle", side_effect=executors):
-        return CaseRunner(cross_check.CrossChecker(None, "cuda:0", gpu.timeout), frozenset(), math.inf, send)
+    return CaseRunner(gpu, cpu or Executor(lambda length: not_checked("not modelled")), frozenset(), math.inf, send)
 
 
 def search(gpu, cpu=None, **options):
@@ -107,36 +102,19 @@ def test_a_death_that_no_case_repeats_is_not_lost_behind_another_failure():
     assert (failure.kind, "none of which does this alone" in failure.details[-1]) == ("crash", True)
 
 
-def test_siblings_count_only_if_they_ran_and_only_a_timed_run_has_them():
+def test_only_a_timed_run_has_siblings_and_every_case_that_runs_is_counted():
     gpu = Executor(lambda length: PASSED)
-    counted = search(gpu, may_decline=True)(CaseJudged)
-    assert 100 < len(counted) < len(gpu.lengths)
-    assert {each.verdict.status for each in counted} == {"passed"}
-    assert len(search(Executor(lambda length: PASSED))(CaseJudged)) == 100
+    assert len(search(gpu, is_timed=True)(CaseJudged)) == len(gpu.lengths) > gpu.fresh
+    gpu = Executor(lambda length: PASSED)
+    assert len(search(gpu)(CaseJudged)) == gpu.fresh == 100
 
 
-@pytest.mark.parametrize("is_real", [False, True])
-def test_a_failure_after_a_call_was_cut_short_counts_only_if_a_new_executor_has_it_too(is_real):
-    def judge(length):
-        has_begun.update([True] if gpu.is_tainted else [])
-        return WRONG if (has_begun if is_real else gpu.is_tainted) else PASSED
-
-    gpu, has_begun = Executor(judge), set()
-    said = search(gpu, may_decline=True)
-    assert (bool(said(NewFailure)), bool(said(Distrusted))) == (is_real, not is_real)
-    summary = OpSummary(OP)
-    for judged in said(CaseJudged):
-        summary.add(judged)
-    assert bool(summary.verdicts["failed"]) == is_real
-    assert any("cut calls short" in warning for warning in summary.warnings(is_replay=False)) != is_real
-
-
-@pytest.mark.parametrize("stuck", [Verdict(Status.REFUSED, reason="busy"), failed(Failure(Kind.HANG, ""))])
-def test_an_op_that_is_stuck_once_it_was_cut_short_is_cut_short_no_more(stuck):
-    gpu = Executor(lambda length: stuck if gpu.is_tainted else PASSED)
-    said = search(gpu, may_decline=True)
-    statuses = [each.verdict.status for each in said(CaseJudged)]
-    assert (len(said(Distrusted)), said(NewFailure), statuses[-50:]) == (1, [], ["passed"] * 50)
+def test_a_failure_that_only_a_sibling_has_is_reported():
+    fresh, gpu = Executor(lambda length: PASSED), Executor(lambda length: PASSED)
+    judge = gpu.run
+    gpu.run = lambda op, case, options, *rest, **more: judge(op, case, options) if options.turn else WRONG
+    assert not search(fresh, is_timed=True)(NewFailure)
+    assert search(gpu, is_timed=True)(NewFailure)
 
 
 @pytest.mark.parametrize("is_drawn_again", [True, False])

@@ -63,7 +63,7 @@ def test_a_kill_from_outside_is_not_blamed_on_the_kernel(tmp_path):
 
 
 def test_an_executor_that_cannot_start_is_not_blamed_on_a_case(tmp_path):
-    write_op(tmp_path, "return x", "if os.path.exists('loaded'): os.abort()\nopen('loaded', 'w').close()")
+    write_op(tmp_path, "return x", "if os.path.exists('loaded'): os.abort()\nkept = open('loaded', 'w')")
     run = fuzz(tmp_path, "--op", "ops.py", "--cases", 3, device="cpu")
     assert (run.status, run.findings) == (3, [])
     assert "did not start" in run.err

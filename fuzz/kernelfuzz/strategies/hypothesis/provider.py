@@ -40,9 +40,8 @@ Classify = Callable[..., tuple[Hashable, Hashable]]
 _MAX_DEPTH, _MAX_CHOICES = 100, 4000
 #: Up to this many values, Hypothesis draws an integer uniformly too, so we can draw it ourselves without calling it.
 _EVEN = 256
-#: A variation redraws about `_REDRAWN` values of a group, and makes `_TRIES` attempts to stay in the group's class.
-#: More redrawn values give a more different sibling, but leave the class more often; more attempts cost drawing time.
-_REDRAWN, _TRIES = 3, 8
+#: A variation makes this many attempts to stay in a group's class. Each redraws one or two of its values.
+_TRIES = 12
 #: This share of those values moves by at most `_NUDGE`, which mostly keeps a size below the same power of two.
 _NUDGED, _NUDGE = 0.4, 8
 
@@ -87,11 +86,14 @@ class Group:
                 old + int((2 * uniform() - 1) * (_NUDGE + 1)) if uniform() < _NUDGED else int(uniform() * count)
             ) % count
 
-        chance, (own_class, decided) = _REDRAWN / len(counts), self.classified()
+        own_class, decided = self.classified()
         if own_class == wanted and decided is None:
             return self
         for _ in range(_TRIES):
-            values = [other(*pair) if uniform() < chance else pair[0] for pair in zip(self.values, counts, strict=True)]
+            values = self.values.copy()
+            for _ in range(1 + (uniform() < 0.5)):
+                number = int(uniform() * len(counts))
+                values[number] = other(values[number], counts[number])
             if (found := classify(*values))[0] == wanted and (found[1] != decided or own_class != wanted):
                 return Group(self.address, counts, classify, values, found)
         return self

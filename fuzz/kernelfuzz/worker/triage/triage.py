@@ -119,6 +119,7 @@ class Triage:
         does not either, the finding is flaky.
         """
         for case in (best, self._first):
+            self._case_runner.executor.prepare_successor(self._job.op.source)
             self._case_runner.executor.discard()
             verdict = self._case_runner.attempt(self._job.op, plain_case(case), self._options, self._deadline)
             if self._is_same(verdict) and verdict.failure:

@@ -14,8 +14,8 @@ _PRIORS = {
     Aspect.CLASS: 0.5,
     Aspect.DERIVED: 0.3,
     Aspect.BUCKET: 0.002,
-    Aspect.NUMBER: 0.00001,
-    Aspect.STRIDE: 0.00001,
+    Aspect.NUMBER: 1e-4,
+    Aspect.STRIDE: 1e-8,
 }
 #: That for a selector whose value was compiled into a kernel, and for any bucket while a block size is unexplained.
 _COMPILED_IN, _MAYBE_A_BLOCK = 0.9, 0.2

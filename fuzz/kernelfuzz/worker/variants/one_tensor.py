@@ -6,7 +6,7 @@ from random import Random
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.case import argument_of, map_leaves
 from kernelfuzz.model.case.tensor import values_of
-from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor, Freedom, editable
+from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor, Freedom, Origin, editable
 from kernelfuzz.strategies.layouts import may_overlap
 from kernelfuzz.strategies.tensors import laid_out
 from kernelfuzz.strategies.values import values_from
@@ -33,9 +33,9 @@ def with_one_redrawn(op: Op, case: DrawnCase, label: str, tensor: DrawnTensor, r
     if group is origin.transforms.group:
         return None
     transforms = origin.transforms.transforms_of(*group.values)
-    choices = group.choices()
-    if origin.values and domain and not (may_overlap(transforms) and argument_of(label) in op.mutates):
-        made_by = origin.values.varied(random, None)
+    choices, made_by = group.choices(), origin.values
+    if made_by and domain and not (may_overlap(transforms) and argument_of(label) in op.mutates):
+        made_by = made_by.varied(random, None)
         pattern, structure, first, second = made_by.values
         values = values_from(domain, tensor.shape, pattern, structure, (first, second))
         choices |= made_by.choices()
@@ -43,9 +43,9 @@ def with_one_redrawn(op: Op, case: DrawnCase, label: str, tensor: DrawnTensor, r
         return None
     else:
         values = values_of(tensor)
-    other = DrawnTensor(
-        tensor.dtype, *laid_out(values, transforms), tensor.grad, Freedom(domain, tensor.freedom.layouts)
-    )
+    layout, data = laid_out(values, transforms)
+    origin = Origin(layout, data, origin.transforms._replace(transforms=transforms, group=group), made_by)
+    other = DrawnTensor(tensor.dtype, layout, data, tensor.grad, Freedom(domain, tensor.freedom.layouts, origin))
     inputs, tuning = (
         map_leaves(lambda at, leaf: other if at == label else leaf, given) for given in (case.inputs, case.tuning)
     )

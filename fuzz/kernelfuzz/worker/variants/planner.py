@@ -19,6 +19,8 @@ from kernelfuzz.worker.variants.siblings import Member, Sibling, Siblings
 _OPENING_SECONDS = 2.0
 #: It grows by this much for each second that a case runs. More reaches more variants, and checks fewer cases.
 _SHARE = 0.6
+#: Siblings take risks until their misses have compiled for this share of the time that fresh cases have.
+_MISS_SHARE = 0.4
 #: The surroundings of a case that reached a new line, branch or mask are the least explored, so its family gets this
 #: many times as much time as another.
 _NEW_COVERAGE = 4
@@ -34,8 +36,8 @@ class Planner:
         self._compile_model = CompileModel()
         self.siblings = Siblings(op, skip, self._compile_model)
         self._budget, self._is_opening = _OPENING_SECONDS, True
-        #: How much longer fresh cases have compiled than siblings have.
-        self._fresh_lead = 0.0
+        #: The seconds for which each sort of case has compiled.
+        self._fresh_compiled = self._missed = 0.0
         self._most_fresh = _MAX_BATCH if batches_fresh else 1
         #: What a fresh case has lately cost in all.
         self._fresh_seconds = _BATCH_SECONDS
@@ -44,7 +46,8 @@ class Planner:
         """Empty once `fresh` is. Without `seconds_left` the cases are those of `fresh`, in their order."""
         candidates = 1
         if seconds_left is not None:
-            is_affordable = self._budget > 0 or self._fresh_lead < 0
+            is_affordable = self._budget > 0 or self._missed > self._fresh_compiled
+            self.siblings.may_miss = self._missed < _MISS_SHARE * self._fresh_compiled
             if not (is_affordable and seconds_left > 2 * self._compile_model.seconds) and (
                 siblings := self.siblings.draw(_MAX_BATCH, _BATCH_SECONDS, random)
             ):
@@ -68,10 +71,10 @@ class Planner:
         self._budget -= cost.compile_seconds
         self._is_opening &= self._budget > 0
         if isinstance(member, Sibling):
-            self._fresh_lead -= cost.compile_seconds
+            self._missed += cost.compile_seconds
             self.siblings.learn(member, verdict)
         else:
-            self._fresh_lead += cost.compile_seconds
+            self._fresh_compiled += cost.compile_seconds
             self._fresh_seconds += (max(cost.seconds + cost.compile_seconds, 1e-3) - self._fresh_seconds) / 4
             if cost.compile_seconds:
                 self._compile_model.learn_from_fresh(member.selectors, verdict)

@@ -22,24 +22,32 @@ from kernelfuzz.worker.variants.selectors import Selector, Selectors, changes, s
 
 #: The families that are kept for an op, the latest members of each that siblings are drawn from, and the members that
 #: each remembers. More would give more variety, and hold more in memory.
-_MAX_FAMILIES, _MAX_MODELS, _MAX_MEMBERS = 16, 8, 4096
+_MAX_FAMILIES, _MAX_MODELS, _MAX_MEMBERS = 32, 8, 4096
 #: A family is dropped after this many runs in a row that do not pass.
 _MAX_FAILURES = 12
 #: It is also dropped once it has wasted more whole draws than it has had members, by as many as take half the time of
 #: a new variant, within these limits. A whole draw is taken to last `_DRAW_SECONDS`.
 _MIN_WASTE, _MAX_WASTE, _DRAW_SECONDS = 4, 100, 0.0015
+#: Until then, each wasted draw counts against its share of the time as this many draws more than the last, so
+#: that families with more to give go first.
+_WASTE_PENALTY = 4
 #: No case counts as quicker than this.
 _LEAST_SECONDS = 1e-4
 #: A sibling may be expected to compile for this share of the time that a case runs. A dearer one is taken by lot.
 _RISK = 0.1
+#: While misses are within their part of the budget, a whole draw is taken if it is expected to compile for less than
+#: this share of a new variant's time, and these seconds. Many size changes miss now and then, and all are worth having.
+_BOLD_RISK, _BOLD_SECONDS = 0.4, 0.2
 #: On top of that, a family that is about to be dropped may risk up to this share of a new variant's time.
 _LAST_RISK = 0.2
 #: The chance of a change that has never needed another variant: that a choice is drawn again, a group within its
 #: class, and a group freely. It falls each time that one does.
 _LOOSE, _VARIED, _LOOSE_GROUP = 0.5, 0.9, 0.2
+#: A whole draw that changes no size is given one such change, with this many times the chance of the safest.
+_RESIZED = 4
 #: Where a case runs for less than this, a whole draw is a good part of its cost. It is then followed by up to
 #: `_MOST_QUICK` quick draws, in which one tensor is drawn again.
-_QUICK_BELOW, _MOST_QUICK = 0.024, 8
+_QUICK_BELOW, _MOST_QUICK = 0.024, 6
 #: The first so many quick draws, and one in so many later, are compared with a whole draw from the same choices.
 _AUDITS, _AUDIT_EVERY = 16, 64
 
@@ -66,10 +74,11 @@ class Member:
         return found
 
     @cached_property
-    def visible_changes(self) -> list[Change]:
-        """Those that give another size or layout in the same class."""
+    def size_changes(self) -> list[Change]:
+        """Those that give an axis another length in the same class."""
         groups = (choice.group for choice in self.case.record.choices.values() if choice.group)
-        return [*{(group.address, False): None for group in groups if group.classify and group.can_vary}]
+        resizing = (group for group in groups if isinstance(group.classified()[1], int))
+        return [*{(group.address, False): None for group in resizing}]
 
     @cached_property
     def free_tensors(self) -> list[tuple[str, DrawnTensor]]:
@@ -114,6 +123,7 @@ class Sibling(Member):
 class Siblings:
     def __init__(self, op: Op, skip: frozenset[Kind], compile_model: CompileModel) -> None:
         self.families: list[Family] = []
+        self.may_miss = False
         self._op, self._skip, self._compile_model = op, skip, compile_model
         #: For each change: how often it was made, and how often that sibling then ran without compiling.
         self._tried, self._kept = Counter[Change](), Counter[Change]()
@@ -129,7 +139,7 @@ class Siblings:
         )
         self.families[-1].is_new(member.case)
         if len(self.families) > _MAX_FAMILIES:
-            self.families.remove(max(self.families, key=_turn))
+            self.families.remove(max(self.families, key=lambda family: (family.waste, _turn(family))))
 
     def draw(self, count: int, seconds: float, random: Random) -> list[Sibling]:
         """Up to `count` siblings that run for about `seconds`. Fewer if all families are spent."""
@@ -170,19 +180,19 @@ class Siblings:
     def _sibling(self, family: Family, random: Random) -> Sibling | None:
         model, made = random.choice(family.models), None
         if family.quick_draws and self._quick_draws is not None and model.free_tensors:
+            family.quick_draws -= 1
             case = with_one_redrawn(self._op, model.case, *random.choice(model.free_tensors), random)
         else:
             case, made = self._whole_draw(model, family, random)
             self._tried.update(made)
-            family.seconds += _DRAW_SECONDS
+            family.quick_draws = min(int(_QUICK_BELOW / family.case_seconds), _MOST_QUICK)
         if sibling := self._admitted(case, model, family, made, random) if case else None:
             family.waste = max(family.waste - 1, 0)
-            most = min(int(_QUICK_BELOW / family.case_seconds), _MOST_QUICK)
-            family.quick_draws = family.quick_draws - 1 if made is None else most
-        elif made is None:
-            family.quick_draws = max(family.quick_draws - 2, 0)
-        else:
+            if made is None:  # So that later draws combine its layout with others.
+                family.models[family.models.index(model)] = Member(sibling.case, sibling.selectors)
+        elif made is not None:
             family.waste += 1
+            family.seconds += _DRAW_SECONDS * _WASTE_PENALTY * family.waste
         return sibling
 
     def _admitted(
@@ -191,7 +201,10 @@ class Siblings:
         found = selectors(case)
         changed = changes(model.selectors, found)
         allowed = _RISK * family.case_seconds + _LAST_RISK * self._compile_model.seconds * self._exhaustion(family) ** 4
-        if random.random() * self._compile_model.expected_seconds(changed) > allowed:
+        expected = self._compile_model.expected_seconds(changed)
+        is_bold = self.may_miss and made is not None
+        is_bold = is_bold and expected < min(_BOLD_RISK * self._compile_model.seconds, _BOLD_SECONDS)
+        if not is_bold and random.random() * expected > allowed:
             return None
         if not family.is_new(case):
             self._kept.update(made or ())
@@ -212,8 +225,9 @@ class Siblings:
         made = [
             each for each, chance in model.possible_changes if random.random() < boldness * chance * self._safety(each)
         ]
-        if (visible := model.visible_changes) and set(made).isdisjoint(visible):
-            made += random.choices(visible, [*map(self._safety, visible)])
+        if (resizing := model.size_changes) and set(made).isdisjoint(resizing):
+            weights = [*map(self._safety, resizing)]
+            made += random.choices(resizing, weights) if random.random() < _RESIZED * max(weights) else []
         loose, varied = ({address for address, is_loose in made if is_loose is wanted} for wanted in (True, False))
         chooser = Chooser(model.case.record.choices, random, variation=Variation(loose, varied))
         return draw_case(self._op, self._skip, chooser), made

@@ -2,39 +2,40 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
-from kernelfuzz.worker.client.cross_check import CrossChecker
 
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Check, Failure, Status, Verdict, failed
 from kernelfuzz.protocol.executor_messages import CaseOptions
-from kernelfuzz.worker.client.executor_handle import ExecutorHandle
+from kernelfuzz.worker.client.run_case import CaseRunner
 
 OP = OpRef(OpId("op"), Source("ops.py"))
 
 
+def judged(on_gpu, on_cpu, options):
+    gpu, cpu = (SimpleNamespace(run=lambda *arguments, verdict=each: verdict) for each in (on_gpu, on_cpu))
+    return CaseRunner(gpu, cpu, frozenset(), math.inf, None).judge(OP, Case({}), options)
+
+
 @pytest.mark.parametrize("symptom", [Kind.WRONG_VALUE, Kind.UNWRITTEN_OUTPUT])
 @pytest.mark.parametrize("races", [True, False])
-def test_a_gpus_symptom_is_filed_as_a_race_only_if_the_cpu_sees_one(monkeypatch, symptom, races):
+def test_a_gpus_symptom_is_filed_as_a_race_only_if_the_cpu_sees_one(symptom, races):
     opinion = failed(Failure(Kind.RACE, "")) if races else Verdict(Status.PASSED)
-    monkeypatch.setattr(ExecutorHandle, "run", lambda *arguments: opinion)
     seen = replace(failed(Failure(symptom, "", reproduces=(3, 16))), checks=frozenset([Check.BOUNDS]))
-    verdict = CrossChecker(None, "cuda:0", 1).follow_up(OP, Case({}), CaseOptions(), math.inf, seen)
+    verdict = judged(seen, opinion, CaseOptions())
     assert (verdict.failure.kind, verdict.failure.reproduces) == (Kind.RACE if races else symptom, (3, 16))
 
 
 @pytest.mark.parametrize("suspects", [True, False])
 @pytest.mark.parametrize("races", [True, False])
-def test_right_results_on_a_gpu_do_not_clear_a_suspected_race(monkeypatch, suspects, races):
+def test_right_results_on_a_gpu_do_not_clear_a_suspected_race(suspects, races):
     opinion = failed(Failure(Kind.RACE, "")) if races else Verdict(Status.PASSED)
-    monkeypatch.setattr(ExecutorHandle, "run", lambda *arguments: opinion)
     seen = Verdict(Status.PASSED, checks=frozenset([Check.BOUNDS]))
-    verdict = CrossChecker(None, "cuda:0", 1).confirm_no_race(
-        OP, Case({}), CaseOptions(suspects_race=suspects), math.inf, seen
-    )
+    verdict = judged(seen, opinion, CaseOptions(suspects_race=suspects))
     assert verdict.status is (Status.FAILED if suspects and races else Status.PASSED)
     if suspects and races:
         assert (verdict.failure.details, verdict.failure.reproduces) == (("this GPU's results were right",), None)
