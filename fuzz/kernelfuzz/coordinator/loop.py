@@ -166,11 +166,11 @@ class Coordinator:
 
     def _is_awaited(self, worker: Worker, assignment: Assignment) -> bool:
         """Whether `_work` must wait for this job. It need not for a slow import before a search."""
-        if isinstance(assignment.job, LoadOps) and worker in self._pool.aside:
+        if isinstance(assignment.job, LoadOps) and (worker in self._pool.aside or self._is_late(assignment)):
             return self._scheduler is not None or not self._op_loader.has_ops
         return True
 
-    def _is_late(self, assignment: Assignment, factor: float) -> bool:
+    def _is_late(self, assignment: Assignment, factor: float = 1) -> bool:
         """Whether its import holds up other work."""
         patience = min(_IMPORT_WAIT, _IMPORT_WAIT_SHARE * self._options.seconds) if self._options.seconds else math.inf
         return self._op_loader.is_in_the_way(assignment.seconds / factor, patience)

@@ -65,7 +65,7 @@ class CompileModel:
         """What it compiled is put down to the changed selectors, to each as far as it was suspected."""
         if spent := verdict.cost.compile_seconds:
             self._explain_constants(selectors, verdict)
-            chances = [self._chance(each) for each in changed]
+            chances = [self.chance(each) for each in changed]
             total = sum(chances)
             for selector, chance in zip(changed, chances, strict=True):
                 self._blamed[selector] += spent * chance / total
@@ -74,7 +74,8 @@ class CompileModel:
     def _prior(self, selector: Selector) -> float:
         return _COMPILED_IN if selector in self._compiled_in else self._priors[selector.aspect]
 
-    def _chance(self, selector: Selector) -> float:
+    def chance(self, selector: Selector) -> float:
+        """That a change of the selector needs a new variant."""
         compiles = self._blamed.get(selector, 0) / self.seconds if self.seconds else 0
         return (self._prior(selector) + compiles) / (self._tries[selector] + 1)
 
@@ -100,5 +101,5 @@ class CompileModel:
                 self._priors[Aspect.BUCKET] = _MAYBE_A_BLOCK
 
     def _combinations(self, selectors: Selectors) -> tuple[set[int], set[int]]:
-        singles = {hash(pair) for pair in selectors.items() if self._chance(pair[0]) >= _WORTH_COVERING}
+        singles = {hash(pair) for pair in selectors.items() if self.chance(pair[0]) >= _WORTH_COVERING}
         return singles, set(itertools.starmap(int.__xor__, itertools.combinations(singles, 2)))

@@ -19,8 +19,9 @@ from kernelfuzz.worker.variants.siblings import Member, Sibling, Siblings
 _OPENING_SECONDS = 2.0
 #: It grows by this much for each second that a case runs. More reaches more variants, and checks fewer cases.
 _SHARE = 0.6
-#: Siblings take risks until their misses have compiled for this share of the time that fresh cases have.
-_MISS_SHARE = 0.4
+#: Siblings take risks until their misses have compiled for this share of the time that fresh cases have. Past the
+#: second, a fresh case comes whatever the budget, so that misses cannot keep the search near its first cases.
+_MISS_SHARE, _MOST_MISSES = 0.7, 2.0
 #: The surroundings of a case that reached a new line, branch or mask are the least explored, so its family gets this
 #: many times as much time as another.
 _NEW_COVERAGE = 4
@@ -46,7 +47,7 @@ class Planner:
         """Empty once `fresh` is. Without `seconds_left` the cases are those of `fresh`, in their order."""
         candidates = 1
         if seconds_left is not None:
-            is_affordable = self._budget > 0 or self._missed > self._fresh_compiled
+            is_affordable = self._budget > 0 or self._missed > _MOST_MISSES * self._fresh_compiled
             self.siblings.may_miss = self._missed < _MISS_SHARE * self._fresh_compiled
             if not (is_affordable and seconds_left > 2 * self._compile_model.seconds) and (
                 siblings := self.siblings.draw(_MAX_BATCH, _BATCH_SECONDS, random)

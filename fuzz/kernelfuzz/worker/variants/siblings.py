@@ -35,9 +35,10 @@ _WASTE_PENALTY = 4
 _LEAST_SECONDS = 1e-4
 #: A sibling may be expected to compile for this share of the time that a case runs. A dearer one is taken by lot.
 _RISK = 0.1
-#: While misses are within their part of the budget, a whole draw is taken if it is expected to compile for less than
-#: this share of a new variant's time, and these seconds. Many size changes miss now and then, and all are worth having.
-_BOLD_RISK, _BOLD_SECONDS = 0.4, 0.2
+#: While misses are within their part of the budget, a whole draw is also taken if each of its changes is less likely
+#: than this to miss, and risks less than these seconds. Any new size misses now and then, as when a product of sizes
+#: becomes a multiple of 16, and the search needs new sizes.
+_BOLD_CHANCE, _BOLD_SECONDS = 0.29, 0.15
 #: On top of that, a family that is about to be dropped may risk up to this share of a new variant's time.
 _LAST_RISK = 0.2
 #: The chance of a change that has never needed another variant: that a choice is drawn again, a group within its
@@ -201,10 +202,8 @@ class Siblings:
         found = selectors(case)
         changed = changes(model.selectors, found)
         allowed = _RISK * family.case_seconds + _LAST_RISK * self._compile_model.seconds * self._exhaustion(family) ** 4
-        expected = self._compile_model.expected_seconds(changed)
-        is_bold = self.may_miss and made is not None
-        is_bold = is_bold and expected < min(_BOLD_RISK * self._compile_model.seconds, _BOLD_SECONDS)
-        if not is_bold and random.random() * expected > allowed:
+        is_bold = self.may_miss and made is not None and self._is_worth_a_miss(changed)
+        if not is_bold and random.random() * self._compile_model.expected_seconds(changed) > allowed:
             return None
         if not family.is_new(case):
             self._kept.update(made or ())
@@ -216,6 +215,10 @@ class Siblings:
             if (self._quick_draws < _AUDITS or self._quick_draws % _AUDIT_EVERY == 0) and not self.is_genuine(sibling):
                 return None
         return sibling
+
+    def _is_worth_a_miss(self, changed: Sequence[Selector]) -> bool:
+        chance = max(map(self._compile_model.chance, changed), default=0)
+        return chance < _BOLD_CHANCE and chance * self._compile_model.seconds < _BOLD_SECONDS
 
     def _exhaustion(self, family: Family) -> float:
         return family.waste / min(max(self._compile_model.seconds / 2 / _DRAW_SECONDS, _MIN_WASTE), _MAX_WASTE)
