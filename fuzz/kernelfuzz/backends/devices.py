@@ -105,6 +105,14 @@ def defer_cuda(device: str) -> None:
         answer_queries(facts, is_only_device=device != "cuda:0")
 
 
+def architecture_of(device: str) -> str:
+    """Such as "sm_90". Empty if it is not known."""
+    properties = _facts[device].torch_properties if device in _facts else {}
+    if str(properties.get("gcnArchName")).startswith("gfx"):
+        return str(properties["gcnArchName"]).partition(":")[0]
+    return f"sm_{properties['major']}{properties['minor']}" if properties else ""
+
+
 def _warming_up() -> AbstractContextManager[None]:
     if Path("/dev/nvidiactl").exists():
         with suppress(ImportError):  # `check_libraries` reports an unsupported Triton later.

@@ -10,10 +10,12 @@ from multiprocessing.connection import Connection
 from kernelfuzz.backends.base import Backend
 from kernelfuzz.backends.cpu.backend import CpuBackend
 from kernelfuzz.backends.cuda.backend import CudaBackend
+from kernelfuzz.backends.dry.backend import DryBackend
 from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.executor.batches import DeviceDied, judge_together
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.repro_expected import answers
+from kernelfuzz.executor.scout import scout
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.errors import KernelfuzzError, Unavailable, describe
 from kernelfuzz.model.result.coverage import Coverage
@@ -38,7 +40,7 @@ from kernelfuzz.util.stopwatch import STOPWATCH
 
 def open_backend(device: str) -> Backend:
     kind, _, which = device.partition(":")
-    return CpuBackend(which) if kind == "cpu" else CudaBackend(int(which))
+    return CudaBackend(int(which)) if kind == "cuda" else {"cpu": CpuBackend, "dry": DryBackend}[kind](which)
 
 
 def main(connection: Connection, device: str) -> None:
@@ -46,7 +48,7 @@ def main(connection: Connection, device: str) -> None:
     faulthandler.enable()
     faulthandler.register(DUMP_STACK)
     warnings.simplefilter("ignore")  # Nobody reads them, and in the log they would pass for a crash's message.
-    if device.startswith("cpu"):
+    if not device.startswith("cuda"):
         limit_process()
     STOPWATCH.reset()
     lock = threading.Lock()
@@ -65,6 +67,8 @@ def main(connection: Connection, device: str) -> None:
     told = defaultdict[OpRef, Coverage](Coverage)
 
     def judged(op: OpRef, runs: Sequence[tuple[Case, CaseOptions]]) -> Judged:
+        if isinstance(backend := harness.backend, DryBackend):
+            return Judged([scout(harness, backend, load_op(op), *runs[0])], harness.has_too_many_variants, Coverage())
         harness.covered = Coverage()
         try:
             verdicts = judge_together(harness, load_op(op), runs)

@@ -47,6 +47,8 @@ class CaseOptions:
     depth: Depth = Depth.COMPARED
     #: For a fresh case, which then gets the autotune configs whose turn it is.
     turn: Turn | None = None
+    #: For a scout: how many processes it starts to compile the case's variants.
+    compilers: int = 0
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.protocol.worker_messages import Launched, NewFailure, ProvisionalVerdict, Search
 from kernelfuzz.strategies.drawn import DrawnCase, DrawRecord, plain_case
 from kernelfuzz.strategies.hypothesis.provider import Chooser, flattened
+from kernelfuzz.util.cgroups import usable_cores
+from kernelfuzz.util.limits import BUDGET
 from kernelfuzz.util.stopwatch import STOPWATCH
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import BACK_END_KINDS, CaseRunner, bare
@@ -38,6 +40,9 @@ _SAMPLE_SHARE = 0.25
 #: How many variants a worker remembers having reported. The coordinator removes duplicates itself, so remembering more
 #: would only save messages.
 _MAX_BUILDS = 4096
+#: An op's first rounds compile a case's kernels on all cores, so that its first verdicts come soon. The others use the
+#: cores that have no worker.
+_LEADING_ROUNDS = 2
 
 
 class _RoundEnded(Exception):
@@ -50,7 +55,7 @@ class FuzzLoop:
     def __init__(self, op: OpRef, case_runner: CaseRunner, outbox: Outbox) -> None:
         self._ref, self._op, self._case_runner, self._outbox = op, load_op(op), case_runner, outbox
         self._trigger_filter = TriggerFilter()
-        self._planner = Planner(self._op, case_runner.skip, batches_fresh=case_runner.is_on_gpu)
+        self._planner = Planner(self._op, case_runner.skip, self._ask_scout, batches_fresh=case_runner.is_on_gpu)
         self._large = LargeCases(self._op, case_runner.skip)
         #: Cases of a batch that were still to be dealt with when their round ended.
         self._leftovers: list[Member] = []
@@ -142,6 +147,8 @@ class FuzzLoop:
             runs.append((member.case, replace(usual, seed=seed, turn=turn)))
             triggers_by_run.append(met)
         verdicts: dict[int, Verdict] = {}
+        if len(runs) == 1 and runs[0][1].turn and self._planner.may_compile_long:
+            self._compile_ahead(job, *runs[0])
         try:
             for number, verdict in self._case_runner.judge_together(self._ref, runs) if runs else ():
                 member, verdicts[number], hit = members[number], verdict, len(self._hit)
@@ -156,6 +163,18 @@ class FuzzLoop:
             self._leftovers += [each for n, each in enumerate(members) if n not in verdicts and each.case.is_ordinary]
         self._outbox.send_soon()
         return [*verdicts.values()]
+
+    @STOPWATCH.timing(Phase.DRAWING)
+    def _ask_scout(self, case: Case) -> Verdict | None:
+        runner = self._case_runner
+        return runner.scout.ask(self._ref, case, runner.options(self._ref), runner.deadline) if runner.scout else None
+
+    @STOPWATCH.timing(Phase.COMPILING)
+    def _compile_ahead(self, job: Search, case: Case, options: CaseOptions) -> None:
+        """Has the case's later kernels compiled while the executor compiles its first."""
+        compilers = usable_cores() // (1 if job.number < _LEADING_ROUNDS else BUDGET.workers) - 1
+        if compilers > 0 and (scout := self._case_runner.scout):
+            scout.ask(self._ref, case, replace(options, compilers=compilers), self._case_runner.deadline)
 
     def _record(self, job: Search, case: DrawnCase, options: CaseOptions, verdict: Verdict) -> Verdict:
         """Reports a case's verdict, coverage and variants, and returns the verdict that counts.

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
+from kernelfuzz.backends.devices import architecture_of
 from kernelfuzz.declaration.errors import check_saved
 from kernelfuzz.declaration.loading import load_op, ops_beside
 from kernelfuzz.declaration.repro_imports import repro_imports_of
@@ -43,6 +44,7 @@ from kernelfuzz.util.stopwatch import STOPWATCH
 from kernelfuzz.worker.client.executor_handle import ExecutorHandle, OutOfTime, SpawnerFor
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import CaseRunner, bare
+from kernelfuzz.worker.client.scout import Scout
 from kernelfuzz.worker.fuzz_loop import FuzzLoop
 from kernelfuzz.worker.generate.fresh import fresh_cases
 from kernelfuzz.worker.importer import Importer, importer_for
@@ -63,8 +65,11 @@ def main(connection: Connection, device: str, timeout: float, skip: frozenset[Ki
 
     def new_runner(send: Callable[[object], None], spawner: SpawnerFor = lambda only: importer.pristine) -> CaseRunner:
         executor = ExecutorHandle(spawner, importer.device, timeout)
+        if device.startswith("cpu"):
+            return CaseRunner(executor, None, skip, math.inf, send)
         interpreter = ExecutorHandle(lambda only: importer.pristine, f"cpu:{DEFAULT_TARGET}", timeout)
-        return CaseRunner(executor, None if device.startswith("cpu") else interpreter, skip, math.inf, send)
+        scout = Scout(ExecutorHandle(spawner, f"dry:{architecture_of(device)}", timeout))
+        return CaseRunner(executor, interpreter, skip, math.inf, send, scout)
 
     case_runner = new_runner(outbox.send, importer.spawner)
     jobs = JobRunner(importer, case_runner, outbox, new_runner)
@@ -124,6 +129,8 @@ class JobRunner:
             case Search(op, provisional=ProvisionalVerdict() as provisional):
                 self._loop_of(op).recheck(job, provisional)
             case Search(op):
+                if scout := self._case_runner.scout:
+                    scout.handle.prepare(op.source)
                 self._loop_of(op).search(job)
             case ListMutants():
                 self._executor.close()
@@ -138,7 +145,7 @@ class JobRunner:
             self._executor.prepare(source)
         self._importer.load(source)
         if is_fork_safe and self._importer.is_due:
-            self._executor.close()
+            self._case_runner.close()
             self._importer.share()
         self._executor.prepare(source)
 

@@ -140,6 +140,8 @@ class Verdict:
     #: On the CPU: the variants launched, and whether the verdict depends on the compiler's back end.
     builds: tuple[Build, ...] = ()
     needs_back_end: bool = False
+    #: From a scout: the variants that the case would launch.
+    variants: frozenset[str] = frozenset()
     cost: Cost = field(default_factory=Cost, compare=False)
 
     def pin(self, case: Case) -> Case:

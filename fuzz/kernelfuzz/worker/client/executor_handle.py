@@ -102,6 +102,10 @@ class ExecutorHandle:
         #: An executor that is started ahead of time, to take over when the current one ends.
         self._successor: _Executor | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self._current is not None
+
     def discard(self) -> None:
         """Ends the executor, so that the next case gets one that has run none."""
         if self._current is not None:

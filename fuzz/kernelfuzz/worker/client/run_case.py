@@ -30,6 +30,7 @@ from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.strategies.drawn import plain_case
 from kernelfuzz.worker.client.causes import RACE_SYMPTOMS, look_for_overflow, with_cpus_cause
 from kernelfuzz.worker.client.executor_handle import ExecutorHandle, OutOfTime
+from kernelfuzz.worker.client.scout import Scout
 
 #: The kinds that only the compiler's back end finds. With both skipped, nothing is compiled past the front end.
 BACK_END_KINDS = {Kind.COMPILE_ERROR, Kind.LAUNCH_LIMIT}
@@ -55,9 +56,10 @@ class CaseRunner:
         skip: frozenset[Kind],
         deadline: float,
         send: Callable[[object], None],
+        scout: Scout | None = None,
     ) -> None:
-        """Beside a GPU there is an `interpreter` on the CPU backend. It starts with the first case that needs it."""
-        self.executor, self.skip, self.deadline = executor, skip, deadline
+        """Beside a GPU there are a `scout`, and an `interpreter` on the CPU backend."""
+        self.executor, self.scout, self.skip, self.deadline = executor, scout, skip, deadline
         #: The ops that have had a confirmed hang. Their further hangs are believed at once.
         self.hung: set[OpRef] = set()
         self._interpreter, self._uninterpretable, self._send = interpreter, set[OpRef](), send
@@ -67,7 +69,7 @@ class CaseRunner:
         return self._interpreter is not None
 
     def close(self) -> None:
-        for handle in filter(None, [self.executor, self._interpreter]):
+        for handle in filter(None, [self.executor, self._interpreter, self.scout.handle if self.scout else None]):
             handle.close()
 
     def options(self, op: OpRef, *, seed: int = 0, waits: bool = False, like: Failure | None = None) -> CaseOptions:

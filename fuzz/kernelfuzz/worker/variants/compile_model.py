@@ -62,9 +62,13 @@ class CompileModel:
             self._singles, self._pairs = set(), set()
 
     def learn_from_sibling(self, selectors: Selectors, changed: Sequence[Selector], verdict: Verdict) -> None:
-        """What it compiled is put down to the changed selectors, to each as far as it was suspected."""
-        if spent := verdict.cost.compile_seconds:
+        if verdict.cost.compile_seconds:
             self._explain_constants(selectors, verdict)
+        self.note_changes(changed, verdict.cost.compile_seconds)
+
+    def note_changes(self, changed: Sequence[Selector], spent: float) -> None:
+        """The seconds that they cost are put down to each as far as it was suspected."""
+        if spent:
             chances = [self.chance(each) for each in changed]
             total = sum(chances)
             for selector, chance in zip(changed, chances, strict=True):

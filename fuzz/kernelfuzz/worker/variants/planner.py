@@ -12,6 +12,7 @@ from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Verdict
 from kernelfuzz.strategies.drawn import DrawnCase
 from kernelfuzz.worker.variants.compile_model import CompileModel
+from kernelfuzz.worker.variants.miss_filter import AskScout, MissFilter
 from kernelfuzz.worker.variants.selectors import selectors
 from kernelfuzz.worker.variants.siblings import Member, Sibling, Siblings
 
@@ -27,28 +28,39 @@ _MISS_SHARE, _MOST_MISSES = 0.7, 2.0
 _NEW_COVERAGE = 4
 #: A fresh case is the most novel of several: one for each `_CANDIDATE_SECONDS` that it is likely to compile for.
 _CANDIDATE_SECONDS, _MAX_CANDIDATES = 0.04, 32
+#: It is not worth compiling the kernels of a case side by side if they take less than this between them.
+_LONG_SECONDS = 0.8
 #: A batch has as many cases as take about this long, up to what a GPU's executor has staging room for. A larger batch
 #: waits for the GPU less often, but has more cases to run again if it dies.
 _BATCH_SECONDS, _MAX_BATCH = 0.15, 32
 
 
 class Planner:
-    def __init__(self, op: Op, skip: frozenset[Kind], *, batches_fresh: bool) -> None:
+    def __init__(
+        self, op: Op, skip: frozenset[Kind], ask_scout: AskScout = lambda case: None, *, batches_fresh: bool
+    ) -> None:
         self._compile_model = CompileModel()
-        self.siblings = Siblings(op, skip, self._compile_model)
+        self._miss_filter = MissFilter(self._compile_model, ask_scout)
+        self.siblings = Siblings(op, skip, self._compile_model, self._miss_filter)
         self._budget, self._is_opening = _OPENING_SECONDS, True
+        self._has_siblings = False
         #: The seconds for which each sort of case has compiled.
         self._fresh_compiled = self._missed = 0.0
         self._most_fresh = _MAX_BATCH if batches_fresh else 1
         #: What a fresh case has lately cost in all.
         self._fresh_seconds = _BATCH_SECONDS
 
+    @property
+    def may_compile_long(self) -> bool:
+        """Whether a fresh case may have several slow kernels."""
+        return not 0 < self._compile_model.seconds < _LONG_SECONDS
+
     def next_batch(self, fresh: Iterator[DrawnCase], random: Random, seconds_left: float | None) -> list[Member]:
         """Empty once `fresh` is. Without `seconds_left` the cases are those of `fresh`, in their order."""
-        candidates = 1
+        candidates, self._has_siblings = 1, seconds_left is not None
         if seconds_left is not None:
             is_affordable = self._budget > 0 or self._missed > _MOST_MISSES * self._fresh_compiled
-            self.siblings.may_miss = self._missed < _MISS_SHARE * self._fresh_compiled
+            self._miss_filter.may_miss = self._missed < _MISS_SHARE * self._fresh_compiled
             if not (is_affordable and seconds_left > 2 * self._compile_model.seconds) and (
                 siblings := self.siblings.draw(_MAX_BATCH, _BATCH_SECONDS, random)
             ):
@@ -79,6 +91,8 @@ class Planner:
             self._fresh_seconds += (max(cost.seconds + cost.compile_seconds, 1e-3) - self._fresh_seconds) / 4
             if cost.compile_seconds:
                 self._compile_model.learn_from_fresh(member.selectors, verdict)
+        if not self._has_siblings:
+            return
         if has_new_coverage:
             self.siblings.adopt(member, verdict, _NEW_COVERAGE)
         elif cost.compile_seconds and not isinstance(member, Sibling):

@@ -17,6 +17,7 @@ from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor
 from kernelfuzz.strategies.hypothesis.provider import Address, Chooser, Variation
 from kernelfuzz.worker.generate.fresh import draw_case
 from kernelfuzz.worker.variants.compile_model import CompileModel
+from kernelfuzz.worker.variants.miss_filter import Forecast, MissFilter
 from kernelfuzz.worker.variants.one_tensor import free_tensors, with_one_redrawn
 from kernelfuzz.worker.variants.selectors import Selector, Selectors, changes, selectors
 
@@ -31,14 +32,12 @@ _MIN_WASTE, _MAX_WASTE, _DRAW_SECONDS = 4, 100, 0.0015
 #: Until then, each wasted draw counts against its share of the time as this many draws more than the last, so
 #: that families with more to give go first.
 _WASTE_PENALTY = 4
+#: A sibling that compiles for less than this share of a new variant's time has found its variants in a cache.
+_MISS_SHARE = 0.15
 #: No case counts as quicker than this.
 _LEAST_SECONDS = 1e-4
-#: A sibling may be expected to compile for this share of the time that a case runs. A dearer one is taken by lot.
+#: A sibling may be expected to compile for this share of the time that a case runs.
 _RISK = 0.1
-#: While misses are within their part of the budget, a whole draw is also taken if each of its changes is less likely
-#: than this to miss, and risks less than these seconds. Any new size misses now and then, as when a product of sizes
-#: becomes a multiple of 16, and the search needs new sizes.
-_BOLD_CHANCE, _BOLD_SECONDS = 0.29, 0.15
 #: On top of that, a family that is about to be dropped may risk up to this share of a new variant's time.
 _LAST_RISK = 0.2
 #: The chance of a change that has never needed another variant: that a choice is drawn again, a group within its
@@ -98,6 +97,7 @@ class Family:
     #: What one member has lately taken to run, and what all have.
     case_seconds: float
     seconds: float = 0.0
+    #: The keys of its members, and of the draws that are known to miss.
     members: set[object] = field(default_factory=set)
     #: The whole draws that were rejected or repeated a member, less one for each member since.
     waste: int = 0
@@ -105,12 +105,9 @@ class Family:
     #: The quick draws that come before the next whole one.
     quick_draws: int = 0
 
-    def is_new(self, case: DrawnCase) -> bool:
-        """Whether no member differs from it in values alone. From then on one does."""
+    def remember(self, key: object) -> None:
         self.members = self.members if len(self.members) < _MAX_MEMBERS else set()
-        count = len(self.members)
-        self.members.add((case.structure(), case.recipe.transforms))
-        return len(self.members) > count
+        self.members.add(key)
 
 
 @dataclass(eq=False)
@@ -119,13 +116,13 @@ class Sibling(Member):
     changed: Sequence[Selector]
     #: None after a quick draw.
     changes: Sequence[Change] | None
+    is_scouted: bool
 
 
 class Siblings:
-    def __init__(self, op: Op, skip: frozenset[Kind], compile_model: CompileModel) -> None:
+    def __init__(self, op: Op, skip: frozenset[Kind], compile_model: CompileModel, miss_filter: MissFilter) -> None:
         self.families: list[Family] = []
-        self.may_miss = False
-        self._op, self._skip, self._compile_model = op, skip, compile_model
+        self._op, self._skip, self._compile_model, self._miss_filter = op, skip, compile_model, miss_filter
         #: For each change: how often it was made, and how often that sibling then ran without compiling.
         self._tried, self._kept = Counter[Change](), Counter[Change]()
         #: None once a quick draw was not what the strategies draw, as when they have randomness of their own.
@@ -135,10 +132,11 @@ class Siblings:
         """Starts a family, if the case got to the end of its kernels."""
         if not (member.case.record.choices and _ran_through(verdict)):
             return
+        self._miss_filter.note_run(member.case, verdict)
         self.families.append(
             Family(deque([member], _MAX_MODELS), verdict.configs, weight, max(verdict.cost.seconds, _LEAST_SECONDS))
         )
-        self.families[-1].is_new(member.case)
+        self.families[-1].remember(_key_of(member.case))
         if len(self.families) > _MAX_FAMILIES:
             self.families.remove(max(self.families, key=lambda family: (family.waste, _turn(family))))
 
@@ -162,7 +160,10 @@ class Siblings:
             return
         self._compile_model.learn_from_sibling(sibling.selectors, sibling.changed, verdict)
         family.case_seconds += (max(cost.seconds, _LEAST_SECONDS) - family.case_seconds) / 4
-        if cost.compile_seconds > self._compile_model.seconds / 4:
+        has_missed = cost.compile_seconds > self._compile_model.seconds * _MISS_SHARE
+        if sibling.is_scouted:
+            self._miss_filter.note_scouted(has_missed=has_missed)
+        if has_missed:
             self.adopt(sibling, verdict)
         elif sibling.changes is not None:
             self._kept.update(sibling.changes)
@@ -199,26 +200,23 @@ class Siblings:
     def _admitted(
         self, case: DrawnCase, model: Member, family: Family, made: list[Change] | None, random: Random
     ) -> Sibling | None:
-        found = selectors(case)
-        changed = changes(model.selectors, found)
-        allowed = _RISK * family.case_seconds + _LAST_RISK * self._compile_model.seconds * self._exhaustion(family) ** 4
-        is_bold = self.may_miss and made is not None and self._is_worth_a_miss(changed)
-        if not is_bold and random.random() * self._compile_model.expected_seconds(changed) > allowed:
-            return None
-        if not family.is_new(case):
+        if (key := _key_of(case)) in family.members:
             self._kept.update(made or ())
             return None
+        found = selectors(case)
+        changed = changes(model.selectors, found)
         case = replace(case, configs=family.configs) if case.configs != family.configs else case
-        sibling = Sibling(case, found, family, changed, made)
+        allowed = _RISK * family.case_seconds + _LAST_RISK * self._compile_model.seconds * self._exhaustion(family) ** 4
+        if (forecast := self._miss_filter.forecast(case, changed, allowed, random)) is not Forecast.RISKY:
+            family.remember(key)
+        if forecast in (Forecast.MISS, Forecast.RISKY):
+            return None
+        sibling = Sibling(case, found, family, changed, made, forecast is Forecast.SCOUTED)
         if made is None and self._quick_draws is not None:
             self._quick_draws += 1
             if (self._quick_draws < _AUDITS or self._quick_draws % _AUDIT_EVERY == 0) and not self.is_genuine(sibling):
                 return None
         return sibling
-
-    def _is_worth_a_miss(self, changed: Sequence[Selector]) -> bool:
-        chance = max(map(self._compile_model.chance, changed), default=0)
-        return chance < _BOLD_CHANCE and chance * self._compile_model.seconds < _BOLD_SECONDS
 
     def _exhaustion(self, family: Family) -> float:
         return family.waste / min(max(self._compile_model.seconds / 2 / _DRAW_SECONDS, _MIN_WASTE), _MAX_WASTE)
@@ -238,6 +236,11 @@ class Siblings:
     def _safety(self, change: Change) -> float:
         """Near 1 for a change whose siblings run without compiling. A free one starts lower."""
         return ((self._kept[change] + 1) / (self._tried[change] + 1 + 2 * change[1])) ** 2
+
+
+def _key_of(case: DrawnCase) -> object:
+    """Equal for cases that differ in their values alone."""
+    return case.structure(), case.recipe.transforms
 
 
 def _turn(family: Family) -> float:
