@@ -156,12 +156,14 @@ def open_machine(request: str, target: str | None) -> Machine:
     warnings = check_libraries()
     with using("patching them", TRITON, TORCH):
         from kernelfuzz.backends.cpu.backend import simulate_gpu
+        from kernelfuzz.backends.cpu.compile_ir import FRONT_END_OUTPUTS
         from kernelfuzz.backends.cuda.backend import why_no_driver
         from kernelfuzz.backends.cuda.bounds_check.builds import CHECKED
         from kernelfuzz.patches.triton.compile_cache import MAX_CACHED_VARIANTS, forbid_own_interpreter, hash_compiler
 
         forbid_own_interpreter()
         hash_compiler() if gpus else simulate_gpu(target or DEFAULT_TARGET)
+    FRONT_END_OUTPUTS.trim()
     if gpus:
         _facts.update({f"cuda:{index}": gpu.facts for index, gpu in gpus.items() if gpu.facts})
         CHECKED.trim()

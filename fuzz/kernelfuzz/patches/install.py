@@ -5,6 +5,7 @@ from functools import cache
 
 from kernelfuzz.patches.torch.allocations import Allocations, watch_allocations
 from kernelfuzz.patches.triton.autotune import Pins, pin_autotuners
+from kernelfuzz.patches.triton.cache_keys import complete_cache_keys
 from kernelfuzz.patches.triton.classify_error import remember_sources
 from kernelfuzz.patches.triton.launches import Launches, watch_launches
 from kernelfuzz.sanitizer.allowed_memory import AllowedMemory, watch_addresses
@@ -22,5 +23,6 @@ class Patches:
 def install_patches() -> Patches:
     """It touches no device, so a process that forks executors may call it."""
     remember_sources()
+    complete_cache_keys()
     pins = pin_autotuners()
     return Patches(watch_addresses(), pins, watch_launches(pins), watch_allocations())

@@ -1,6 +1,7 @@
 """Runs Triton's real front end on a kernel, which needs no GPU and takes some 20 ms."""
 
 import hashlib
+import pathlib
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import make_backend
 
+from kernelfuzz.backends.cpu import statement_coverage
 from kernelfuzz.backends.cpu.interpreter.program import Program
 from kernelfuzz.backends.cpu.statement_coverage import StatementMap, recording_statements
 from kernelfuzz.model.errors import Unmodelled, describe
@@ -18,6 +20,7 @@ from kernelfuzz.model.result.build import Build
 from kernelfuzz.model.result.coverage import Coverage, CoveragePoint, PointKind
 from kernelfuzz.model.target import Target
 from kernelfuzz.sanitizer.allowed_memory import Path, parameters
+from kernelfuzz.util.disk_cache import DiskCache
 from kernelfuzz.util.stack_frames import access_at, shown
 
 #: With this capability the IR keeps its tensor descriptors, and so its parameters, whatever the target.
@@ -38,6 +41,26 @@ def backend_and_context(target: Target) -> tuple[Any, Any]:
     ir.load_dialects(context)
     backend.load_dialects(context)
     return backend, context
+
+
+@dataclass(frozen=True)
+class _FrontEndOutput:
+    name: str
+    #: The IR as Triton prints it, and in MLIR's generic form.
+    text: str
+    generic_text: str
+    statement_map: StatementMap
+
+
+#: This many take about a gigabyte.
+FRONT_END_OUTPUTS = DiskCache("front-end", _FrontEndOutput, 20_000)
+
+
+@cache
+def _toolchain() -> str:
+    """What the front end's output depends on beside the kernel, our own code included."""
+    ours = b"".join(pathlib.Path(file).read_bytes() for file in (__file__, statement_coverage.__file__))
+    return f"{triton.__version__} {triton.__file__} {hashlib.sha256(ours).hexdigest()}"
 
 
 @dataclass(frozen=True)
@@ -86,7 +109,7 @@ def positions(signature: dict[str, Any]) -> dict[Path, int]:
 
 
 class FrontEnd:
-    """Lowers kernels to IR for one target, and caches the result across the variants that share it."""
+    """Lowers kernels to IR for one target. Variants, processes and runs share the result."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -103,12 +126,16 @@ class FrontEnd:
         # Alignment changes the binary but not the IR, so it is left for the back end to put in.
         bare = type(source)(source.fn, source.signature, source.constants)
         read = {name: value for name, value in options.items() if name not in _BACK_END_OPTIONS}
-        key = f"{id(source.fn)} {bare.hash()} {sorted(source.constants)} {read}"
+        key = f"{bare.hash()} {source.signature} {sorted(source.constants)} {read}"
         if key not in self._lowered:
-            self._lowered[key] = self._lower(bare, options)
+            whole = f"{_toolchain()} {self._target.name} {get_cache_invalidating_env_vars()} {key}"
+            name = hashlib.sha256(whole.encode(errors="surrogateescape")).hexdigest()[:32]
+            if (output := FRONT_END_OUTPUTS.get(name)) is None:
+                FRONT_END_OUTPUTS.put(name, output := self._run(bare, options))
+            self._lowered[key] = self._read(output, fuses=options["enable_fp_fusion"])
         return self._lowered[key], self._build(self._lowered[key], source, options)
 
-    def _lower(self, source: Any, options: dict[str, Any]) -> Lowered:
+    def _run(self, source: Any, options: dict[str, Any]) -> _FrontEndOutput:
         backend, context = backend_and_context(self._target)
         parsed = backend.parse_options(options)
         helpers = backend.get_codegen_implementation(parsed), backend.get_module_map()
@@ -119,11 +146,15 @@ class FrontEnd:
         # The parser reads MLIR's generic form. MLIR prints that for a module that does not verify, and an attribute
         # without a dialect makes it so.
         module.set_attr("generic", ir.builder(context).get_unit_attr())
+        return _FrontEndOutput(name, text, module.str(), statement_map)
+
+    def _read(self, output: _FrontEndOutput, *, fuses: bool) -> Lowered:
         try:
-            program = Program(module.str(), fuses=parsed.enable_fp_fusion, has_tma=self._target.has_tma)
-            return Lowered(text, name, program, statement_map)
+            program = Program(output.generic_text, fuses=fuses, has_tma=self._target.has_tma)
         except Exception as error:
-            raise Unmodelled(f"kernelfuzz cannot read the IR of {name} ({describe(error)}); please report it") from None
+            cause = f"kernelfuzz cannot read the IR of {output.name} ({describe(error)})"
+            raise Unmodelled(f"{cause}; please report it") from None
+        return Lowered(output.text, output.name, program, output.statement_map)
 
     def _build(self, lowered: Lowered, source: Any, options: dict[str, Any]) -> Build:
         numbers = positions(source.signature)

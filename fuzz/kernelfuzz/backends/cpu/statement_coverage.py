@@ -25,13 +25,13 @@ class _Statement:
     is_dynamic: bool = False
 
 
+@dataclass
 class StatementMap:
     """The statements of one variant, in the user's functions only."""
 
-    def __init__(self) -> None:
-        self.points: set[CoveragePoint] = set()
-        #: Each function's body, once for each way in which it is called.
-        self.bodies: list[list[_Statement]] = []
+    points: set[CoveragePoint] = field(default_factory=set)
+    #: Each function's body, once for each way in which it is called.
+    bodies: list[list[_Statement]] = field(default_factory=list)
 
     def hit(self, present: Set[Place], hits: Set[CoveragePoint]) -> set[CoveragePoint]:
         """The points that were hit. `present` is the lines that have IR, and `hits` is what the interpreter saw."""

@@ -14,7 +14,7 @@ from triton.compiler import CompiledKernel
 
 from kernelfuzz.backends.cpu.backend import CpuBackend
 from kernelfuzz.backends.cpu.fake_cuda.unsupported import StandIn
-from kernelfuzz.backends.cuda.bounds_check.builds import checkable, checked_build, key_by_file
+from kernelfuzz.backends.cuda.bounds_check.builds import checkable, checked_build
 from kernelfuzz.backends.cuda.launcher_stubs import share_stubs
 from kernelfuzz.model.target import DEFAULT_TARGET, TARGETS
 from kernelfuzz.patches.triton.compile_cache import compile_once
@@ -47,7 +47,6 @@ class DryBackend(CpuBackend):
         #: The launches since this was last emptied.
         self.launched: list[_DryKernel] = []
         self._compiled = set[str]() if target in TARGETS and TARGETS[target].is_nvidia else None
-        key_by_file()
         share_stubs()
         compile_once()
         self._compile = triton.compiler.compile

@@ -48,6 +48,8 @@ _RESIZED = 4
 #: Where a case runs for less than this, a whole draw is a good part of its cost. It is then followed by up to
 #: `_MOST_QUICK` quick draws, in which one tensor is drawn again.
 _QUICK_BELOW, _MOST_QUICK = 0.024, 6
+#: The chance that a member's tensor gets no more quick draws once one has found no new layout.
+_GIVE_UP = 0.4
 #: The first so many quick draws, and one in so many later, are compared with a whole draw from the same choices.
 _AUDITS, _AUDIT_EVERY = 16, 64
 
@@ -183,7 +185,12 @@ class Siblings:
         model, made = random.choice(family.models), None
         if family.quick_draws and self._quick_draws is not None and model.free_tensors:
             family.quick_draws -= 1
-            case = with_one_redrawn(self._op, model.case, *random.choice(model.free_tensors), random)
+            chosen = random.choice(model.free_tensors)
+            case = with_one_redrawn(self._op, model.case, *chosen, random)
+            if case is None or _key_of(case) in family.members:
+                if random.random() < _GIVE_UP:
+                    model.free_tensors.remove(chosen)
+                return None
         else:
             case, made = self._whole_draw(model, family, random)
             self._tried.update(made)

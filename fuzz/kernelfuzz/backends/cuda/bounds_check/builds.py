@@ -11,7 +11,6 @@ from typing import Any
 
 import triton
 from triton.compiler import make_backend
-from triton.runtime.jit import JITCallable
 
 from kernelfuzz.backends import ptx as ptx_reader
 from kernelfuzz.backends.cuda.bounds_check.find_accesses import Site, has_other_accesses
@@ -38,20 +37,6 @@ class CheckedBuild:
 
 #: This many builds take about a gigabyte.
 CHECKED = DiskCache("checked", CheckedBuild, 30_000)
-
-
-def key_by_file() -> None:
-    """Adds a kernel's file to its cache key.
-
-    Triton 3.6 to 3.9 key a kernel by its text and line, so a cached build may name the file of another copy.
-    """
-    key = JITCallable.cache_key.fget
-    JITCallable.cache_key = property(lambda function: _with_file(key(function), function.fn.__code__.co_filename))
-
-
-@cache
-def _with_file(key: str, file: str) -> str:
-    return hashlib.sha256(f"{key} {file}".encode(errors="surrogateescape")).hexdigest()
 
 
 def checkable(kernel: Any) -> Any:

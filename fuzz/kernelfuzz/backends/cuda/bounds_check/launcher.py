@@ -9,7 +9,7 @@ import torch
 import triton
 from triton.compiler import CompiledKernel
 
-from kernelfuzz.backends.cuda.bounds_check.builds import checkable, checked_build, key_by_file
+from kernelfuzz.backends.cuda.bounds_check.builds import checkable, checked_build
 from kernelfuzz.backends.cuda.bounds_check.device_log import DeviceLog, Logged, table_of
 from kernelfuzz.backends.cuda.bounds_check.find_accesses import Site
 from kernelfuzz.backends.cuda.driver_api import call, driver
@@ -199,7 +199,6 @@ class _Launcher:
 
 def install_checker(device: torch.device) -> Checker:
     checker = Checker(device)
-    key_by_file()
     share_stubs()
     CompiledKernel.run = cached_property(lambda kernel: _Launcher(kernel, checker))
     CompiledKernel.run.__set_name__(CompiledKernel, "run")
