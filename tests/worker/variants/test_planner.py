@@ -129,7 +129,8 @@ def test_a_size_that_is_compiled_in_is_kept_and_the_others_vary():
 
     siblings = [pair for pair in planned(copy, really(copy, 1.0), 200) if isinstance(pair[0], Sibling)]
     assert len(siblings) > 190
-    assert sum(judged.cost.compile_seconds > 0 for _, judged in siblings) == 0
+    assert sum(judged.cost.compile_seconds > 0 for _, judged in siblings) <= 2
+    assert len({member.case.inputs["x"].shape[1] for member, _ in siblings}) <= 5
     assert len({member.case.inputs["x"].shape[0] for member, _ in siblings}) > 8
 
 

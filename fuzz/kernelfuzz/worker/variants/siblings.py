@@ -241,8 +241,9 @@ class Siblings:
         return draw_case(self._op, self._skip, chooser), made
 
     def _safety(self, change: Change) -> float:
-        """Near 1 for a change whose siblings run without compiling. A free one starts lower."""
-        return ((self._kept[change] + 1) / (self._tried[change] + 1 + 2 * change[1])) ** 2
+        """Near 1 for a change whose siblings run without compiling. A free one starts lower, and falls faster."""
+        is_loose = change[1]
+        return ((self._kept[change] + 1) / (self._tried[change] + 1 + 0.7 * is_loose)) ** (4 if is_loose else 2)
 
 
 def _key_of(case: DrawnCase) -> object:
