@@ -1,11 +1,10 @@
 """Imports ops once in a worker, and has its executors forked with them where that is safe."""
 
+import contextlib
 import gc
 import time
 from functools import cache, cached_property
 from pathlib import Path
-
-import psutil
 
 from kernelfuzz.backends.cpu.backend import CpuBackend
 from kernelfuzz.backends.devices import defer_cuda, pin
@@ -51,7 +50,7 @@ class Importer:
             gc.freeze()
             gc.enable()
             self._unshared_seconds += time.monotonic() - start
-            self.is_fork_safe &= _shared_with_copies() <= before and psutil.Process().num_threads() == 1
+            self.is_fork_safe &= _shared_with_copies() <= before and _is_single_threaded()
 
     @STOPWATCH.timing(Phase.IMPORTING)
     def share(self) -> None:
@@ -83,6 +82,15 @@ class Importer:
 def importer_for(device: str) -> Importer:
     """A worker that is forked from a template gets the template's."""
     return Importer(device)
+
+
+def _is_single_threaded() -> bool:
+    """An allocator's housekeeping thread, which importing pyarrow starts, does not count. It is made to be forked."""
+    names = list[str]()
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # It has ended.
+            names.append((task / "comm").read_text(errors="replace"))
+    return sum(not name.startswith("jemalloc") for name in names) == 1
 
 
 def _shared_with_copies() -> set[str]:

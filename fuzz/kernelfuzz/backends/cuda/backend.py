@@ -14,7 +14,7 @@ from kernelfuzz.backends.cuda.streams import watch_streams
 from kernelfuzz.backends.cuda.virtual_memory import VirtualMemory
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.result.verdict import Verdict
-from kernelfuzz.patches.triton.compile_cache import compile_once, start_driver
+from kernelfuzz.patches.triton.compile_cache import compile_once, start_driver, time_loading
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.redzones import to_numpy
 from kernelfuzz.util.limits import BUDGET
@@ -44,6 +44,7 @@ class CudaBackend:
         torch.zeros(1, device=self.device).cpu()
         start_driver()
         compile_once()
+        time_loading()
         self.has_guard_pages = not why_no_driver()
         self._pages = VirtualMemory(self.device) if self.has_guard_pages else None
         self._checker = install_checker(self.device) if self.has_guard_pages else None

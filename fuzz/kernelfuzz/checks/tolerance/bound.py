@@ -26,6 +26,9 @@ _OWN = 5.0
 #: root mean square that is allowed. A probe errs by a whole unit where a rounding errs by 0.4 on average, so the
 #: multiples 3.5 and 2 lie 8 and 5 standard deviations out.
 _RANDOM, _ALIKE, _STEPS = (16, 3.5), (8, 3.5), (12, 2.0)
+#: A probe of the steps costs as much as ten of the others, so those come last. But where the steps are what matters,
+#: one is often enough, and it comes after this many.
+_BEFORE_A_STEP = 12
 #: A result whose worst error is between `CLOSE` and `_CLEARLY_WRONG` times the allowed one gets up to `_ROUNDS` rounds,
 #: so that an unlucky estimate does not fail it or make it look close. Two steps' errors of equal size cancel throughout
 #: a round for one element in 64.
@@ -120,9 +123,9 @@ class Tolerance:
         at_random = self._gathered(*_RANDOM, lambda run: self._moved_by(perturb_inputs.at_random, first + run, summed))
         alike = self._gathered(*_ALIKE, lambda run: self._moved_by(perturb_inputs.by_value, first + run, summed))
         steps = self._gathered(*_STEPS, lambda run: self._moved_by_steps(first + run))
-        for _ in range(_RANDOM[0]):  # Interleaved, as any kind may be the one that matters. Steps cost the most.
-            for probes in (at_random, at_random, steps, alike):
-                yield from itertools.islice(probes, 1)
+        yield from itertools.islice(at_random, _BEFORE_A_STEP)
+        yield from itertools.islice(steps, 1)
+        yield from itertools.chain(at_random, alike, steps)
 
     def _gathered(self, runs: int, factor: float, move: Callable[[int], Arrays]) -> Iterator[None]:
         """Runs one kind of probe, and widens the allowed error and yields after each run."""

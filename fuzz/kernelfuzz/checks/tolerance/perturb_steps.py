@@ -7,6 +7,7 @@ Moving the inputs shows a problem's conditioning, but not that of the usual way 
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ _APPROXIMATED = re.compile(
 _MAX_UNIT = 2.0**-4
 
 
+@cache
 def rounds(step: str) -> bool:
     return bool(_ROUNDED.fullmatch(step) or _APPROXIMATED.fullmatch(step))
 

@@ -8,9 +8,12 @@ from typing import Any
 
 import triton
 from triton.backends.nvidia.driver import CudaUtils
+from triton.compiler import CompiledKernel
 from triton.runtime import cache
 
+from kernelfuzz.model.phase import Phase
 from kernelfuzz.util.file_lock import file_lock
+from kernelfuzz.util.stopwatch import STOPWATCH
 
 #: Triton never removes a variant from its cache. This many take about three gigabytes.
 MAX_CACHED_VARIANTS = 30_000
@@ -41,6 +44,19 @@ def warming_up() -> Iterator[None]:
 def start_driver() -> None:
     """Builds Triton's C helpers. Without a C compiler this fails, as would every launch."""
     triton.runtime.driver.active.get_current_target()
+
+
+def time_loading() -> None:
+    """Counts it as compiling when Triton loads a binary, and builds the C function that launches it."""
+    load = CompiledKernel._init_handles
+
+    @functools.wraps(load)
+    def timed(kernel: Any) -> None:
+        if kernel.module is None:
+            with STOPWATCH.timing(Phase.COMPILING):
+                load(kernel)
+
+    CompiledKernel._init_handles = timed
 
 
 @functools.cache

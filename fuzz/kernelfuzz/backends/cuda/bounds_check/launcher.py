@@ -162,7 +162,6 @@ _plain_launcher = CompiledKernel.run.fget
 class _Launcher:
     """Replaces a compiled kernel's `run`. Libraries keep that, so the build is chosen at each launch."""
 
-    @STOPWATCH.timing(Phase.COMPILING)  # Triton loads the binary here.
     def __init__(self, kernel: Any, checker: Checker) -> None:
         self._kernel, self._checker, self._plain = kernel, checker, _plain_launcher(kernel)
 
