@@ -26,17 +26,21 @@ UNSAFE = {
 }
 
 
-def run(folder, *args, setup="", check="pass"):
+def run(folder, *args, setup="", check="pass", device=DEVICE):
     (folder / "op.py").write_text(OP.format(setup=setup, check=check))
-    done = fuzz(folder, "--op", "op.py", "--workers", 2, "--cases", 60, *NO_BINARIES, *args)
+    done = fuzz(folder, "--op", "op.py", "--workers", 2, "--cases", 60, *NO_BINARIES, *args, device=device)
     return done, len((folder / "imports").read_text().split())
 
 
 def test_one_import_serves_all_workers_and_executors(tmp_path):
     setup = "import torch; assert torch.cuda.is_available() and torch.cuda.get_device_capability() >= (7, 0)"
-    done, imports = run(tmp_path, setup=setup, check="assert len(x) % 8 or os._exit(9)")
-    assert [finding["kind"] for finding in done.findings] == ["crash"]
-    assert imports <= (1 if DEVICE == "cpu" else 3)  # A GPU's cases are interpreted too.
+    done, imports = run(tmp_path, setup=setup)
+    assert (done.status, imports) == (0, 1)
+
+
+def test_an_executor_that_replaces_a_dead_one_imports_nothing(tmp_path):
+    done, imports = run(tmp_path, check="assert len(x) % 8 or os._exit(9)", device="cpu")
+    assert ([finding["kind"] for finding in done.findings], imports) == (["crash"], 1)
 
 
 @pytest.mark.parametrize("what", UNSAFE)

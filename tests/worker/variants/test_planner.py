@@ -87,9 +87,9 @@ def scouting(op):
 @pytest.mark.parametrize(
     ("op", "compile_seconds", "has_scout", "most_draws", "most_compiles"),
     [
-        (compare_strided, 0.1, False, 1.0, 0.1),
-        (dense_to_jagged, 0.1, False, 1.5, 0.1),
-        (pad, 0.25, True, 1.5, 0.04),
+        (compare_strided, 0.1, False, 1.3, 0.08),
+        (dense_to_jagged, 0.1, False, 1.1, 0.08),
+        (pad, 0.25, True, 1.4, 0.04),
     ],
     ids=lambda each: getattr(each, "name", ""),
 )
@@ -97,12 +97,6 @@ def test_draws_and_compiles_for_each_checked_case(op, compile_seconds, has_scout
     ran = list(planned(op, really(op, compile_seconds), 500, **{"ask_scout": scouting(op)} if has_scout else {}))
     whole_draws, distinct = draws["whole"], len({member.case.structure() for member, _ in ran})
     compiles = sum(judged.cost.compile_seconds > 0 for _, judged in ran)
-    print(
-        whole_draws,
-        distinct,
-        compiles,
-        len({tuple(each.shape for each in member.case.tensors().values()) for member, _ in ran}),
-    )
     assert {judged.status for _, judged in ran} == {"passed"}
     assert distinct > 0.95 * len(ran)
     assert whole_draws < most_draws * distinct

@@ -40,10 +40,11 @@ Classify = Callable[..., tuple[Hashable, Hashable]]
 _MAX_DEPTH, _MAX_CHOICES = 100, 4000
 #: Up to this many values, Hypothesis draws an integer uniformly too, so we can draw it ourselves without calling it.
 _EVEN = 256
-#: A variation makes this many attempts to stay in a group's class. Each redraws one or two of its values.
+#: A variation makes this many attempts to stay in a group's class. Each redraws one or two of its values, in a
+#: long group mostly high ones, since those are the ones that switch something on.
 _TRIES = 12
 #: This share of those values moves by at most `_NUDGE`, which mostly keeps a size below the same power of two.
-_NUDGED, _NUDGE = 0.4, 8
+_NUDGED, _NUDGE = 0.6, 8
 
 
 @dataclass(slots=True)
@@ -92,7 +93,8 @@ class Group:
         for _ in range(_TRIES):
             values = self.values.copy()
             for _ in range(1 + (uniform() < 0.5)):
-                number = int(uniform() * len(counts))
+                picked = [int(uniform() * len(counts)) for _ in range(1 + len(counts) // 3)]
+                number = max(picked, key=values.__getitem__)
                 values[number] = other(values[number], counts[number])
             if (found := classify(*values))[0] == wanted and (found[1] != decided or own_class != wanted):
                 return Group(self.address, counts, classify, values, found)

@@ -19,7 +19,7 @@ from kernelfuzz.worker.variants.siblings import Member, Sibling, Siblings
 #: The budget starts with this many seconds, and never holds more. Most bugs show within the first fresh cases.
 _OPENING_SECONDS = 2.0
 #: It grows by this much for each second that a case runs. More reaches more variants, and checks fewer cases.
-_SHARE = 0.6
+_SHARE = 0.8
 #: Siblings take risks until their misses have compiled for this share of the time that fresh cases have. Past the
 #: second, a fresh case comes whatever the budget, so that misses cannot keep the search near its first cases.
 _MISS_SHARE, _MOST_MISSES = 0.7, 2.0

@@ -31,7 +31,7 @@ _MAX_FAILURES = 12
 _MIN_WASTE, _MAX_WASTE, _DRAW_SECONDS = 4, 100, 0.0015
 #: Until then, each wasted draw counts against its share of the time as this many draws more than the last, so
 #: that families with more to give go first.
-_WASTE_PENALTY = 4
+_WASTE_PENALTY = 12
 #: A sibling that compiles for less than this share of a new variant's time has found its variants in a cache.
 _MISS_SHARE = 0.15
 #: No case counts as quicker than this.
@@ -47,9 +47,9 @@ _LOOSE, _VARIED, _LOOSE_GROUP = 0.5, 0.9, 0.2
 _RESIZED = 4
 #: Where a case runs for less than this, a whole draw is a good part of its cost. It is then followed by up to
 #: `_MOST_QUICK` quick draws, in which one tensor is drawn again.
-_QUICK_BELOW, _MOST_QUICK = 0.024, 6
+_QUICK_BELOW, _MOST_QUICK = 0.064, 16
 #: The chance that a member's tensor gets no more quick draws once one has found no new layout.
-_GIVE_UP = 0.4
+_GIVE_UP = 0.12
 #: The first so many quick draws, and one in so many later, are compared with a whole draw from the same choices.
 _AUDITS, _AUDIT_EVERY = 16, 64
 
