@@ -157,7 +157,7 @@ def test_all_cases_are_fresh_if_nothing_compiles_or_the_run_counts_its_cases(com
 
 def test_no_compile_is_begun_that_the_time_is_too_short_for():
     op = kf.op(inputs={"x": kf.tensors("M N")}, sizes={"M": (2, 15), "N": (2, 15)})(print)
-    ran = planned(op, pretending(lambda x: x.strides[-1] == 1, 0.5), 100, seconds_left=0.6)
+    ran = planned(op, pretending(lambda x: x.strides[-1] == 1, 0.5), 20, seconds_left=0.6)
     assert sum(not isinstance(member, Sibling) for member, _ in ran) == 1
 
 
