@@ -78,14 +78,14 @@ class Coordinator:
         #: Jobs that were lost, and that the scheduler does not hand out again.
         self._again = deque[Job]()
 
-    def describe(self, sources: Iterable[Source]) -> list[OpRef]:
+    def describe(self, sources: Iterable[Source], *, will_run: bool = True) -> list[OpRef]:
         """Loads the sources, and returns their ops in order.
 
         A source that failed has been reported. The ops of one that is still importing join a timed search later. One
         worker loads them all unless that takes long, and the others are then forked from it if that is safe.
         """
         self._op_loader = OpLoader(sources, self._options.shard, self._emit)
-        self._work(self._op_loader.next_job)
+        self._work(lambda: replace(job, will_run=will_run) if (job := self._op_loader.next_job()) else None)
         if self.workers > 1 and self._op_loader.is_fork_safe and self._op_loader.has_ops:
             self._pool.promote_first()
         self._first = _FIRST_GPU_WORKERS if self.machine.environment.device == "cuda" else self.workers

@@ -87,7 +87,7 @@ def mutate(options: Options, seconds: float, limit: int | None, emit: Emit, inte
     """Searches for up to `seconds` against each mutant, of which an op gets up to `limit`. It saves nothing."""
 
     def plan(coordinator: Coordinator) -> None:
-        if ops := coordinator.describe(options.sources):
+        if ops := coordinator.describe(options.sources, will_run=False):
             emit(RunStarted(coordinator.machine.environment, tuple(ops), coordinator.workers, options.seed, None))
             coordinator.mutate(ops, seconds, limit)
 
@@ -98,7 +98,7 @@ def describe(options: Options, emit: Emit, interrupt: Flag) -> None:
     """Loads the ops, and names them in RunStarted."""
 
     def plan(coordinator: Coordinator) -> None:
-        ops = tuple(coordinator.describe(options.sources))
+        ops = tuple(coordinator.describe(options.sources, will_run=False))
         emit(RunStarted(coordinator.machine.environment, ops, coordinator.workers, None, None))
 
     _run(options, plan, emit, interrupt)

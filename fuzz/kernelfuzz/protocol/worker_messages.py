@@ -25,6 +25,8 @@ ROUND_CASES = 250
 @dataclass(frozen=True)
 class LoadOps:
     source: Source
+    #: Whether cases will follow, so that an executor which has to import it too may as well begin.
+    will_run: bool = False
 
 
 @dataclass(frozen=True)

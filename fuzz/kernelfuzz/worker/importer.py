@@ -2,8 +2,12 @@
 
 import contextlib
 import gc
+import sys
+import threading
 import time
+from collections.abc import Callable
 from functools import cache, cached_property
+from importlib.abc import MetaPathFinder
 from pathlib import Path
 
 from kernelfuzz.backends.cpu.backend import CpuBackend
@@ -18,6 +22,26 @@ from kernelfuzz.util.stopwatch import STOPWATCH
 
 #: A running executor repeats imports that take less than this, since a new one would have to load its variants again.
 _WORTH_A_RESTART = 0.5
+#: Something counts as kept if it is there at two looks this many seconds apart.
+_LOOK_SECONDS = 0.1
+
+
+class _Lookout(MetaPathFinder):
+    """Finds no module. As modules are sought, it looks for what the import has kept and a fork would share."""
+
+    def __init__(self, call: Callable[[], object], before: set[str]) -> None:
+        self.has_called = False
+        self._call, self._thread, self._before, self._new = call, threading.get_ident(), before, set[str]()
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+
+    def find_spec(self, *arguments: object, **options: object) -> None:
+        if self.has_called or time.monotonic() < self._next_look or threading.get_ident() != self._thread:
+            return
+        earlier, self._new = self._new, _shared_with_copies() - self._before
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        if earlier & self._new:
+            self.has_called = True
+            self._call()
 
 
 class Importer:
@@ -38,19 +62,24 @@ class Importer:
             limit_process()
 
     @STOPWATCH.timing(Phase.IMPORTING)
-    def load(self, source: Source) -> list[OpRef]:
+    def load(self, source: Source, once_unsafe: Callable[[], object] = lambda: None) -> list[OpRef]:
+        """`once_unsafe` is called during the import, if that shows early that executors will have to repeat it."""
         if source in self._sources:
             return describe_ops(source)
         start, before = time.monotonic(), _shared_with_copies()
         self._sources.add(source)
+        lookout = _Lookout(once_unsafe, before)
+        sys.meta_path.insert(0, lookout)
         gc.disable()  # As in the fork server.
         try:
             return describe_ops(source)
         finally:
+            with contextlib.suppress(ValueError):
+                sys.meta_path.remove(lookout)
             gc.freeze()
             gc.enable()
             self._unshared_seconds += time.monotonic() - start
-            self.is_fork_safe &= _shared_with_copies() <= before and _is_single_threaded()
+            self.is_fork_safe &= not lookout.has_called and _shared_with_copies() <= before and _is_single_threaded()
 
     @STOPWATCH.timing(Phase.IMPORTING)
     def share(self) -> None:

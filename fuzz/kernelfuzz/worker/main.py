@@ -120,8 +120,9 @@ class JobRunner:
         if not isinstance(job, LoadOps):
             self._prepare(job.op.source, is_fork_safe=is_fork_safe)
         match job:
-            case LoadOps(source):
-                self._outbox.send(OpsLoaded(self._importer.load(source), self._importer.is_fork_safe))
+            case LoadOps(source, will_run):
+                ops = self._importer.load(source, lambda: will_run and self._executor.prepare(source))
+                self._outbox.send(OpsLoaded(ops, self._importer.is_fork_safe))
             case ReproRequest(op, _, finding):
                 self._outbox.send(self._repro_data(op, finding))
             case Replay(op, _, finding):

@@ -4,6 +4,7 @@ It goes by what the executor says that each case has cost, and reads no clock.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from random import Random
 
@@ -20,6 +21,9 @@ from kernelfuzz.worker.variants.siblings import Member, Sibling, Siblings
 _OPENING_SECONDS = 2.0
 #: It grows by this much for each second that a case runs. More reaches more variants, and checks fewer cases.
 _SHARE = 0.8
+#: Past this many fresh cases that compiled, most values and pairs have had their turn. The share then falls with the
+#: root of their number, to no less than this.
+_MANY, _LEAST_SHARE = 64, 0.25
 #: Siblings take risks until their misses have compiled for this share of the time that fresh cases have. Past the
 #: second, a fresh case comes whatever the budget, so that misses cannot keep the search near its first cases.
 _MISS_SHARE, _MOST_MISSES = 0.7, 2.0
@@ -43,7 +47,7 @@ class Planner:
         self._miss_filter = MissFilter(self._compile_model, ask_scout)
         self.siblings = Siblings(op, skip, self._compile_model, self._miss_filter)
         self._budget, self._is_opening = _OPENING_SECONDS, True
-        self._has_siblings = False
+        self._has_siblings, self._compiled_cases = False, 0
         #: The seconds for which each sort of case has compiled.
         self._fresh_compiled = self._missed = 0.0
         self._most_fresh = _MAX_BATCH if batches_fresh else 1
@@ -80,7 +84,8 @@ class Planner:
 
     def learn(self, member: Member, verdict: Verdict, *, has_new_coverage: bool) -> None:
         cost = verdict.cost
-        self._budget = min(self._budget + _SHARE * cost.seconds * (not self._is_opening), _OPENING_SECONDS)
+        share = max(_SHARE * math.sqrt(_MANY / max(self._compiled_cases, _MANY)), _LEAST_SHARE)
+        self._budget = min(self._budget + share * cost.seconds * (not self._is_opening), _OPENING_SECONDS)
         self._budget -= cost.compile_seconds
         self._is_opening &= self._budget > 0
         if isinstance(member, Sibling):
@@ -90,6 +95,7 @@ class Planner:
             self._fresh_compiled += cost.compile_seconds
             self._fresh_seconds += (max(cost.seconds + cost.compile_seconds, 1e-3) - self._fresh_seconds) / 4
             if cost.compile_seconds:
+                self._compiled_cases += 1
                 self._compile_model.learn_from_fresh(member.selectors, verdict)
         if not self._has_siblings:
             return
