@@ -12,12 +12,16 @@ from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.strategies.drawn import plain_case
 from kernelfuzz.worker.generate.fresh import fresh_cases
 from samples import out_of_bounds, planted
-from support import harness, tensor, verdict
+from support import DEVICE, harness, tensor, verdict
 
 
 def together(op, cases, **options):
     harness().has_dirty_state = False
-    return judge_together(harness(), op, [(case, CaseOptions(seed=seed, **options)) for seed, case in enumerate(cases)])
+    runs = [(case, CaseOptions(seed=seed, **options)) for seed, case in enumerate(cases)]
+    verdicts = judge_together(harness(), op, runs)
+    while DEVICE == "cpu" and None in verdicts:  # There a batch ends at a failure.
+        verdicts[verdicts.index(None) :] = judge_together(harness(), op, runs[verdicts.index(None) :])
+    return verdicts
 
 
 def rows(*lengths, dtype="float32"):

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -17,6 +18,7 @@ from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.protocol.worker_messages import NewFailure, ProvisionalVerdict, Search, Shrunk
 from kernelfuzz.strategies.drawn import plain_case
 from kernelfuzz.strategies.hypothesis.provider import flattened
+from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import CaseRunner
 from kernelfuzz.worker.fuzz_loop import FuzzLoop
@@ -57,16 +59,18 @@ class Executor:
         pass
 
 
-def runner_for(gpu, cpu=None, send=None):
-    return CaseRunner(gpu, cpu or Executor(lambda length: not_checked("not modelled")), frozenset(), math.inf, send)
+def runner_for(gpu, cpu=None, send=None, scout=None):
+    return CaseRunner(
+        gpu, cpu or Executor(lambda length: not_checked("not modelled")), frozenset(), math.inf, send, scout
+    )
 
 
-def search(gpu, cpu=None, **options):
+def search(gpu, cpu=None, scout=None, **options):
     """100 fresh cases, on a clock that only the GPU's runs advance."""
     messages = []
     outbox = Outbox(messages.extend, lambda: True, lambda: False)
     with patch.object(time, "monotonic", lambda: gpu.seconds):
-        FuzzLoop(OP, runner_for(gpu, cpu, outbox.send), outbox).search(Search(OP, 1, 100, math.inf, **options))
+        FuzzLoop(OP, runner_for(gpu, cpu, outbox.send, scout), outbox).search(Search(OP, 1, 100, math.inf, **options))
     outbox.send()
     return lambda kind: [message for message in messages if isinstance(message, kind)]
 
@@ -100,6 +104,26 @@ def test_a_death_that_no_case_repeats_is_not_lost_behind_another_failure():
     *wrong, failure = (v.failure for _, v in runner_for(gpu).judge_together(OP, runs) if v.failure)
     assert wrong == [WRONG.failure] * 2
     assert (failure.kind, "none of which does this alone" in failure.details[-1]) == ("crash", True)
+
+
+def test_a_batch_that_falls_silent_is_the_first_sighting_of_a_hang():
+    hang = failed(Failure(Kind.HANG, ""))
+    gpu = Executor(lambda length: hang if length == 3 else PASSED)
+    gpu.run_together = lambda op, runs, deadline: ([None] * len(runs), hang)
+    runs = [(Case({"x": tensor([0] * length)}), CaseOptions()) for length in (2, 3, 4)]
+    verdicts = dict(runner_for(gpu).judge_together(OP, runs))
+    assert ([verdicts[number].status for number in range(3)], gpu.lengths) == (
+        ["passed", "failed", "passed"],
+        [2, 3, 4],
+    )
+
+
+def test_a_failure_is_reported_though_the_scout_has_run_out_of_time():
+    def ask(op, case, options, deadline):
+        if not options.compilers:
+            raise OutOfTime
+
+    assert search(Executor(lambda length: WRONG), scout=SimpleNamespace(ask=ask), is_timed=True)(NewFailure)
 
 
 def test_only_a_timed_run_has_siblings_and_every_case_that_runs_is_counted():

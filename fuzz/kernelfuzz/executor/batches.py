@@ -40,7 +40,7 @@ class DeviceDied(Exception):
 
 @np.errstate(all="ignore")
 def judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOptions]]) -> list[Verdict | None]:
-    """Returns a verdict for each case, or None where another case left the executor unusable first.
+    """Returns a verdict for each case, or None for one that it did not get to.
 
     A large case must come alone. May raise DeviceDied.
     """
@@ -58,10 +58,14 @@ def judge_together(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOpti
 
 
 def _judge_in_turn(harness: Harness, op: Op, runs: Sequence[tuple[Case, CaseOptions]]) -> list[Verdict | None]:
-    """The CPU has no wait to share, and its backend keeps notes on one case at a time."""
+    """The CPU has no wait to share, and its backend keeps notes on one case at a time.
+
+    It stops at a failure, which would be lost if a later case outlasted the budget.
+    """
     verdicts = _judge_together(harness, op, runs[:1])
     for run in runs[1:]:
-        verdicts += _judge_together(harness, op, [run]) if harness.can_continue else [None]
+        goes_on = harness.can_continue and verdicts[-1] is not None and not verdicts[-1].failure
+        verdicts += _judge_together(harness, op, [run]) if goes_on else [None]
     return verdicts
 
 

@@ -153,6 +153,8 @@ def serve(channel: socket.socket, meanwhile: Callable[[], None] = lambda: None, 
         while not listener.poll(_PERIOD_MS):
             for log in logs.values():
                 trim(log)
+            running = [pid for pid in branches if not os.waitpid(pid, os.WNOHANG)[0]]
+            has_orphans, branches = has_orphans or running != branches, running
             has_orphans = has_orphans and _end_orphans([*logs, *branches, spared])
             meanwhile()
         message, descriptors, _, _ = socket.recv_fds(channel, _MESSAGE_BYTES, 2)
@@ -160,7 +162,6 @@ def serve(channel: socket.socket, meanwhile: Callable[[], None] = lambda: None, 
             return
         answer: int | OSError
         if (request := pickle.loads(message)) is None:
-            branches = [pid for pid in branches if not os.waitpid(pid, os.WNOHANG)[0]]
             with socket.socket(fileno=descriptors[0]) as theirs, contextlib.suppress(OSError):
                 branches.append(_fork(_serve_instead, channel, theirs))
             continue

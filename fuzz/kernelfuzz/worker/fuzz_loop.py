@@ -25,6 +25,7 @@ from kernelfuzz.strategies.hypothesis.provider import Chooser, flattened
 from kernelfuzz.util.cgroups import usable_cores
 from kernelfuzz.util.limits import BUDGET
 from kernelfuzz.util.stopwatch import STOPWATCH
+from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import BACK_END_KINDS, CaseRunner, bare
 from kernelfuzz.worker.generate.fresh import draw_like, fresh_cases
@@ -99,8 +100,9 @@ class FuzzLoop:
 
     @STOPWATCH.timing(Phase.DRAWING)
     def _next_batch(self, job: Search, fresh: Iterator[DrawnCase], random: Random) -> list[Member]:
-        seconds_left = self._case_runner.deadline - time.monotonic() if job.is_timed else None
-        return self._planner.next_batch(fresh, random, seconds_left)
+        deadline = self._case_runner.deadline
+        seconds_left = deadline - time.monotonic() if job.is_timed else None
+        return self._planner.next_batch(fresh, random, seconds_left, lambda: time.monotonic() > deadline)
 
     def _take_step(self, job: Search, number: int, seeds: Iterator[int], most: int | None = None) -> None:
         """Runs a step's case, and up to `most` in all while the op refuses them."""
@@ -155,10 +157,12 @@ class FuzzLoop:
                 if verdict.failure and isinstance(member, Sibling) and not self._planner.siblings.is_genuine(member):
                     continue
                 final = self._record(job, *runs[number], verdict)
-                if member.case.is_ordinary:
-                    self._planner.learn(member, verdict, has_new_coverage=len(self._hit) > hit)
                 self._trigger_filter.learn(triggers_by_run[number], failed=final.failure is not None)
-                self._triage(job, member.case, final)
+                try:
+                    self._triage(job, member.case, final)
+                finally:  # Learning may wait for the scout, which a new failure must not.
+                    if member.case.is_ordinary:
+                        self._planner.learn(member, verdict, has_new_coverage=len(self._hit) > hit)
         finally:
             self._leftovers += [each for n, each in enumerate(members) if n not in verdicts and each.case.is_ordinary]
         self._outbox.send_soon()
@@ -167,7 +171,11 @@ class FuzzLoop:
     @STOPWATCH.timing(Phase.DRAWING)
     def _ask_scout(self, case: Case) -> Verdict | None:
         runner = self._case_runner
-        return runner.scout.ask(self._ref, case, runner.options(self._ref), runner.deadline) if runner.scout else None
+        with contextlib.suppress(OutOfTime):  # The batch's other verdicts are still to be reported.
+            return (
+                runner.scout.ask(self._ref, case, runner.options(self._ref), runner.deadline) if runner.scout else None
+            )
+        return None
 
     @STOPWATCH.timing(Phase.COMPILING)
     def _compile_ahead(self, job: Search, case: Case, options: CaseOptions) -> None:

@@ -155,6 +155,23 @@ def test_all_cases_are_fresh_if_nothing_compiles_or_the_run_counts_its_cases(com
     assert all(member.case.digest() == next(drawn).digest() for member, _ in ran)
 
 
+def test_cases_that_launch_nothing_do_not_stay_novel():
+    op = kf.op(inputs={"x": kf.tensors("M N"), "mode": st.sampled_from("abcd")})(print)
+
+    def judge(case):
+        cost = Cost(0.2, 0.4 * (case.inputs["mode"] != "d"))
+        return Verdict(Status.PASSED, launches=1, cost=cost) if cost.compile_seconds else Verdict(Status.REFUSED)
+
+    fresh_modes = [each.case.inputs["mode"] for each, _ in planned(op, judge, 300) if not isinstance(each, Sibling)]
+    assert 0 < fresh_modes.count("d") < 0.4 * len(fresh_modes)
+
+
+@pytest.mark.parametrize("constant", [float("inf"), float("nan"), -1, 0.5])
+def test_any_number_may_be_compiled_in(constant):
+    judged = Verdict(Status.PASSED, launches=1, cost=Cost(CASE_SECONDS, 1.0, {("kernel", "IDENTITY"): constant}))
+    assert len(list(planned(pad, lambda case: judged, 5))) >= 5
+
+
 def test_no_compile_is_begun_that_the_time_is_too_short_for():
     op = kf.op(inputs={"x": kf.tensors("M N")}, sizes={"M": (2, 15), "N": (2, 15)})(print)
     ran = planned(op, pretending(lambda x: x.strides[-1] == 1, 0.5), 20, seconds_left=0.6)

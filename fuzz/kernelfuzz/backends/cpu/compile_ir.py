@@ -19,6 +19,7 @@ from kernelfuzz.model.errors import Unmodelled, describe
 from kernelfuzz.model.result.build import Build
 from kernelfuzz.model.result.coverage import Coverage, CoveragePoint, PointKind
 from kernelfuzz.model.target import Target
+from kernelfuzz.patches.triton.cache_keys import text_of
 from kernelfuzz.sanitizer.allowed_memory import Path, parameters
 from kernelfuzz.util.disk_cache import DiskCache
 from kernelfuzz.util.stack_frames import access_at, shown
@@ -129,6 +130,7 @@ class FrontEnd:
         key = f"{bare.hash()} {source.signature} {sorted(source.constants)} {read}"
         if key not in self._lowered:
             whole = f"{_toolchain()} {self._target.name} {get_cache_invalidating_env_vars()} {key}"
+            whole += text_of([value for value in source.constants.values() if not hasattr(value, "cache_key")])
             name = hashlib.sha256(whole.encode(errors="surrogateescape")).hexdigest()[:32]
             if (output := FRONT_END_OUTPUTS.get(name)) is None:
                 FRONT_END_OUTPUTS.put(name, output := self._run(bare, options))

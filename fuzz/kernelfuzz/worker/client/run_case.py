@@ -78,15 +78,16 @@ class CaseRunner:
         is_race = like is not None and like.kind is Kind.RACE
         return CaseOptions(skip, seed, waits and not skip >= BACK_END_KINDS, self.executor.timeout, is_race)
 
-    def judge(self, op: OpRef, case: Case, options: CaseOptions) -> Verdict:
-        stalled, case = False, plain_case(case)
+    def judge(self, op: OpRef, case: Case, options: CaseOptions, *, stalled: bool = False) -> Verdict:
+        """With `stalled`, the case was in a batch that fell silent."""
+        case = plain_case(case)
         try:
             verdict = self.attempt(op, case, options, self.deadline)
-            if _is_hang(verdict) and op not in self.hung:
+            if _is_hang(verdict) and op not in self.hung and not stalled:
                 # One silence may be a busy machine's. A hang is believed when a second executor shows it.
                 stalled = True
                 verdict = self.attempt(op, case, options, self.deadline)
-                self.hung |= {op} if _is_hang(verdict) else set()
+            self.hung |= {op} if _is_hang(verdict) else set()
         except OutOfTime as out_of_time:
             self._give_up(op, case, out_of_time, stalled=stalled)
             raise
@@ -111,11 +112,11 @@ class CaseRunner:
         for number, verdict in sorted(judged, key=lambda pair: pair[1].failure is not None):
             yield number, self._with_cause(op, *runs[number], self.deadline, verdict)
         # As for one case, a single silence proves nothing.
-        if death_verdict and _is_hang(death_verdict):
+        if stalled := death_verdict is not None and _is_hang(death_verdict):
             death_verdict = None
         left = [number for number, verdict in enumerate(verdicts) if verdict is None]
         for number in left:
-            verdict = self.judge(op, *runs[number])
+            verdict = self.judge(op, *runs[number], stalled=stalled)
             death_verdict = None if verdict.failure and verdict.failure.kind in _FATAL_KINDS else death_verdict
             if death_verdict and death_verdict.failure and number == left[-1]:
                 if verdict.failure:  # The last case takes the blame, but its own failure is reported too.

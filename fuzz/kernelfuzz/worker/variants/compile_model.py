@@ -52,9 +52,13 @@ class CompileModel:
         return len(singles - self._singles), len(pairs - self._pairs) / max(len(pairs), 1)
 
     def learn_from_fresh(self, selectors: Selectors, verdict: Verdict) -> None:
+        """For one that has compiled."""
         spent = verdict.cost.compile_seconds
         self.seconds += (spent - self.seconds) * (_RECENCY if self.seconds else 1)
         self._explain_constants(selectors, verdict)
+
+    def cover(self, selectors: Selectors) -> None:
+        """For a fresh case that has had its turn, whether or not it launched anything."""
         singles, pairs = self._combinations(selectors)
         self._singles |= singles
         self._pairs |= pairs
@@ -101,7 +105,7 @@ class CompileModel:
                 continue
             # A contiguous tensor's stride equals a size, which is the likelier source.
             self._compiled_in |= {each for each in sources if each.aspect is not Aspect.STRIDE} or sources
-            if not sources and all(value > 0 and int(value).bit_count() == 1 for value in values):
+            if not sources and all(isinstance(value, int) and value.bit_count() == 1 for value in values):
                 self._priors[Aspect.BUCKET] = _MAYBE_A_BLOCK
 
     def _combinations(self, selectors: Selectors) -> tuple[set[int], set[int]]:

@@ -5,7 +5,7 @@ It goes by what the executor says that each case has cost, and reads no clock.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 
 from kernelfuzz.declaration.op import Op
@@ -51,26 +51,28 @@ class Planner:
         #: The seconds for which each sort of case has compiled.
         self._fresh_compiled = self._missed = 0.0
         self._most_fresh = _MAX_BATCH if batches_fresh else 1
-        #: What a fresh case has lately cost in all.
-        self._fresh_seconds = _BATCH_SECONDS
+        #: What a fresh case has lately cost in all, and in compiling.
+        self._fresh_seconds, self._fresh_compile_seconds = _BATCH_SECONDS, 0.0
 
     @property
     def may_compile_long(self) -> bool:
         """Whether a fresh case may have several slow kernels."""
         return not 0 < self._compile_model.seconds < _LONG_SECONDS
 
-    def next_batch(self, fresh: Iterator[DrawnCase], random: Random, seconds_left: float | None) -> list[Member]:
+    def next_batch(
+        self, fresh: Iterator[DrawnCase], random: Random, seconds_left: float | None, is_late: Callable[[], bool] = bool
+    ) -> list[Member]:
         """Empty once `fresh` is. Without `seconds_left` the cases are those of `fresh`, in their order."""
         candidates, self._has_siblings = 1, seconds_left is not None
         if seconds_left is not None:
             is_affordable = self._budget > 0 or self._missed > _MOST_MISSES * self._fresh_compiled
             self._miss_filter.may_miss = self._missed < _MISS_SHARE * self._fresh_compiled
             if not (is_affordable and seconds_left > 2 * self._compile_model.seconds) and (
-                siblings := self.siblings.draw(_MAX_BATCH, _BATCH_SECONDS, random)
+                siblings := self.siblings.draw(_MAX_BATCH, _BATCH_SECONDS, random, is_late)
             ):
                 return [*siblings]
             if not self._is_opening:
-                candidates = min(int(self._compile_model.seconds / _CANDIDATE_SECONDS), _MAX_CANDIDATES) or 1
+                candidates = min(int(self._fresh_compile_seconds / _CANDIDATE_SECONDS), _MAX_CANDIDATES) or 1
         count = min(int(_BATCH_SECONDS / self._fresh_seconds), self._most_fresh) or 1
         drawn = [Member(case, selectors(case)) for case in itertools.islice(fresh, max(count, candidates))]
         if len(drawn) > count:
@@ -81,6 +83,8 @@ class Planner:
         """For a case that was not run, since a finding says that it would fail."""
         if isinstance(member, Sibling):
             member.family.failures += 1
+        else:
+            self._compile_model.cover(member.selectors)
 
     def learn(self, member: Member, verdict: Verdict, *, has_new_coverage: bool) -> None:
         cost = verdict.cost
@@ -97,6 +101,9 @@ class Planner:
             if cost.compile_seconds:
                 self._compiled_cases += 1
                 self._compile_model.learn_from_fresh(member.selectors, verdict)
+            self._fresh_compile_seconds += (cost.compile_seconds - self._fresh_compile_seconds) / 4
+            if self._compile_model.seconds > _CANDIDATE_SECONDS:
+                self._compile_model.cover(member.selectors)
         if not self._has_siblings:
             return
         if has_new_coverage:

@@ -4,7 +4,7 @@ A sibling is drawn by the op's own strategies, from the choices of that case wit
 """
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from random import Random
@@ -24,7 +24,7 @@ from kernelfuzz.worker.variants.selectors import Selector, Selectors, changes, s
 #: The families that are kept for an op, the latest members of each that siblings are drawn from, and the members that
 #: each remembers. More would give more variety, and hold more in memory.
 _MAX_FAMILIES, _MAX_MODELS, _MAX_MEMBERS = 32, 8, 4096
-#: A family is dropped after this many runs in a row that do not pass.
+#: A family is dropped once this many more of its latest members have not passed than have.
 _MAX_FAILURES = 12
 #: It is also dropped once it has wasted more whole draws than it has had members, by as many as take half the time of
 #: a new variant, within these limits. A whole draw is taken to last `_DRAW_SECONDS`.
@@ -142,10 +142,10 @@ class Siblings:
         if len(self.families) > _MAX_FAMILIES:
             self.families.remove(max(self.families, key=lambda family: (family.waste, _turn(family))))
 
-    def draw(self, count: int, seconds: float, random: Random) -> list[Sibling]:
-        """Up to `count` siblings that run for about `seconds`. Fewer if all families are spent."""
+    def draw(self, count: int, seconds: float, random: Random, is_late: Callable[[], bool]) -> list[Sibling]:
+        """Up to `count` siblings that run for about `seconds`. Fewer if all families are spent, or it `is_late`."""
         drawn: list[Sibling] = []
-        while self.families and len(drawn) < count and seconds > 0:
+        while self.families and len(drawn) < count and seconds > 0 and not is_late():
             family = min(reversed(self.families), key=_turn)
             if family.failures >= _MAX_FAILURES or self._exhaustion(family) >= 1:
                 self.families.remove(family)
@@ -157,7 +157,7 @@ class Siblings:
 
     def learn(self, sibling: Sibling, verdict: Verdict) -> None:
         family, cost = sibling.family, verdict.cost
-        family.failures = 0 if verdict.launches else family.failures + 1
+        family.failures = max(family.failures - 1, 0) if verdict.launches else family.failures + 1
         if not _ran_through(verdict):
             return
         self._compile_model.learn_from_sibling(sibling.selectors, sibling.changed, verdict)
