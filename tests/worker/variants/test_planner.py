@@ -172,10 +172,11 @@ def test_any_number_may_be_compiled_in(constant):
     assert len(list(planned(pad, lambda case: judged, 5))) >= 5
 
 
-def test_no_compile_is_begun_that_the_time_is_too_short_for():
+@pytest.mark.parametrize(("seconds_left", "is_fresh"), [(0.6, False), (60, True)])
+def test_no_compile_is_begun_that_the_time_is_too_short_for(seconds_left, is_fresh):
     op = kf.op(inputs={"x": kf.tensors("M N")}, sizes={"M": (2, 15), "N": (2, 15)})(print)
-    ran = planned(op, pretending(lambda x: x.strides[-1] == 1, 0.5), 20, seconds_left=0.6)
-    assert sum(not isinstance(member, Sibling) for member, _ in ran) == 1
+    _, (second, _), *_ = planned(op, pretending(lambda x: x.dtype, 0.5), 2, seconds_left)
+    assert isinstance(second, Sibling) != is_fresh
 
 
 def test_a_strategy_that_reads_strides_behind_our_back_gets_no_case_that_it_would_not_draw():

@@ -23,10 +23,10 @@ _OPENING_SECONDS = 2.0
 _SHARE = 0.8
 #: Past this many fresh cases that compiled, most values and pairs have had their turn. The share then falls with the
 #: root of their number, to no less than this.
-_MANY, _LEAST_SHARE = 64, 0.25
+_MANY, _LEAST_SHARE = 200, 0.25
 #: Siblings take risks until their misses have compiled for this share of the time that fresh cases have. Past the
 #: second, a fresh case comes whatever the budget, so that misses cannot keep the search near its first cases.
-_MISS_SHARE, _MOST_MISSES = 0.7, 2.0
+_MISS_SHARE, _MOST_MISSES = 0.4, 2.0
 #: The surroundings of a case that reached a new line, branch or mask are the least explored, so its family gets this
 #: many times as much time as another.
 _NEW_COVERAGE = 4
@@ -48,8 +48,8 @@ class Planner:
         self.siblings = Siblings(op, skip, self._compile_model, self._miss_filter)
         self._budget, self._is_opening = _OPENING_SECONDS, True
         self._has_siblings, self._compiled_cases = False, 0
-        #: The seconds for which each sort of case has compiled.
-        self._fresh_compiled = self._missed = 0.0
+        #: The seconds for which each sort of case has compiled since the opening.
+        self._fresh_compiled, self._missed = -_OPENING_SECONDS, 0.0
         self._most_fresh = _MAX_BATCH if batches_fresh else 1
         #: What a fresh case has lately cost in all, and in compiling.
         self._fresh_seconds, self._fresh_compile_seconds = _BATCH_SECONDS, 0.0
