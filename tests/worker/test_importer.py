@@ -43,6 +43,22 @@ def test_an_executor_that_replaces_a_dead_one_imports_nothing(tmp_path):
     assert ([finding["kind"] for finding in done.findings], imports) == (["crash"], 1)
 
 
+def test_a_lock_that_an_executor_dies_with_is_free_in_the_next(tmp_path):
+    setup = "import multiprocessing; locks = [multiprocessing.Lock() for _ in range(3)]; locks[0].acquire()"
+    check = (
+        "assert not locks[0].acquire(False) and locks[1].acquire(False); len(x) % 8 or os._exit(9); locks[1].release()"
+    )
+    done, imports = run(tmp_path, setup=setup, check=check, device="cpu")
+    assert ([(finding["kind"], finding["flaky"]) for finding in done.findings], imports) == ([("crash", False)], 1)
+
+
+def test_a_process_that_the_op_forks_shares_its_locks(tmp_path):
+    check = "os.waitpid(os.fork() or (signal.release(), os._exit(0)), 0); assert signal.acquire(False)"
+    setup = "import multiprocessing; signal = multiprocessing.Semaphore(0)"
+    done, imports = run(tmp_path, setup=setup, check=check, device="cpu")
+    assert (done.status, imports) == (0, 1)
+
+
 @pytest.mark.parametrize("what", UNSAFE)
 def test_an_import_that_a_fork_would_spoil_is_repeated_in_the_executor(tmp_path, what):
     setup, holds = UNSAFE[what]

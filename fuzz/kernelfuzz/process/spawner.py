@@ -5,7 +5,6 @@ and each worker keep processes that do nothing but fork. Every child dies with i
 """
 
 import contextlib
-import ctypes
 import os
 import pickle
 import select
@@ -24,6 +23,8 @@ import psutil
 from kernelfuzz.model.errors import Unavailable
 from kernelfuzz.process.log import Log, trim
 from kernelfuzz.process.memory_guard import OVER_BUDGET
+from kernelfuzz.process.own_locks import lock_states, take_own_locks
+from kernelfuzz.util.libc import libc
 
 #: Endings that no kernel causes: the system's out-of-memory killer, or a person.
 FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
@@ -128,16 +129,16 @@ def ending(status: int) -> str:
 
 
 def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def outlive_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 0)
+    libc.prctl(_PR_SET_PDEATHSIG, 0)
 
 
 def adopt_orphans() -> None:
     """Whatever this process starts stays its descendant, daemons too."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def serve(channel: socket.socket, meanwhile: Callable[[], None] = lambda: None, spared: int | None = None) -> None:
@@ -204,14 +205,17 @@ def _serve_instead(unneeded: socket.socket, channel: socket.socket) -> None:
 
 
 def _fork(function: Callable[..., None], *args: Any) -> int:
-    parent = os.getpid()
-    return os.fork() or _run_and_exit(parent, function, args)
+    parent, locks = os.getpid(), lock_states()
+    return os.fork() or _run_and_exit(parent, locks, function, args)
 
 
-def _run_and_exit(parent: int, function: Callable[..., None], args: tuple[Any, ...]) -> NoReturn:
+def _run_and_exit(
+    parent: int, locks: dict[int, bytes], function: Callable[..., None], args: tuple[Any, ...]
+) -> NoReturn:
     try:
         die_with_parent()
         adopt_orphans()
+        take_own_locks(locks)
         if os.getppid() == parent:
             function(*args)
     except BaseException:

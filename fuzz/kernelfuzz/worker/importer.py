@@ -16,6 +16,7 @@ from kernelfuzz.declaration.loading import describe_ops
 from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.finding import OpRef, Source
 from kernelfuzz.patches.install import install_patches
+from kernelfuzz.process.own_locks import LOCK_MAPPING
 from kernelfuzz.process.spawner import Spawner, fork_spawner
 from kernelfuzz.util.limits import limit_process
 from kernelfuzz.util.stopwatch import STOPWATCH
@@ -126,4 +127,4 @@ def _shared_with_copies() -> set[str]:
     """The open files, sockets and shared memory, which a fork does not copy. CUDA shows in these and in its threads."""
     maps = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     files = {f"{link.name} {link.resolve()}" for link in Path("/proc/self/fd").iterdir() if link.exists()}
-    return files | {line for line in maps if " rw-s " in line}
+    return files | {line for line in maps if " rw-s " in line and not LOCK_MAPPING.match(line)}

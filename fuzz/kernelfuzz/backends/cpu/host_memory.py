@@ -9,6 +9,7 @@ import os
 import numpy as np
 
 from kernelfuzz.model.case.dtypes import Array
+from kernelfuzz.util.libc import MAP_FIXED, MAP_NORESERVE, PROT_NONE, libc
 from kernelfuzz.util.limits import Exemption
 
 #: The guard pages on both sides of a buffer, which cost only address space. A store that clears the red zone then
@@ -19,13 +20,7 @@ _FAR_GUARD_BYTES = 1 << 34
 #: A repeating buffer has about this many mappings at most, of the 65,530 that Linux allows a process. Each is at least
 #: `_LEAST_PIECE` long, and a buffer whose pieces would be longer than `_LONGEST_PIECE` is refused.
 _MAX_MAPPINGS, _LEAST_PIECE, _LONGEST_PIECE = 2048, 1 << 20, 1 << 28
-_PROT_NONE, _MAP_FIXED, _MAP_NORESERVE = 0, 0x10, 0x4000
-_READ_WRITE, _UNRESERVED = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_NORESERVE
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
-_libc.mmap.restype = ctypes.c_void_p
+_READ_WRITE, _UNRESERVED = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | MAP_NORESERVE
 
 
 class _Mapping(mmap.mmap):
@@ -47,7 +42,7 @@ def between_guard_pages(size: int, *, real: int | None = None) -> Array:
     raw = np.frombuffer(region, np.uint8, size, front)
     end = raw.ctypes.data + size + -size % mmap.PAGESIZE
     for guard in ((raw.ctypes.data - front, front), (end, _GUARD_BYTES - mmap.PAGESIZE)):
-        if _libc.mprotect(*guard, _PROT_NONE):
+        if libc.mprotect(*guard, PROT_NONE):
             raise MemoryError(f"mprotect failed with errno {ctypes.get_errno()}")
     region.exemption = exemption and Exemption(size - (real or 0))
     return raw
@@ -68,6 +63,6 @@ def repeating(size: int, start: int, pattern: Array) -> Array:
         file.flush()
         for offset in range(start, size, piece):
             address, length = raw.ctypes.data + offset, min(piece, size - offset)
-            if _libc.mmap(address, length, _READ_WRITE, _UNRESERVED | _MAP_FIXED, file.fileno(), 0) != address:
+            if libc.mmap(address, length, _READ_WRITE, _UNRESERVED | MAP_FIXED, file.fileno(), 0) != address:
                 raise MemoryError(f"mmap failed with errno {ctypes.get_errno()}")
     return raw
