@@ -1,9 +1,11 @@
 """An op's strategies as one strategy of cases, which hold plain data only."""
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.sanitizer.redzones import layout_of, to_numpy
 from kernelfuzz.strategies.byte_choices import BYTES, pick, sometimes
 from kernelfuzz.strategies.drawn import DrawnCase, DrawRecord, NamedSizes
-from kernelfuzz.strategies.hypothesis.provider import current_chooser
+from kernelfuzz.strategies.hypothesis.provider import Chooser, current_chooser, draw_with
 from kernelfuzz.strategies.scope import SCOPE
 from kernelfuzz.strategies.shapes import TENSOR_ELEMENTS
 from kernelfuzz.strategies.special_values import with_special_values
@@ -33,6 +35,7 @@ _PLAIN_SHARE = 0.12
 SMALL_VOLUME = 1 << 12
 #: Only small cases compare an op with itself, so an op without a reference has them for tensors of this many elements.
 _SELF_COMPARED = 1 << 18
+_MOSTLY_SHORT = (4, 8, 16, 1 << 62)
 
 
 @st.composite
@@ -87,10 +90,19 @@ def cases(
             "grad=True needs a reference that torch can differentiate. Give torch_reference= in place of reference=."
         )
     case = with_backward(draw, scope, case, op.upstream_layouts) if wants_gradients else case
-    if not (is_aimed or is_large):
+    if not (is_aimed or is_large or op.check):  # A check could not tell whether such values leave an answer.
         case = with_special_values(draw, scope, case, op.thresholds, finds_stale=op.torch_reference is not None)
     record = DrawRecord(chooser.made if chooser else {}, tuple(longest), {**scope.bound, **scope.groups}, is_aimed)
     return DrawnCase(**vars(case), record=record)
+
+
+def small_cases(op: Op, count: int) -> Iterator[Case]:
+    """Always the same ones, to learn about the op from. The search reports a strategy that raises."""
+    for seed in range(count):
+        case = None
+        with contextlib.suppress(Exception):
+            case = draw_with(cases(op, longest=_MOSTLY_SHORT), Chooser(random=Random(seed)))
+        yield from filter(None, [case])
 
 
 def _draw(draw: st.DrawFn, role: str, strategies: Strategies, op: Op) -> Arguments:

@@ -46,17 +46,18 @@ def _misuse(error: BaseException) -> str | None:
     return None
 
 
-def check_keywords(op: Op, role: str, function: Function, arguments: Mapping[str, object]) -> None:
+def check_keywords(op: Op, role: str, function: Function, arguments: Mapping[str, object], *first: object) -> None:
     """Raises DeclarationError if `function` cannot take `arguments`, to tell that mistake from a call that fails."""
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):
         return  # Built-in functions may have none.
     try:
-        signature.bind(**arguments)
+        signature.bind(*first, **arguments)
     except TypeError as error:
         raise DeclarationError(
-            f"the {role} cannot be called with the keywords {', '.join(arguments)}{op.where}: {error}. "
+            f"the {role} cannot be called with {'the result and ' * len(first)}the keywords {', '.join(arguments)}"
+            f"{op.where}: {error}. "
             "Give its parameters the names of the arguments."
         ) from None
 

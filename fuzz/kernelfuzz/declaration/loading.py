@@ -19,7 +19,7 @@ from kernelfuzz.model.result.finding import OpId, OpRef, Source
 
 def describe_ops(source: Source) -> list[OpRef]:
     return [
-        OpRef(OpId(op.name, source.builtin), source, _first_line(op), op.site, op.has_reference)
+        OpRef(OpId(op.name, source.builtin), source, _first_line(op), op.site, op.has_reference or bool(op.check))
         for op in _load(source).values()
     ]
 

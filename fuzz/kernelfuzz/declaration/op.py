@@ -41,6 +41,7 @@ class Op:
     tuning: Strategies
     reference: Function | None
     torch_reference: Function | None
+    check: Function | None
     sizes: Mapping[str, Sizes]
     dtypes: tuple[str, ...]
     exact: bool
@@ -60,6 +61,11 @@ class Op:
     @property
     def has_reference(self) -> bool:
         return self.reference is not None or self.torch_reference is not None
+
+    @cached_property
+    def checks_gradients(self) -> bool:
+        """Whether `check` takes `upstream` and `gradients`."""
+        return self.check is not None and "gradients" in inspect.signature(self.check).parameters
 
     @property
     def where(self) -> str:
@@ -98,6 +104,7 @@ def op(
     tuning: Strategies | None = None,
     reference: Function | None = None,
     torch_reference: Function | None = None,
+    check: Function | None = None,
     sizes: Mapping[str, tuple[int, int] | list[int] | int] | None = None,
     dtypes: object = ("float32",),
     exact: bool = False,
@@ -117,8 +124,9 @@ def op(
         inputs: Name to a strategy or a constant; or one strategy that yields such a dict.
         tuning: Like `inputs`, but for the kernel alone: whatever must not change the result.
         reference: Takes contiguous NumPy copies, by the same keywords.
-        torch_reference: Takes torch tensors instead, and gives gradients. With neither, the op is compared
-            with itself on contiguous copies.
+        torch_reference: Takes torch tensors instead, and gives gradients.
+        check: In place of a reference, asserts what must hold. It takes the result, then the inputs by keyword, all as
+            torch tensors on the host. With none of the three, the op is compared with itself on contiguous copies.
         sizes: Size name to an inclusive `(low, high)` or a list of values. The default is from 1 to 64,
             or to just past twice the largest block size in the op's code.
         dtypes: One is drawn per case, for every tensor that names none.
@@ -137,7 +145,11 @@ def op(
         raise DeclarationError('kf.op takes keywords, and needs inputs: @kf.op(inputs={"x": kf.tensors("N")}, ...).')
     tuning = {} if tuning is None else tuning
     _check_strategies(inputs=inputs, tuning=tuning)
-    _check_references(reference=reference, torch_reference=torch_reference)
+    _check_references(reference=reference, torch_reference=torch_reference, check=check)
+    if check is not None and (exact or any(each is not None for each in (atol, rtol, precision, result_dtypes))):
+        raise DeclarationError(
+            "check= decides what is right, so a tolerance or a dtype beside it does nothing. Drop it."
+        )
     _check_tolerances(exact, atol=atol, rtol=rtol)
     if not isinstance(sizes, Mapping | None):
         raise DeclarationError(f'sizes={sizes!r} is not a dict. Write it as {{"D": (1, 1024)}}.')
@@ -167,6 +179,7 @@ def op(
             tuning=tuning,
             reference=reference,
             torch_reference=torch_reference,
+            check=check,
             sizes=ranges,
             dtypes=names,
             exact=exact,
@@ -210,7 +223,7 @@ def _check_strategies(**arguments: object) -> None:
 def _check_references(**references: object) -> None:
     given = {name: function for name, function in references.items() if function is not None}
     if len(given) > 1:
-        raise DeclarationError("Both reference= and torch_reference= are given. Keep one.")
+        raise DeclarationError(f"Both {'= and '.join([*given][:2])}= are given. Keep one.")
     for name, function in given.items():
         if not callable(function):
             raise DeclarationError(f"{name}={function!r} cannot be called. Pass the function itself.")

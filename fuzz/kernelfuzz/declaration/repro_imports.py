@@ -26,7 +26,7 @@ def repro_imports_of(ref: OpRef) -> ReproImports:
     """
     op, home = load_op(ref), module_of(ref.source)
     constants = tuple((role, name) for role, given in fixed_arguments(op).items() for name in given)
-    if not constants and (entry := _imported(op) or _copied(op)):
+    if not (constants or op.check) and (entry := _imported(op) or _copied(op)):
         return entry
     name = next(name for name, value in vars(home).items() if isinstance(value, Op) and value.name == op.name)
     file = str(_nearby(Path(inspect.getfile(home))))
@@ -35,7 +35,8 @@ def repro_imports_of(ref: OpRef) -> ReproImports:
         imports, name = ["import runpy", f"op = runpy.run_path({file!a})[{name!a}]"], "op"
     declaring = {name for module in _users_modules() for name in _declaring_imports(module)}
     stubs = tuple(sorted({"kernelfuzz", *declaring}))
-    return ReproImports(tuple(imports), name, "", _search_path([home, *_users_modules()]), stubs, constants)
+    path = _search_path([home, *_users_modules()])
+    return ReproImports(tuple(imports), name, "", path, stubs, constants, bool(op.check), op.checks_gradients)
 
 
 def _imported(op: Op) -> ReproImports | None:

@@ -16,7 +16,7 @@ from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.judge import judgement
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.phase import Phase
-from kernelfuzz.model.result.verdict import Depth, Status, Verdict, not_checked
+from kernelfuzz.model.result.verdict import IN_DOUBT, Depth, Status, Verdict, not_checked
 from kernelfuzz.process.out_of_resources import NO_MEMORY, shortage_behind, shortage_in
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.util.stopwatch import STOPWATCH
@@ -137,7 +137,7 @@ def _conclude(harness: Harness, pending: _PendingCase, verdict: Verdict) -> None
         harness.covered |= stats.covered
     verdict = replace(
         verdict,
-        reason=stats.caveat if verdict.status is Status.PASSED else verdict.reason,
+        reason=stats.caveat or IN_DOUBT * verdict.is_in_doubt if verdict.status is Status.PASSED else verdict.reason,
         checks=frozenset(stats.checks if counts else ()),
         configs=stats.tuners.configs,
         autotuning=stats.autotuning,

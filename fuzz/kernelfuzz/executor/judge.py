@@ -9,15 +9,24 @@ from kernelfuzz.executor.autotuning import with_autotuners
 from kernelfuzz.executor.circumstances import with_circumstances
 from kernelfuzz.executor.harness.call import Call, CallRequest, Judgement, Mode
 from kernelfuzz.executor.harness.harness import Harness
-from kernelfuzz.executor.judge_call import BESIDE_THE_RESULTS, faults_in, judge_call, judge_mishap, judge_rejection
+from kernelfuzz.executor.judge_call import (
+    BESIDE_THE_RESULTS,
+    faults_in,
+    judge_call,
+    judge_mishap,
+    judge_rejection,
+    without_answer,
+)
 from kernelfuzz.executor.large.judge import judge_large
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.compare import variation, wrong_values
 from kernelfuzz.executor.oracle.completion import completed
+from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.scalar_rounding import scalar_slack
 from kernelfuzz.executor.oracle.self_reference import contiguous, expected_from
 from kernelfuzz.executor.oracle.special_values import stale_values
+from kernelfuzz.executor.oracle.widened import cause_finder
 from kernelfuzz.executor.repeats import repeat
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
@@ -40,7 +49,7 @@ _SYMPTOMS = (*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT)
 
 
 def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Judgement:
-    """Judges a case against the op's reference or, if it has none, against the op on contiguous inputs."""
+    """Judges a case against the op's reference or check or, if it has neither, against the op on contiguous inputs."""
     stats = harness.stats
     stats.upstream, stats.always_compared = case.upstream, case.always_compared
     if case.stale and (filled := stale_values(Reference.of(op, case), options.seed)):
@@ -59,11 +68,12 @@ def _judge_within_rights(harness: Harness, op: Op, options: CaseOptions, case: C
     """An op may raise under `retain_graph`, and it or its reference may insist that an input requires grad."""
     if case.is_large:
         return (yield from judge_large(harness, op, options, case))
-    judge = partial(_judge_by_reference if op.has_reference else _judge_by_itself, harness, op, options)
+    oracle = _judge_by_reference if op.has_reference else _judge_by_check if op.check else _judge_by_itself
+    judge = partial(oracle, harness, op, options)
     try:
         verdict = yield from judge(case)
     except DeclarationError:
-        if case.has_specials and Reference.of(op, case).probe(None, None) is None:
+        if case.has_specials and op.has_reference and Reference.of(op, case).probe(None, None) is None:
             return exempt("the reference raised on special values")
         if not case.frozen:
             raise
@@ -81,7 +91,7 @@ def _judge_by_reference(harness: Harness, op: Op, options: CaseOptions, case: Ca
     try:
         expected = reference.expect()
     except Unspecified as reason:
-        return exempt(f"the reference defines no answer{f': {reason}' if str(reason) else ''}")
+        return without_answer("reference", reason)
     except Invalid as invalid:
         if Kind.ACCEPTED_INVALID in skip:
             return exempt(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
@@ -91,7 +101,18 @@ def _judge_by_reference(harness: Harness, op: Op, options: CaseOptions, case: Ca
     call = yield CallRequest(case, Mode.CHECKED)
     case, expected = replace(case, upstream=call.upstream), completed(reference, expected, call, stats)
     slack = partial(scalar_slack, harness, op, case, options, call)
-    return (yield from _judge_checked(harness, Comparator(op, case, call, expected, slack), call, options))
+    comparator = Comparator(op, case, call, expected, slack, cause_finder(harness, op, case, options, call))
+    return (yield from _judge_checked(harness, comparator, call, options))
+
+
+def _judge_by_check(harness: Harness, op: Op, options: CaseOptions, case: Case) -> Judgement:
+    call = yield CallRequest(case, Mode.CHECKED)
+    nothing = Expected("its check", lambda *_: None, {}, {})
+    comparator = Comparator(op, replace(case, upstream=call.upstream), call, nothing)
+    try:
+        return (yield from _judge_checked(harness, comparator, call, options))
+    except Unspecified as reason:
+        return without_answer("check", reason)
 
 
 def _judge_by_itself(harness: Harness, op: Op, options: CaseOptions, case: Case) -> Judgement:

@@ -12,16 +12,20 @@ from kernelfuzz.declaration.errors import declaration_error
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.harness import Harness
+from kernelfuzz.executor.oracle.accuracy import accuracy_of
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.compare import compare
 from kernelfuzz.executor.oracle.completion import uncompared_writes
-from kernelfuzz.model.case.case import argument_of
-from kernelfuzz.model.errors import Invalid, describe
+from kernelfuzz.executor.oracle.properties import broken_property
+from kernelfuzz.executor.oracle.unwritten import find_unwritten
+from kernelfuzz.model.case.case import Case, argument_of
+from kernelfuzz.model.errors import Invalid, Unspecified, describe
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import (
     Failure,
     Status,
     Verdict,
+    exempt,
     failed,
     not_checked,
     unless_skipped,
@@ -57,6 +61,8 @@ def judge_mishap(harness: Harness, call: Call, skip: frozenset[Kind]) -> Verdict
 def judge_call(harness: Harness, comparator: Comparator, call: Call, options: CaseOptions) -> Verdict:
     if verdict := judge_mishap(harness, call, options.skip):
         return verdict
+    if call.error is None and comparator.op.check:
+        return judge_by_check(harness, comparator.op, comparator.case, call, options)
     if call.error is None:
         return _judge_results(harness, comparator, call, options)
     return judge_error(harness, comparator.op, call, options, has_no_answer=comparator.expected.has_no_answer)
@@ -84,6 +90,40 @@ def memory_failures(op: Op, call: Call) -> Iterator[Failure | None]:
             yield check_unchanged(memory, call.layouts[memory.label])
 
 
+def judge_without_oracle(harness: Harness, op: Op, case: Case, call: Call, options: CaseOptions) -> Verdict | None:
+    """The verdict if a call that returned has a fault which shows without knowing the right values, else None."""
+
+    def failures() -> Iterator[Failure | None]:
+        yield from memory_failures(op, call)
+        yield find_unwritten(call, partial(harness.call_again, op, case, options, call))
+
+    for failure in filter(None, failures()):
+        if failure.kind not in options.skip or failure.kind not in BESIDE_THE_RESULTS:
+            return unless_skipped(failure, options.skip)
+    return None
+
+
+def judge_by_check(harness: Harness, op: Op, case: Case, call: Call, options: CaseOptions) -> Verdict:
+    """Raises Unspecified as the check does."""
+    if verdict := judge_without_oracle(harness, op, case, call, options):
+        return verdict
+    if not call.returned:
+        return not_checked("the op returned nothing for its check")
+    if failure := broken_property(op, case, call):
+        return unless_skipped(failure, options.skip)
+    has_grad = any(tensor.grad for tensor in case.tensors().values())
+    return Verdict(
+        Status.PASSED,
+        compared=sum(array.size for array in call.returned.values()),
+        has_gradients=bool(call.gradients) and op.checks_gradients if has_grad else None,
+        launches=call.launches,
+    )
+
+
+def without_answer(role: str, reason: Unspecified) -> Verdict:
+    return exempt(f"the {role} defines no answer{f': {reason}' if str(reason) else ''}")
+
+
 def _judge_results(harness: Harness, comparator: Comparator, call: Call, options: CaseOptions) -> Verdict:
     op, case, expected, skip = comparator.op, comparator.case, comparator.expected, options.skip
     rerun = partial(harness.call_again, op, case, options, call)
@@ -91,7 +131,13 @@ def _judge_results(harness: Harness, comparator: Comparator, call: Call, options
     def failures() -> Iterator[Failure | None]:
         """Yields causes before their symptoms."""
         yield from memory_failures(op, call)
-        yield from compare(comparator, call, rerun, is_thorough=options.seed % _THOROUGH_EVERY == 0)
+        yield from compare(
+            comparator,
+            call,
+            rerun,
+            is_thorough=options.seed % _THOROUGH_EVERY == 0,
+            varies=harness.backend.runs_binaries,
+        )
 
     verdict, has_grad = None, any(tensor.grad for tensor in case.tensors().values())
     if not expected.arrays and not op.mutates:
@@ -108,9 +154,10 @@ def _judge_results(harness: Harness, comparator: Comparator, call: Call, options
     return verdict or Verdict(
         Status.PASSED,
         compared=sum(each.size for each in judged),
-        accuracy=comparator.accuracy(call),
+        accuracy=accuracy_of(comparator, call),
         has_gradients=bool(expected.gradients) if has_grad and not expected.unjudged else None,
         launches=call.launches,
+        is_in_doubt=comparator.is_in_doubt,
     )
 
 

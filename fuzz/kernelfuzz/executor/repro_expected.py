@@ -22,6 +22,7 @@ from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.result_dtypes import allowed_dtypes
 from kernelfuzz.executor.oracle.scalar_rounding import scalar_slack
 from kernelfuzz.executor.oracle.self_reference import contiguous, expected_from
+from kernelfuzz.executor.oracle.widened import cause_finder
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import DTYPES, Array, family_of, float_info
 from kernelfuzz.model.errors import Invalid, Unspecified
@@ -43,6 +44,8 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
         ExpectedResults(mutates=op.mutates),
         replace(options, skip=options.skip | _OUT_OF_BOUNDS),
     )
+    if op.check:
+        return known
     if case.is_large:
         harness.stats = CaseStats()
         with harness.large_case(), contextlib.suppress(Unaffordable, Invalid, Unspecified, MemoryError):
@@ -67,7 +70,9 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
     is_labelled = has_returned and len(call.returned) in (0, len(expected.returned))
     like = call if is_labelled else _as_if_right(call, expected, case)
     slack = (lambda: scalar_slack(harness, op, case, options, call)) if is_labelled else dict
-    comparator = Comparator(op, case, like, expected, slack)
+    find_cause = cause_finder(harness, op, case, options, call) if is_labelled and op.has_reference else None
+    comparator = Comparator(op, case, like, expected, slack, find_cause)
+    comparator.measure_all(like)
     found = tuple(_answer(comparator, like, output) for output in comparator.outputs(like))
     results = (output for output in comparator.outputs(like) if output.label in like.returned)
     through = (output.label for output in results if comparator.source_of(output) in expected.differentiable)
@@ -97,6 +102,7 @@ def _sampled_answers(
         )
         return replace(known, answers=tuple(shapes), is_labelled=False)
     comparator, call = sampled_comparator(reference, results, call, options)
+    comparator.measure_all(call)
     found = []
     for output in comparator.outputs(call):
         assert output.sample is not None

@@ -15,7 +15,7 @@ def scout(harness: Harness, backend: DryBackend, op: Op, case: Case, options: Ca
     """It has passed if the op returned. What the op allocates holds zeros, so a size that it reads back is small."""
     harness.stats = CaseStats()
     backend.launched.clear()
-    for each in [case] if op.has_reference else [contiguous(case), case]:
+    for each in [case] if op.has_reference or op.check else [contiguous(case), case]:
         call = harness.call(op, each, options, Poison(outside=False, fresh=False), Mode.PLAIN)
     if options.compilers:
         backend.compile_ahead(options.compilers)

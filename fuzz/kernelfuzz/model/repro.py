@@ -20,6 +20,9 @@ class ReproImports:
     stubs: tuple[str, ...] = ()
     #: Constant arguments that a case cannot hold, each as its role (`inputs` or `tuning`) and its name.
     constants: tuple[tuple[str, str], ...] = ()
+    #: Whether the op has a `check` function, and whether that takes the gradients.
+    has_check: bool = False
+    checks_gradients: bool = False
 
 
 @dataclass(frozen=True)

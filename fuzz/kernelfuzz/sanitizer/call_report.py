@@ -9,6 +9,7 @@ from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.pitfall import Pitfall
 from kernelfuzz.model.result.verdict import Check
 from kernelfuzz.sanitizer.allowed_memory import AllowedMemory
+from kernelfuzz.sanitizer.shadow import Shadow
 from kernelfuzz.util.stack_frames import Place, access_at, is_users
 
 
@@ -26,6 +27,8 @@ class CallReport:
     #: On the CPU: the pitfall to run as its source reads, and those that kernels came to, each with its line.
     avoided: Pitfall | None = None
     pitfalls: dict[Pitfall, str | None] = field(default_factory=dict)
+    #: On the CPU, if the call is widened.
+    shadow: Shadow | None = None
     #: On the CPU: a large case's grid is sampled if it would take too long or, with `always_samples`, any time at all.
     is_large: bool = False
     always_samples: bool = False

@@ -69,3 +69,19 @@ def test_a_reference_that_works_in_float32_is_no_measure_for_float64():
         "passed",
         "wrong-value",
     )
+
+
+@pytest.mark.parametrize(
+    ("state_dtypes", "finish", "expected"),
+    [
+        (["float32"], lambda total: total, "passed"),
+        (["float32"], lambda total: total.float(), "wrong-dtype"),
+        (["float32", "float16"], lambda total: total, "wrong-dtype"),
+    ],
+)
+def test_a_tensor_that_is_always_float32_need_not_promote_the_result(state_dtypes, finish, expected):
+    inputs = {"x": kf.tensors("N"), "state": kf.tensors("N", dtypes=state_dtypes)}
+    declare = kf.op(inputs=inputs, dtypes="float16", torch_reference=lambda x, state: finish(x + state))
+    assert (
+        outcome(declare(lambda x, state: (x + state).half()), x=tensor([1], "float16"), state=tensor([2])) == expected
+    )

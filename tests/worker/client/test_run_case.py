@@ -7,8 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.result.cause import Cause
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.model.result.verdict import IN_DOUBT as DOUBT
 from kernelfuzz.model.result.verdict import Check, Failure, Status, Verdict, failed
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.worker.client.run_case import CaseRunner
@@ -39,3 +41,30 @@ def test_right_results_on_a_gpu_do_not_clear_a_suspected_race(suspects, races):
     assert verdict.status is (Status.FAILED if suspects and races else Status.PASSED)
     if suspects and races:
         assert (verdict.failure.details, verdict.failure.reproduces) == (("this GPU's results were right",), None)
+
+
+IN_DOUBT = Verdict(Status.PASSED, reason=DOUBT, is_in_doubt=True, checks=frozenset([Check.BOUNDS]))
+
+
+def wrong(*details):
+    return replace(failed(Failure(Kind.WRONG_VALUE, "", details)), checks=frozenset([Check.BOUNDS]))
+
+
+@pytest.mark.parametrize(
+    ("on_cpu", "expected"),
+    [
+        (wrong(Cause.LOGIC), (Status.FAILED, "")),
+        (wrong(Cause.COARSE), (Status.FAILED, "")),
+        (Verdict(Status.PASSED), (Status.PASSED, "")),
+        (wrong(Cause.ROUNDING), (Status.PASSED, DOUBT)),
+        (Verdict(Status.NOT_CHECKED), (Status.PASSED, DOUBT)),
+    ],
+)
+def test_the_cpu_settles_a_gpus_doubt(on_cpu, expected):
+    verdict = judged(IN_DOUBT, on_cpu, CaseOptions())
+    assert (verdict.status, verdict.reason) == expected
+
+
+def test_a_gpus_wrong_value_gets_its_cause_from_the_cpu():
+    verdict = judged(wrong("ours"), wrong("theirs", Cause.ROUNDING), CaseOptions())
+    assert verdict.failure.details == ("ours", Cause.ROUNDING)

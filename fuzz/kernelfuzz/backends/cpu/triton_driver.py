@@ -27,6 +27,7 @@ from kernelfuzz.backends.cpu.fake_cuda.unsupported import StandIn
 from kernelfuzz.backends.cpu.interpreter.bounds import BoundsChecker
 from kernelfuzz.backends.cpu.interpreter.parser import ELEMENTS
 from kernelfuzz.backends.cpu.interpreter.rules.descriptors import Descriptor
+from kernelfuzz.backends.cpu.interpreter.state import LaunchState
 from kernelfuzz.model.errors import CannotCheck, Unmodelled
 from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.build import Build, CompileResult, Rejected
@@ -131,7 +132,11 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
     def run(self, x: int, y: int, z: int, *rest: Any) -> None:
         self._init_handles()
         grid, given = [*map(operator.index, (x, y, z))], rest[6:]  # Skips a stream, handles and Triton's hooks.
-        arguments = list(self._arguments(given))
+        program, report = self._program, self._gpu.report
+        shadow = report.shadow if report else None
+        if widened := frozenset(filter(shadow.widens, program.floats) if shadow else ()):
+            program = program.widened(widened)
+        arguments = list(self._arguments(given, widened))
         for path, name in self._names.items():
             check_reachable(reduce(operator.getitem, path, given), path[0], name)
         if min(grid) <= 0:
@@ -142,10 +147,9 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
             check_cooperative_grid(math.prod(grid), self._build, self._compiled(wait=self._gpu.waits))
         if self._program.makes_descriptors and target.has_tma:
             _allocation._allocator.get()(128, 128, 0)  # It raises unless the op has set an allocator.
-        launch, start = self._program.launch, time.monotonic()
+        launch, start = program.launch, time.monotonic()
         launch.deadline, launch.patience, launch.widths = start + self._gpu.seconds, _patience(given), self._widths()
-        launch.checker = self._checker(grid, given)
-        report = self._gpu.report
+        launch.checker, launch.shadow = self._checker(launch, grid, given), shadow
         launch.pitfalls, launch.avoided = (report.pitfalls, report.avoided) if report else ({}, None)
         launch.sampled_past = None
         if report and report.is_large and not launch.may_poll:
@@ -153,7 +157,7 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         launch.follows_sample = bool(report and report.sampled_grids)
         launch.hits.clear()
         try:
-            is_whole = self._program.run(grid, arguments)
+            is_whole = program.run(grid, arguments)
         except Exception as error:
             if isinstance(error, MemoryError):
                 raise
@@ -164,27 +168,25 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
             report.launch_coverage.add(self._covered())
             report.sampled_grids += not is_whole
 
-    def _checker(self, grid: list[int], given: tuple[Any, ...]) -> BoundsChecker | None:
+    def _checker(self, launch: LaunchState, grid: list[int], given: tuple[Any, ...]) -> BoundsChecker | None:
         if (report := self._gpu.report) is None:
             return None
         if (pointers := report.allowed_memory.pointers(self._names, given)) is None:
             report.unchecked(self.name, FOREIGN_MEMORY)
             return None
-        return BoundsChecker(
-            report, self.name, self._program.launch, grid, dict(zip(self._positions, pointers, strict=True))
-        )
+        return BoundsChecker(report, self.name, launch, grid, dict(zip(self._positions, pointers, strict=True)))
 
     def _widths(self) -> dict[tuple[Place, bool], int]:
         self._gpu.needed_back_end |= self._build.has_hints
         widths = (self._outcome and self._outcome.widths) or ()
         return {((file, line), is_load): width for file, line, is_load, width in widths}
 
-    def _arguments(self, given: tuple[Any, ...]) -> Any:
+    def _arguments(self, given: tuple[Any, ...], widened: frozenset[str]) -> Any:
         for path, kind in self._parameters:
-            yield from _as_values(reduce(operator.getitem, path, given), kind)
+            yield from _as_values(reduce(operator.getitem, path, given), kind, widened)
 
 
-def _as_values(argument: Any, kind: str) -> list[Any]:
+def _as_values(argument: Any, kind: str, widened: frozenset[str]) -> list[Any]:
     if kind.startswith("*"):
         return [np.int64(argument if isinstance(argument, int) else argument.data_ptr())]
     if kind.startswith("tensordesc"):
@@ -195,8 +197,9 @@ def _as_values(argument: Any, kind: str) -> list[Any]:
         return [descriptor, *map(np.int32, shape), *map(np.int64, strides)]
     if kind[0] in "iu":
         return [np.uint64(operator.index(argument) % 2**64).astype(ELEMENTS[f"i{kind[1:]}"])]
+    dtype = ELEMENTS[kind.replace("fp", "f")]
     with np.errstate(over="ignore"):
-        return [np.float64(argument).astype(ELEMENTS[kind.replace("fp", "f")])]
+        return [np.float64(argument).astype(np.float64 if dtype.name in widened else dtype)]
 
 
 def _patience(arguments: tuple[Any, ...]) -> int:

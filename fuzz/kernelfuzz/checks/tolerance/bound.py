@@ -1,8 +1,7 @@
-"""Computes the allowed error of each element of an inexact result. docs/tolerances.md gives the reasons.
+"""Computes the errors that an inexact result is allowed. docs/tolerances.md gives the reasons.
 
-It is the largest of a few roundings of the element itself, and of how far the reference moves in several kinds of
-probe. A probe is a run of the reference with its inputs or its steps perturbed. Each probe can only widen the allowed
-error, so probing stops as soon as a result is within it: most need no probe, and only a failure needs all.
+Both bounds come from probes. A probe is a run of the reference with its inputs or its steps perturbed. Each can only
+widen a bound, so probing stops as soon as a result is within it: most need no probe, and only a failure needs all.
 """
 
 import itertools
@@ -13,26 +12,20 @@ import numpy as np
 
 from kernelfuzz.checks.tolerance import perturb_inputs
 from kernelfuzz.checks.tolerance.perturb_inputs import MakePerturbation, PerturbInput
-from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber
+from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber, largest_in
 from kernelfuzz.checks.tolerance.precision import UNITS, Precision, underflow_of
+from kernelfuzz.checks.tolerance.selections import Selector
 from kernelfuzz.model.case.dtypes import Array, float_info
 
 Arrays = Mapping[str, Array]
+IsEnough = Callable[[Array], bool]
 
-#: The roundings that an element itself is allowed. A float16 that went through bfloat16 is off by up to 8, and must
-#: fail.
+#: The roundings that an element itself is allowed. A float16 that went through bfloat16 is off by up to 8.
 _OWN = 5.0
-#: For each kind of probe (inputs at random, equal inputs alike, steps): the runs in a round, and the multiple of their
-#: root mean square that is allowed. A probe errs by a whole unit where a rounding errs by 0.4 on average, so the
-#: multiples 3.5 and 2 lie 8 and 5 standard deviations out.
-_RANDOM, _ALIKE, _STEPS = (16, 3.5), (8, 3.5), (12, 2.0)
-#: A probe of the steps costs as much as ten of the others, so those come last. But where the steps are what matters,
-#: one is often enough, and it comes after this many.
-_BEFORE_A_STEP = 12
-#: A result whose worst error is between `CLOSE` and `_CLEARLY_WRONG` times the allowed one gets up to `_ROUNDS` rounds,
-#: so that an unlucky estimate does not fail it or make it look close. Two steps' errors of equal size cancel throughout
-#: a round for one element in 64.
-CLOSE, _CLEARLY_WRONG, _ROUNDS = 0.7, 4.0, 4
+#: For each kind of probe (inputs at random, equal inputs alike, steps): its runs, and the multiple of their root mean
+#: square that is allowed. A probe errs by a whole unit where a rounding errs by 0.4 on average, so the multiples 3.5
+#: and 2 lie 8 and 5 standard deviations out.
+_RANDOM, _ALIKE, _STEPS = (10, 3.5), (4, 3.5), (4, 2.0)
 #: `_JUMP_RUNS` probes, `_JUMP_SCALE` times the usual size, look for a threshold nearby, as in `floor`. An element that
 #: moves by more than `_JUMP` allowed errors has crossed one.
 _JUMP_SCALE, _JUMP_RUNS, _JUMP = 4.0, 6, 6.0
@@ -42,10 +35,15 @@ _TIE_BREAK = 2.0**-20
 _SUDDEN = 2.0
 #: The kernel may land where any single probe did. This margin on top covers its other errors.
 _LANDING = 1.1
+#: The ceiling is this multiple of the largest allowed error, or of the largest move in `_CEILING_RUNS` more probes. A
+#: 16-bit accumulator is off by a unit for each step, so one with twice as many steps as that is still found.
+_HEADROOM, _CEILING_RUNS = 2.0, 4
 
 
 class RerunReference(Protocol):
-    def __call__(self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> Arrays | None:
+    def __call__(
+        self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None, select: Selector | None = None
+    ) -> Arrays | None:
         """Runs the reference again with these perturbations. Returns None if it then has no answer."""
 
 
@@ -68,7 +66,7 @@ def _last_rounding(expected: Array, dtype: str, precision: Precision) -> Array:
 
 
 class Tolerance:
-    """The allowed errors of one case's float results, by label. Where one is infinite, any value passes."""
+    """The bounds for one case's float results, by label. Where one is infinite, any value passes."""
 
     def __init__(
         self,
@@ -76,62 +74,75 @@ class Tolerance:
         gradients: Collection[str],
         precision: Precision,
         probe: RerunReference,
-        largest_input: float,
+        sizes: Mapping[str, float],
     ) -> None:
+        """`sizes` has the largest magnitude of each input, and of each result's upstream gradient."""
         self._given = expected
         self._expected = {label: array.astype(np.float64) for label, array in expected.items()}
-        self._gradients, self._precision, self._probe = gradients, precision, probe
-        #: Stands in for the error of the reference's steps, where those cannot be traced.
-        self._unseen = (precision.fine + precision.tiny) * max(largest_input, 1)
+        self._gradients, self._precision, self._probe, self._sizes = gradients, precision, probe, sizes
         self._spread = {label: np.zeros(array.shape) for label, array in expected.items()}
-        self._rounds = [self._first_round(), *map(self._round, range(1, _ROUNDS))]
+        self._highest = dict.fromkeys(expected, 0.0)
+        self._element_probes, self._ceiling_probes = self._probe_elements(), self._probe_ceiling()
 
-    def allowed(self, label: str, dtype: str, excess: Callable[[Array], float], enough: float) -> Array:
-        """Probes until `excess`, the worst error as a multiple of the allowed one, is at most `enough`."""
+    def allowed(self, label: str, dtype: str, is_enough: IsEnough) -> Array:
+        """Each element's error in a kernel that follows the reference's formula."""
         relative, absolute = own_error(self._given[label], dtype, self._precision)
         last = _last_rounding(self._given[label], dtype, self._precision)
+        return _widest(
+            lambda: np.maximum(relative, self._spread[label] + last) + absolute, self._element_probes, is_enough
+        )
 
-        def so_far() -> Array:
-            return np.asarray(np.maximum(relative, self._spread[label] + last) + absolute)
+    def ceiling(self, label: str, dtype: str, is_enough: IsEnough) -> Array:
+        """The most that any element may be off in a kernel with another formula, if only by rounding."""
+        underflow = underflow_of(dtype)
+        return _widest(
+            lambda: _HEADROOM * (max(largest_in(self._smooth(label)), self._highest[label]) + underflow),
+            self._ceiling_probes,
+            is_enough,
+        )
 
-        for number, probes in enumerate(self._rounds):
-            worst = excess(so_far())
-            if worst <= enough or (number and not CLOSE < worst <= _CLEARLY_WRONG):
-                break
-            for _ in probes:
-                if excess(so_far()) <= enough:
-                    break
-        return so_far()
-
-    def _first_round(self) -> Iterator[None]:
-        yield from self._round(0)
+    def _probe_elements(self) -> Iterator[None]:
+        summed, unit = self._precision.summed, self._precision.unit
+        yield from self._gathered(*_RANDOM, lambda seed: self._moved_by(perturb_inputs.at_random, seed, summed))
+        yield from self._gathered(*_STEPS, self._moved_by_steps)
+        yield from self._gathered(*_ALIKE, lambda seed: self._moved_by(perturb_inputs.by_value, seed, summed))
         for seed in range(2):
-            self._widen(self._moved_by(perturb_inputs.by_sign, seed, self._precision.unit))
+            self._widen(self._moved_by(perturb_inputs.by_sign, seed, unit))
             yield
         # At a kink, such as a maximum of equals, the gradient of either side will do.
         for seed in range(2 if self._gradients else 0):
             moved = self._moved(self._probe(perturb_inputs.off_ties(seed, self._precision.fine), None))
             self._widen({label: _LANDING * moved[label] for label in moved if label in self._gradients})
             yield
-        jumps = [self._jumps(seed) for seed in range(_JUMP_RUNS)]
-        for jump in jumps:
+        for jump in [self._jumps(seed) for seed in range(_JUMP_RUNS)]:
             self._widen(jump)
         yield
 
-    def _round(self, number: int) -> Iterator[None]:
-        summed, first = self._precision.summed, 100 * number
-        at_random = self._gathered(*_RANDOM, lambda run: self._moved_by(perturb_inputs.at_random, first + run, summed))
-        alike = self._gathered(*_ALIKE, lambda run: self._moved_by(perturb_inputs.by_value, first + run, summed))
-        steps = self._gathered(*_STEPS, lambda run: self._moved_by_steps(first + run))
-        yield from itertools.islice(at_random, _BEFORE_A_STEP)
-        yield from itertools.islice(steps, 1)
-        yield from itertools.chain(at_random, alike, steps)
+    def _probe_ceiling(self) -> Iterator[None]:
+        """A gradient may be zero for these very inputs, or by its formula, while another formula's terms are not."""
+        self._raise(self._lost_in_the_loss(self._expected))
+        yield
+        for seed in range(0, 2 * _CEILING_RUNS, 2):
+            self._raise(self._moved(self._probe(None, StepPerturber(self._precision, seed, _STEPS[1], is_harsh=True))))
+            if self._gradients and (start := self._comparable(self._probe(perturb_inputs.shaken(seed), None))):
+                steps = StepPerturber(self._precision, seed, _STEPS[1], is_harsh=True)
+                moved = self._moved(self._probe(perturb_inputs.shaken(seed), steps), start)
+                self._raise({label: moved[label] for label in moved if label in self._gradients})
+                self._raise(self._lost_in_the_loss(start))
+            yield
+
+    def _lost_in_the_loss(self, arrays: Arrays) -> Arrays:
+        """Each `x * x.grad` is a term of one loss, so a backward pass may get one gradient from the others' terms."""
+        sizes = {label: self._sizes.get(label.removesuffix(".grad"), 0) for label in arrays}
+        loss = max((sizes[label] * largest_in(array) for label, array in arrays.items()), default=0)
+        error = self._precision.summed * loss
+        return {label: np.asarray(error / max(sizes[label], 1)) for label in arrays if label in self._gradients}
 
     def _gathered(self, runs: int, factor: float, move: Callable[[int], Arrays]) -> Iterator[None]:
         """Runs one kind of probe, and widens the allowed error and yields after each run."""
         squares = dict.fromkeys(self._expected, np.zeros(()))
-        for run in range(runs):
-            for label, moved in move(run).items():
+        for seed in range(0, 2 * runs, 2):
+            for label, moved in move(seed).items():
                 squares[label] = np.hypot(squares[label], moved)
                 self._widen({label: np.maximum(factor * squares[label] / np.sqrt(runs), _LANDING * moved)})
             yield
@@ -147,9 +158,7 @@ class Tolerance:
         moved = self._moved(far)
         if not any((moved[label] > _SUDDEN * self._smooth(label)).any() for label in moved):
             return moved
-        return self._moved(
-            far, self._probe(make(seed, np.copysign(max(abs(amount) * _TIE_BREAK, 2.0**-50), amount)), None)
-        )
+        return self._moved(far, self._probe(make(seed, tie_break(amount)), None))
 
     def _smooth(self, label: str) -> Array:
         return np.asarray(
@@ -159,8 +168,9 @@ class Tolerance:
     def _moved_by_steps(self, seed: int) -> Arrays:
         perturb_step = StepPerturber(self._precision, seed)
         results = self._comparable(self._probe(None, perturb_step))
-        if not (results and perturb_step.saw_all):
-            self._widen(dict.fromkeys(self._expected, np.asarray(_OWN * self._unseen)))
+        if not (results and perturb_step.saw_all):  # This stands in for the error of steps that cannot be traced.
+            unseen = (self._precision.fine + self._precision.tiny) * max([1, *self._sizes.values()])
+            self._widen(dict.fromkeys(self._expected, np.asarray(_OWN * unseen)))
         for label, result in results.items():
             is_open = np.isfinite(result) != np.isfinite(self._expected[label])
             self._widen({label: np.where(is_open | (perturb_step.overflowed & ~np.isfinite(result)), np.inf, 0)})
@@ -185,6 +195,22 @@ class Tolerance:
     def _widen(self, allowed_errors: Arrays) -> None:
         for label, allowed in allowed_errors.items():
             self._spread[label] = np.maximum(self._spread[label], allowed)
+
+    def _raise(self, errors: Arrays) -> None:
+        for label, error in errors.items():
+            self._highest[label] = max(self._highest[label], largest_in(error))
+
+
+def tie_break(amount: float) -> float:
+    """A perturbation that breaks the same ties as one by `amount`, and does nothing else."""
+    return float(np.copysign(max(abs(amount) * _TIE_BREAK, 2.0**-50), amount))
+
+
+def _widest(so_far: Callable[[], Array | float], probes: Iterator[None], is_enough: IsEnough) -> Array:
+    for _ in itertools.chain([None], probes):
+        if is_enough(np.asarray(so_far())):
+            break
+    return np.asarray(so_far())
 
 
 def _finite(array: Array) -> Array:

@@ -37,6 +37,12 @@ def by_value(seed: int, amount: float) -> PerturbInput:
     return perturb_input
 
 
+def shaken(seed: int) -> PerturbInput:
+    """No rounding, but other inputs of the same signs and nearly the same sizes, among which nothing cancels."""
+    rng = np.random.default_rng(seed)
+    return lambda x: x * rng.uniform(0.5, 1, x.shape)
+
+
 def by_sign(seed: int, amount: float) -> PerturbInput:
     """Moves each input all up or all down. For a sum, that is the worst that rounding each partial sum can do."""
     turns = itertools.count()

@@ -14,7 +14,6 @@ import numpy as np
 
 from kernelfuzz.checks.tolerance.perturb_inputs import noise
 from kernelfuzz.checks.tolerance.precision import Precision
-from kernelfuzz.model.case.case import leaves, map_leaves
 from kernelfuzz.model.case.dtypes import Array
 
 # Steps are matched by their names in torch and NumPy. Any other step, such as a maximum or a copy, adds no error.
@@ -33,24 +32,30 @@ _APPROXIMATED = re.compile(
     r"|(nan)?mean|average|(var|std)(_mean)?|(linalg_vector_)?norm|hypot|cosh|tan|a(rc)?(sin|cos|tan)[2h]?"
     r"|_?(adaptive_)?avg_pool\w+|_?upsample_(bi|tri)?(linear|cubic)\w+|grid_sampler\w+|_?cdist\w*|erfinv|l?gamma"
 )
+#: Reported after a step that adds into places which an index names. Its operands are each place's count of terms, and
+#: the sum of their magnitudes.
+SCATTER = "scatter of sums"
 #: Caps the relative error that a shift adds, so that a softmax is still checked however large its logits are.
 _MAX_UNIT = 2.0**-4
 
 
 @cache
 def rounds(step: str) -> bool:
-    return bool(_ROUNDED.fullmatch(step) or _APPROXIMATED.fullmatch(step))
+    return bool(step == SCATTER or _ROUNDED.fullmatch(step) or _APPROXIMATED.fullmatch(step))
 
 
 class StepPerturber:
     """Perturbs each step of one run of a reference. An odd seed mirrors the one before, so a tie falls both ways."""
 
-    def __init__(self, precision: Precision, seed: int, scale: float = 1.0) -> None:
+    def __init__(self, precision: Precision, seed: int, scale: float = 1.0, *, is_harsh: bool = False) -> None:
+        """With `is_harsh` no step is exact, and a scatter adds in the case's own format, in the worst order."""
         #: Whether a step gave a value too large for any kernel's accumulator.
         self.overflowed = False
         #: False if some of the reference's arithmetic may have gone unseen.
         self.saw_all = True
-        self._precision, self._scale = precision, scale * (-1) ** seed
+        #: Whether any step has rounded.
+        self.has_rounded = False
+        self._precision, self._scale, self._is_harsh = precision, scale * (-1) ** seed, is_harsh
         self._rng = np.random.default_rng(seed // 2)
         #: Small terms that underflow may all be lost together, so in every other pair of runs they share that error.
         self._loses_alike = bool(seed // 2 % 2)
@@ -64,7 +69,12 @@ class StepPerturber:
         if (library is None and result.dtype.kind != "f") or 0 in result.shape or not rounds(step):
             return
         library = library or _NUMPY
-        xp = library.functions
+        xp, self.has_rounded = library.functions, True
+        if step == SCATTER:
+            terms, total = operands
+            worst = (self._precision.unit - self._precision.fine) * (terms - 1).clip(min=0) / 2 * total
+            result += xp.where(xp.isfinite(worst), worst, 0) if self._is_harsh else 0
+            return
         if _DIFFERENCES.fullmatch(step) and len(operands) > 1:
             self._subtracted = operands[1]
         if _EXPONENTIALS.fullmatch(step):
@@ -87,7 +97,7 @@ class StepPerturber:
         error = size * max(precision.unit, shift)
         if _NEAR_ONE.fullmatch(step):
             error = error + max(precision.fine, shift)
-        elif _ROUNDED.fullmatch(step):
+        elif _ROUNDED.fullmatch(step) and not self._is_harsh:
             steps = xp.frexp(result)[0] * 2.0 ** math.floor(-math.log2(precision.unit))
             error = xp.where(steps == xp.round(steps), 0, error)
         each = library.noise_like(self._rng, result)
@@ -118,36 +128,3 @@ _NUMPY = ArrayLibrary(np, lambda rng, like: noise(rng.random(like.shape)), np.as
 def largest_in(array: Any, xp: Any = np) -> float:
     finite = array[xp.isfinite(array)]
     return float(xp.abs(finite).max()) if len(finite) else 0.0
-
-
-def call_with_perturbed_steps(
-    perturb_step: StepPerturber, reference: Callable[..., object], arguments: dict[str, Any]
-) -> object:
-    """Calls a NumPy reference on arrays that report each step. They share the memory of `arguments`."""
-
-    class Reporting(np.ndarray[Any, Any]):
-        def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-            is_product = ufunc is np.multiply and method in ("reduce", "accumulate")
-            return run("prod" if is_product else ufunc.__name__, getattr(ufunc, method), args, kwargs)
-
-        def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-            return run(function.__name__, function, args, kwargs)
-
-    def plain(label: str, leaf: object) -> object:
-        return leaf.view(np.ndarray) if isinstance(leaf, Reporting) else leaf
-
-    def reporting(label: str, leaf: object) -> object:
-        is_float = isinstance(leaf, np.ndarray | np.floating) and leaf.dtype.kind == "f"
-        return np.asarray(leaf).view(Reporting) if is_float else leaf
-
-    def run(step: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        args, kwargs = map_leaves(plain, args), map_leaves(plain, kwargs)
-        result = function(*args, **kwargs)
-        if isinstance(result, np.ndarray | np.floating):
-            result = np.asarray(result)
-            perturb_step(step, [arg for arg in args if isinstance(arg, np.ndarray)], result)
-        return reporting("", result)
-
-    returned = reference(**map_leaves(reporting, arguments))
-    perturb_step.saw_all = all(type(leaf) is type(reporting("", leaf)) for _, leaf in leaves(returned))
-    return returned

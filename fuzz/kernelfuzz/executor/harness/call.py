@@ -18,6 +18,7 @@ from kernelfuzz.model.result.verdict import Check, Cost, Failure, Verdict
 from kernelfuzz.patches.triton.autotune import Key, Remedy, TunerLog
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
+from kernelfuzz.sanitizer.shadow import Shadow
 from kernelfuzz.util.stack_frames import user_site
 
 
@@ -43,6 +44,8 @@ class CallRequest:
     flipped: float | None = None
     #: One of an earlier call's `pitfalls`, which the CPU is to run as its source reads.
     avoided: Pitfall | None = None
+    #: With this, the CPU holds floats as float64.
+    shadow: Shadow | None = None
 
 
 @dataclass
@@ -63,6 +66,8 @@ class Call:
     fatal: str | None = None
     error: BaseException | None = None
     returned: dict[str, Array] = field(default_factory=dict)
+    #: For an op with a `check`: what it returned, with their labels in place of the results.
+    structure: object = None
     #: The results that are Python or NumPy numbers, and those that require grad.
     scalars: frozenset[str] = frozenset()
     differentiable: frozenset[str] = frozenset()

@@ -37,6 +37,8 @@ class CallMemory:
     guard_page: bool
     #: The bytes that a large case may take. 0 for a small one.
     large_bytes: int
+    #: False in a widened call, where a tensor that is moved would leave its shadow behind.
+    moves_values: bool = True
     allocated: list[Allocation] = field(default_factory=list)
 
     def place(self, label: str, tensor: Tensor) -> PlacedInput:
@@ -52,6 +54,8 @@ class CallMemory:
         """Moves a tensor that the op has just allocated."""
         dtype = str(tensor.dtype).removeprefix("torch.")
         if tensor.device != self.backend.device or dtype not in DTYPES or tensor.numel() == 0:
+            return
+        if not (uninitialised or self.moves_values):
             return
         in_use = sum(len(each.raw) for each in self.allocated if not each.is_lazy) + tensor.untyped_storage().nbytes()
         fits = in_use <= max(_MAX_REDZONED_BYTES, _REDZONED_SHARE * self.large_bytes)

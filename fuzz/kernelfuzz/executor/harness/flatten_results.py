@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from kernelfuzz.declaration.op import Op
-from kernelfuzz.model.case.case import leaves
+from kernelfuzz.model.case.case import leaves, map_leaves
 from kernelfuzz.model.case.dtypes import Array, dtype_name
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.sanitizer.redzones import Fetch, to_numpy
@@ -14,9 +14,17 @@ from kernelfuzz.sanitizer.redzones import Fetch, to_numpy
 
 def labelled(op: Op, returned: object) -> dict[str, object]:
     """The leaves of `returned`, by labels such as `result[1]`. A None is not a result, and is left out."""
-    # Results and mutated arguments share one set of labels.
-    found = leaves(returned, "returned result" if "result" in op.mutates else "result")
-    return {label: leaf for label, leaf in found if leaf is not None}
+    return {label: leaf for label, leaf in leaves(returned, _root(op)) if leaf is not None}
+
+
+def structure_of(op: Op, returned: object) -> object:
+    """`returned` with its label in place of each result."""
+    return map_leaves(lambda label, leaf: None if leaf is None else label, returned, _root(op))
+
+
+def _root(op: Op) -> str:
+    """Results and mutated arguments share one set of labels."""
+    return "returned result" if "result" in op.mutates else "result"
 
 
 def results_of(op: Op, returned: object, role: str, fetch: Fetch = to_numpy) -> dict[str, Array]:

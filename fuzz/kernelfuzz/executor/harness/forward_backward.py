@@ -10,7 +10,7 @@ import torch
 from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import CaseStats
-from kernelfuzz.executor.harness.flatten_results import labelled, paired, results_of
+from kernelfuzz.executor.harness.flatten_results import labelled, paired, results_of, structure_of
 from kernelfuzz.executor.harness.gradients import SECOND, backward, differentiable, gradients_of, tracked, zeroing_grad
 from kernelfuzz.model.case.case import Case, TorchDtype, argument_of, map_leaves, upstream_label
 from kernelfuzz.model.case.dtypes import Array, dtype_name
@@ -37,6 +37,7 @@ class ForwardBackward:
         self.returned: dict[str, Array] = {}
         self.mutated: dict[str, Array] = {}
         self.gradients: dict[str, Array] = {}
+        self.structure: object = None
         self.scalars = self.differentiable = frozenset[str]()
         self._op, self._case, self._stats, self._place, self._fetch, self._tell = op, case, stats, place, fetch, tell
         self._leaves: dict[str, torch.Tensor] = {}
@@ -54,7 +55,7 @@ class ForwardBackward:
         self.mutated = {
             label: self._fetch(b.tensor) for label, b in self.inputs.items() if argument_of(label) in op.mutates
         }
-        results = labelled(op, returned)
+        results, self.structure = labelled(op, returned), structure_of(op, returned) if op.check else None
         self.scalars = frozenset(label for label, leaf in results.items() if not isinstance(leaf, torch.Tensor))
         tracking = differentiable(results) if self._leaves else {}
         self.differentiable = frozenset(tracking)

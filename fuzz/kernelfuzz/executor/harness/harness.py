@@ -26,6 +26,7 @@ from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.verdict import Check, Depth
 from kernelfuzz.patches.install import install_patches
 from kernelfuzz.patches.torch.dynamo import watch_compiled_functions
+from kernelfuzz.patches.torch.widening import Widened
 from kernelfuzz.protocol.executor_messages import CaseOptions, Decided, Signal
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
@@ -80,7 +81,10 @@ class Harness:
         self, op: Op, case: Case, options: CaseOptions, poison: Poison, mode: Mode, flipped: float | None = None
     ) -> Call:
         """Makes one call and waits for it."""
-        (call,) = self.collect([self.start(op, CallRequest(case, mode, poison, flipped), options)])
+        return self.answer(op, CallRequest(case, mode, poison, flipped), options)
+
+    def answer(self, op: Op, request: CallRequest, options: CaseOptions) -> Call:
+        (call,) = self.collect([self.start(op, request, options)])
         assert call is not None
         return call
 
@@ -96,6 +100,7 @@ class Harness:
             self._allowed_memory, options.skip, backwards=request.mode is Mode.BACKWARDS, avoided=request.avoided
         )
         report.is_large, report.always_samples = request.case.is_large, options.depth is Depth.SAMPLED
+        report.shadow = request.shadow
         started = PendingCall(Call(request.mode), report, self.stats)
         try:
             self._pins.forget()
@@ -137,13 +142,15 @@ class Harness:
         case, guard_page = request.case, request.mode is Mode.GUARD_PAGE
         self._allowed_memory.reset([])
         memory = CallMemory(self.backend, request.poison, guard_page, self.large_bytes if case.is_large else 0)
+        memory.moves_values = request.shadow is None
         fetch = functools.partial(self._hold, case) if case.is_large else self.backend.fetch
         passes = ForwardBackward(op, case, stats, functools.partial(self._place, memory), fetch, self.tell)
         self._pins.begin(case, options.seed, options.turn, stats.remedy)
         is_sanitized = request.mode in (Mode.CHECKED, Mode.BACKWARDS)
         self.backend.begin(report if is_sanitized else None, seconds=options.seconds, waits=options.waits)
         launches.reset(request.flipped)
-        call.error = self._run(passes, memory)
+        with Widened(request.shadow) if request.shadow else contextlib.nullcontext():
+            call.error = self._run(passes, memory)
         self.backend.end()
         call.launches, call.latest_kernel, call.upstream = launches.count, launches.latest, passes.upstream
         stats.tuners, stats.earlier = self._pins.log, case.autotuning.earlier
@@ -164,7 +171,7 @@ class Harness:
             traceback.clear_frames(call.error.__traceback__)
             return
         call.returned, call.mutated, call.gradients = passes.returned, passes.mutated, passes.gradients
-        call.scalars, call.differentiable = passes.scalars, passes.differentiable
+        call.scalars, call.differentiable, call.structure = passes.scalars, passes.differentiable, passes.structure
         call.memories = [] if report.sampled_grids else memory.read_back([*passes.inputs.values()])
         call.layouts = {label: layout_of(buffer.tensor) for label, buffer in passes.inputs.items()}
         call.formats, call.rounded_scalars = launches.formats | self.backend.formats, tuple(launches.rounded_scalars)

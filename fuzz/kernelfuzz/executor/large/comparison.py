@@ -10,6 +10,7 @@ from kernelfuzz.checks.evidence import Output, Sample
 from kernelfuzz.checks.shapes import check_count, check_shape
 from kernelfuzz.checks.tolerance.perturb_inputs import PerturbInput
 from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber, largest_in
+from kernelfuzz.checks.tolerance.selections import Selector
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.flatten_results import paired
 from kernelfuzz.executor.harness.held import excerpt, sampled
@@ -102,8 +103,12 @@ def _probe(
     until: float,
     perturb_input: PerturbInput | None,
     perturb_step: StepPerturber | None,
+    select: Selector | None = None,
 ) -> dict[str, Array] | None:
     if time.monotonic() >= until:
         raise Unaffordable("working out the allowed error would take too long; raise --timeout")
-    results = reference.probe(perturb_input, perturb_step)
+    results = reference.probe(perturb_input, perturb_step, select)
+    if results and select and select.steps:  # Only whole rows of indices show what the op picked.
+        indices = (at for at, array in results.arrays.items() if at in samples and array.dtype.kind in "iu")
+        reference.has_open_ties |= any(len(samples[at].indices) < samples[at].size for at in indices)
     return sampled(results.arrays, samples) if results else None

@@ -3,9 +3,8 @@
 Small cases check the rest: dtypes, detached results, special values, a second backward pass and guard pages.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import replace
-from functools import partial
 
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, CallRequest, Judgement, Mode
@@ -13,15 +12,16 @@ from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.judge_call import (
     BESIDE_THE_RESULTS,
     faults_in,
+    judge_by_check,
     judge_call,
     judge_error,
     judge_mishap,
-    memory_failures,
+    judge_without_oracle,
+    without_answer,
 )
 from kernelfuzz.executor.large.comparison import REFERENCE_SHARE, check_forms, sampled_comparator, with_gradients
 from kernelfuzz.executor.large.reference import LargeReference, Results, Unaffordable
 from kernelfuzz.executor.large.rows import in_rows
-from kernelfuzz.executor.large.unwritten import find_unwritten
 from kernelfuzz.executor.repeats import repeat
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.errors import Invalid, Unspecified, describe
@@ -47,6 +47,8 @@ from kernelfuzz.util.stack_frames import own_raise
 
 #: A `Recipe.unused` that leaves only the first result.
 _ALL_BUT_THE_FIRST = 0b11110
+#: A `check` function runs on the host, and gets no more elements than this.
+_CHECKED_ELEMENTS = 1 << 24
 
 
 def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> Judgement:
@@ -89,7 +91,14 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
             return not_checked(f"the op raised {describe(call.error)}, which may be right, but {reason}")
         return judge_error(harness, op, call, options)
 
-    verdict = _judge_without_reference(harness, op, case, call, options)
+    if op.check and options.depth is Depth.COMPARED:
+        reason = "it is too large for a check on the host"
+        if case.input_elements + sum(array.size for array in call.arrays.values()) <= _CHECKED_ELEMENTS:
+            try:
+                return judge_by_check(harness, op, case, call, options)
+            except Unspecified as rejection:
+                return without_answer("check", rejection)
+    verdict = judge_without_oracle(harness, op, case, call, options)
     if verdict is None and results:
         try:
             verdict = yield from _judge_values(reference, results, call, options)
@@ -105,17 +114,6 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
     return verdict or _passed(harness, call, Depth.UNCOMPARED, reason)
 
 
-def _judge_without_reference(harness: Harness, op: Op, case: Case, call: Call, options: CaseOptions) -> Verdict | None:
-    def failures() -> Iterator[Failure | None]:
-        yield from memory_failures(op, call)
-        yield find_unwritten(call, partial(harness.call_again, op, case, options, call))
-
-    for failure in filter(None, failures()):
-        if failure.kind not in options.skip or failure.kind not in BESIDE_THE_RESULTS:
-            return unless_skipped(failure, options.skip)
-    return None
-
-
 def _judge_values(reference: LargeReference, results: Results, call: Call, options: CaseOptions) -> Judgement:
     harness = reference.harness
     results = with_gradients(reference, results, call, options)
@@ -123,6 +121,10 @@ def _judge_values(reference: LargeReference, results: Results, call: Call, optio
         return unless_skipped(failure, options.skip)
     comparator, call = sampled_comparator(reference, results, call, options)
     verdict = judge_call(harness, comparator, call, options)
+    if reference.has_open_ties and verdict.failure and (wrong := verdict.failure.wrong):
+        is_index = call.arrays[wrong.label].dtype.kind in "iu"
+        if verdict.failure.kind is Kind.WRONG_GRADIENT or (is_index and verdict.failure.kind is Kind.WRONG_VALUE):
+            raise Unaffordable("it has too many values to tell which of them are tied")
     if harness.backend.runs_binaries and verdict.failure and verdict.failure.kind in WRONG_NUMBERS:
         return (yield from repeat(harness, comparator, call, options, verdict, suspect=False))
     if blank := sorted(verdict.accuracy.masked):

@@ -12,7 +12,9 @@ import torch
 
 from kernelfuzz.backends.cpu.fake_cuda.caller import suspend_fake
 from kernelfuzz.checks.tolerance.perturb_inputs import PerturbInput, noise
-from kernelfuzz.checks.tolerance.perturb_steps import ArrayLibrary, StepPerturber, call_with_perturbed_steps, rounds
+from kernelfuzz.checks.tolerance.perturb_steps import ArrayLibrary, StepPerturber, rounds
+from kernelfuzz.checks.tolerance.selections import Selector
+from kernelfuzz.checks.tolerance.trace_numpy import call_traced
 from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.code_constants import names_in
 from kernelfuzz.declaration.op import Op
@@ -27,6 +29,7 @@ from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.case.tensor import Tensor, distinct_values
 from kernelfuzz.model.errors import Invalid, Unspecified, describe
 from kernelfuzz.model.phase import Phase
+from kernelfuzz.patches.torch.selections import Selections
 from kernelfuzz.patches.torch.trace_reference import Arithmetic, watch_steps
 from kernelfuzz.process.out_of_resources import NO_MEMORY, shortage_behind
 from kernelfuzz.sanitizer.filled_buffers import gathered, spread
@@ -41,6 +44,8 @@ _HOST_ELEMENTS, _HOST_VOLUME = 1 << 25, 1 << 33
 _BYTES_PER_ELEMENT = 16
 #: What a reference gets to look over inputs that it cannot afford. Its own checks come first, and are quick.
 _GLANCE_SECONDS, _GLANCE_BYTES = 0.2, 1 << 26
+#: Ties are followed on the host, which sorts this many values in a fraction of a second.
+_SELECTED_ELEMENTS = 1 << 21
 #: A step's noise repeats after this many elements. It is a prime, so that no two rows get the same.
 _NOISE_PERIOD = 65521
 
@@ -78,6 +83,8 @@ class LargeReference:
     longest_sum: int | None = None
     #: Whether it computed in float32, though it got float64.
     works_in_float32: bool = False
+    #: Whether it has selected among values whose ties could not be broken as the op broke them.
+    has_open_ties: bool = False
     _devices: list[torch.device] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -134,9 +141,11 @@ class LargeReference:
         except Exception:
             return
 
-    def probe(self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> Results | None:
+    def probe(
+        self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None, select: Selector | None = None
+    ) -> Results | None:
         try:
-            return self._run(self._devices[0], perturb_input, perturb_step)
+            return self._run(self._devices[0], perturb_input, perturb_step, select)
         except Exception as error:
             if shortage_behind(error):
                 raise
@@ -154,12 +163,17 @@ class LargeReference:
 
         return {**map_leaves(convert, self.case.inputs), **fixed_arguments(self.op)["inputs"]}
 
-    def call(self, arguments: Arguments, perturb_step: StepPerturber | None) -> object:
-        if self.op.reference and perturb_step:
-            return call_with_perturbed_steps(perturb_step, self.op.reference, arguments)
+    def call(self, arguments: Arguments, perturb_step: StepPerturber | None, select: Selector | None = None) -> object:
+        if self.op.reference and (perturb_step or select):
+            return call_traced(self.op.reference, arguments, perturb_step, select)
         reference = self.op.reference or self.op.torch_reference
         assert reference is not None
-        return reference(**arguments)
+        with Selections(select, self._follows) if select else contextlib.nullcontext():
+            return reference(**arguments)
+
+    def _follows(self, elements: int) -> bool:
+        self.has_open_ties |= elements > _SELECTED_ELEMENTS
+        return elements <= _SELECTED_ELEMENTS
 
     @STOPWATCH.timing(Phase.REFERENCE)
     def _run(
@@ -167,6 +181,7 @@ class LargeReference:
         device: torch.device,
         perturb_input: PerturbInput | None,
         perturb_step: StepPerturber | None,
+        select: Selector | None = None,
         *,
         stands_in: bool = False,
     ) -> Results:
@@ -191,7 +206,7 @@ class LargeReference:
                 at: leaf.copy() if op.reference else (leaf._version, leaf.grad_fn) for at, leaf in writable.items()
             }
             with _perturbing(None if op.reference else perturb_step):
-                returned = self.call(arguments, perturb_step)
+                returned = self.call(arguments, perturb_step, select)
                 through = differentiable(writable | labelled(op, returned))
                 if self.upstream:
                     fed = (

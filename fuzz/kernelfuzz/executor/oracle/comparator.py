@@ -1,68 +1,56 @@
 """Measures a call's results against the expected ones, in multiples of the allowed error."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
 
 from kernelfuzz.checks.dtypes import is_comparable
 from kernelfuzz.checks.evidence import Output
-from kernelfuzz.checks.tolerance import perturb_inputs
-from kernelfuzz.checks.tolerance.bound import CLOSE, Arrays, Tolerance, own_error
+from kernelfuzz.checks.tolerance.bound import Arrays, Tolerance, own_error
+from kernelfuzz.checks.tolerance.nearest_answer import tipped, with_nearest_ties
 from kernelfuzz.checks.tolerance.perturb_inputs import PerturbInput
 from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber, largest_in
 from kernelfuzz.checks.tolerance.precision import UNITS, Precision, precision_of
+from kernelfuzz.checks.tolerance.selections import Selector
 from kernelfuzz.checks.values import excesses
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.flatten_results import paired
 from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.oracle.expected import Expected
+from kernelfuzz.executor.oracle.widened import FindCause
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array, family_of, float_info
 from kernelfuzz.model.case.tensor import distinct_values
-from kernelfuzz.model.result.verdict import Accuracy
+from kernelfuzz.model.result.cause import Cause
 from kernelfuzz.sanitizer.poison import Poison
-from kernelfuzz.util.limits import BUDGET
 
-#: To show that all zeros would have failed takes the full allowed error, and so every probe. Once the workers between
-#: them have shown it for this many cases of a result, the part of the allowed error that is already known is used.
-_PROVEN = 4
-#: A passing result is probed until it is not close to failing. More probes only serve the figure for the worst error.
-#: The workers share this many for it, and each case adds this many.
-_FIRST_PROBES, _PROBES_PER_CASE = 1000, 0.25
-#: A result that is zero but for the reference's rounding changes altogether when the inputs move by `_NUDGE`. Any other
-#: changes by less than `_STEADY` of its size.
-_NUDGE, _STEADY = 2.0**-16, 0.05
-
-
-@dataclass
-class _Record:
-    """An op's accuracy so far in this executor. A passing case is probed only while it might change that."""
-
-    #: The probes that are left for `worst`.
-    probes: float
-    worst: float = 0.0
-    zeros_fail: Counter[str] = field(default_factory=Counter)
-
-
-@cache
-def _record_of(op: Op) -> _Record:
-    return _Record(_FIRST_PROBES / BUDGET.workers)
+#: A result whose worst error is above this multiple of the allowed one is close to failing.
+CLOSE = 0.7
+#: A widened run still has its kernels' float32 constants. They may cost it this share of float32's ceiling.
+_CONSTANTS = 1 / 16
 
 
 class Comparator:
     """Holds one case's expected results and allowed errors, for all of its calls."""
 
     def __init__(
-        self, op: Op, case: Case, first: Call, expected: Expected, slack: Callable[[], Mapping[str, Array]] = dict
+        self,
+        op: Op,
+        case: Case,
+        first: Call,
+        expected: Expected,
+        slack: Callable[[], Mapping[str, Array]] = dict,
+        find_cause: FindCause | None = None,
     ) -> None:
-        """`slack` gives extra allowed error by label. It runs the op, so only a result near failing asks for it."""
-        self._slack = cache(slack)
+        """`slack` gives extra allowed error by label. Like `find_cause` it runs the op, so it is asked last."""
+        self._slack, self._find_cause = cache(slack), find_cause
+        #: Whether a result has passed that only a widened run could tell from a slightly wrong one, and none was made.
+        self.is_in_doubt = False
         self.op, self.case, self.expected = op, case, expected if first.returned else expected.in_place()
-        self._first, self._probes = first, 0
+        self._first, self._as_given, self.probes = first, self.expected, 0
         self._sources = paired(first.returned, self.expected.returned)
         self._sources |= {label: label for label in self.expected.mutated}
         passes = {label: label.removesuffix(SECOND) for label in first.gradients}
@@ -96,11 +84,52 @@ class Comparator:
             return None
         return Comparator(replace(self.op, precision="float32"), self.case, self._first, self.expected, self._slack)
 
+    def measure_all(self, call: Call) -> dict[str, tuple[Array, Array | None]]:
+        """Measures each result that can be compared. If one is wrong, the nearest right answer is expected instead."""
+
+        def compared() -> list[Output]:
+            outputs = (each for each in self.outputs(call) if each.got.shape == each.expected.shape)
+            return [output for output in outputs if is_comparable(output) and self.is_judged(output)]
+
+        measured = {}
+        for output in sorted(compared(), key=self._is_exact, reverse=True):  # Those that need no probe come first.
+            measured[output.label] = self.measure(output)
+            if measured[output.label][0].max(initial=0) > 1:
+                self._expect_nearest(compared())
+                return {output.label: self.measure(output) for output in compared()}
+        return measured
+
+    def _expect_nearest(self, outputs: list[Output]) -> None:
+        got = {self.source_of(output): output.got for output in outputs if not output.is_gradient}
+        expected, precision = self._as_given, None if self.op.exact else self._precision
+        if probe := with_nearest_ties(expected.probe, got, precision):
+            expected = replace(expected.with_arrays(probe(None, None) or {}), probe=probe)
+            self.is_in_doubt = False
+            vars(self).pop("_tolerance", None)
+        whole = (label for label in got if family_of(got[label].dtype.name) != "float")
+        differing = {at: expected.arrays[at] for at in whole if (got[at] != expected.arrays[at]).any()}
+        if precision and differing:
+            expected = expected.with_arrays(tipped(expected.probe, differing, got, precision))
+        self.expected = expected
+        vars(self).pop("_floats", None)
+
     def measure(self, output: Output, enough: float = 1.0) -> tuple[Array, Array | None]:
         """Returns each element's error as a multiple of its allowed error, and that allowed error.
 
         The latter is None if the result must be equal. Probing stops once the worst multiple is at most `enough`.
         """
+        excess, allowed = self.by_element(output, enough)
+        if allowed is None or self._is_declared or excess.max(initial=0) <= 1:
+            return excess, allowed
+        if (cause := self.cause_of(output)) not in (Cause.ROUNDING, None):
+            return excess, allowed
+        allowed = self._up_to_the_ceiling(output, allowed, enough)
+        excess = excesses(output, allowed)
+        self.is_in_doubt |= cause is None and self._find_cause is not None and bool(excess.max() <= 1)
+        return excess, allowed
+
+    def by_element(self, output: Output, enough: float = 1.0) -> tuple[Array, Array | None]:
+        """As `measure`, for a kernel that follows the reference's formula."""
         dtype = output.got.dtype.name
         if not self.is_judged(output):
             return np.zeros(output.got.shape), np.full(output.got.shape, np.inf)
@@ -113,6 +142,21 @@ class Comparator:
             excess = excesses(output, allowed)
         return excess, allowed
 
+    def cause_of(self, output: Output) -> Cause | None:
+        """For a result that is not within its elements' allowed errors."""
+        if self._find_cause is None or (allowed := self.by_element(output)[1]) is None:
+            return None
+        ceiling = self._tolerance.ceiling(self.source_of(output), output.got.dtype.name, lambda _: True)
+        precision = self._precision
+        return self._find_cause(output, allowed + _CONSTANTS * ceiling * precision.fine / precision.unit, precision)
+
+    def _up_to_the_ceiling(self, output: Output, allowed: Array, enough: float) -> Array:
+        def is_enough(ceiling: Array) -> bool:
+            return bool(excesses(output, np.maximum(allowed, ceiling)).max(initial=0) <= enough)
+
+        ceiling = self._tolerance.ceiling(self.source_of(output), output.got.dtype.name, is_enough)
+        return np.asarray(np.maximum(allowed, ceiling))
+
     def apart(self, output: Output, other: Array) -> Array:
         """A mask of where two calls differ by more than rounding. Atomic sums vary that much even in an exact op."""
         if not self.is_judged(output):
@@ -120,53 +164,10 @@ class Comparator:
         pair, allowed = replace(output, got=other, expected=output.got), None
         if family_of(other.dtype.name) == "float":
             relative, absolute = own_error(output.got, other.dtype.name, self._precision)
-            allowed = 2 * np.maximum(self._allowed(output, 0), relative + absolute)
+            allowed = np.maximum(self._allowed(output, 0), relative + absolute)
+            is_derived = not (self._is_declared or self._is_exact(output))
+            allowed = 2 * (self._up_to_the_ceiling(output, allowed, 0) if is_derived else allowed)
         return np.asarray(excesses(pair, allowed) > 1)
-
-    def accuracy(self, call: Call) -> Accuracy:
-        """For a call that passed: its worst error, and for which results all zeros would have passed too."""
-        record, worst, zeros_fail, zeros_pass = _record_of(self.op), None, set[str](), set[str]()
-        masked, noise = set[str](), set[str]()
-        record.probes += _PROBES_PER_CASE
-        is_sampled = record.probes > 0
-        for output in self.outputs(call):
-            if not (output.got.size and is_comparable(output) and self.is_judged(output)) or SECOND in output.label:
-                continue
-            blank = replace(output, got=np.zeros_like(output.got))
-            excess, allowed = self.measure(output, 1 if self.case.is_large else CLOSE)
-            zeros = excesses(blank, allowed).max()
-            if allowed is not None and not self.case.is_large:
-                is_unproven = zeros > 1 and record.zeros_fail[output.label] * BUDGET.workers < _PROVEN
-                if is_unproven or (is_sampled and excess.max() > record.worst):
-                    before = self._probes
-                    excess, allowed = self.measure(output, -1 if is_unproven else record.worst)
-                    zeros = excesses(blank, allowed).max()
-                    record.probes -= 0 if is_unproven else self._probes - before
-            is_hidden = zeros <= 1 and output.expected.astype(bool).any()
-            if self.case.is_large:  # Its probes cost too much to spend on a figure, and a rough one would mislead.
-                masked.update([output.label] if is_hidden else [])
-                continue
-            if allowed is not None and excess.max() <= 1 and (is_sampled or excess.max() > CLOSE):
-                worst = max(worst or 0, float(excess.max()))
-            (zeros_fail if zeros > 1 else zeros_pass).add(output.label)
-            if is_hidden and not record.zeros_fail[output.label]:
-                (noise if self._is_noise(output) else masked).add(output.label)
-        record.worst = max(record.worst, worst or 0)
-        record.zeros_fail.update(zeros_fail)
-        return Accuracy(worst, *map(frozenset, (zeros_fail, zeros_pass, masked, noise)))
-
-    def _is_noise(self, output: Output) -> bool:
-        """Whether the expected values are zero but for rounding, like the gradient of a softmax's sum."""
-        expected = output.expected.astype(np.float64)
-        nudged = (arrays.get(self.source_of(output)) for arrays in self._nudged)
-        moves = (
-            largest_in(a.astype(np.float64) - expected) for a in nudged if a is not None and a.shape == expected.shape
-        )
-        return any(move >= _STEADY * largest_in(expected) for move in moves)
-
-    @cached_property
-    def _nudged(self) -> list[Mapping[str, Array]]:
-        return [self.expected.probe(perturb_inputs.at_random(seed, _NUDGE), None) or {} for seed in range(2)]
 
     @property
     def _is_declared(self) -> bool:
@@ -188,10 +189,10 @@ class Comparator:
                 relative = op.rtol * np.abs(np.nan_to_num(output.expected.astype(np.float64), posinf=0, neginf=0))
             return np.where(is_open, np.inf, relative + (absolute if op.atol is None else op.atol))
 
-        def excess(allowed: Array) -> float:
-            return float(excesses(output, np.where(is_open, np.inf, allowed)).max(initial=0))
+        def is_enough(allowed: Array) -> bool:
+            return bool(excesses(output, np.where(is_open, np.inf, allowed)).max(initial=0) <= enough)
 
-        return np.where(is_open, np.inf, self._tolerance.allowed(source, dtype, excess, enough))
+        return np.where(is_open, np.inf, self._tolerance.allowed(source, dtype, is_enough))
 
     @cached_property
     def _floats(self) -> list[Output]:
@@ -226,10 +227,14 @@ class Comparator:
     @cached_property
     def _tolerance(self) -> Tolerance:
         expected = {self.source_of(output): output.expected for output in self._floats}
-        floats = (tensor for tensor in self.case.tensors().values() if family_of(tensor.dtype) == "float")
-        largest = max((largest_in(distinct_values(tensor).astype(np.float64)) for tensor in floats), default=0)
-        return Tolerance(expected, self.expected.gradients, self._precision, self._probe, largest)
+        upstream = {self._sources.get(label, label): tensor for label, tensor in self.case.upstream.items()}
+        tensors = upstream | replace(self.case, upstream={}).tensors()
+        floats = {label: tensor for label, tensor in tensors.items() if family_of(tensor.dtype) == "float"}
+        sizes = {label: largest_in(distinct_values(tensor).astype(np.float64)) for label, tensor in floats.items()}
+        return Tolerance(expected, self.expected.gradients, self._precision, self._probe, sizes)
 
-    def _probe(self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> Arrays | None:
-        self._probes += 1
-        return self.expected.probe(perturb_input, perturb_step)
+    def _probe(
+        self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None, select: Selector | None = None
+    ) -> Arrays | None:
+        self.probes += 1
+        return self.expected.probe(perturb_input, perturb_step, select)

@@ -6,50 +6,53 @@ from functools import cache, partial
 
 import numpy as np
 
-from kernelfuzz.checks.dtypes import check_dtype, is_comparable
+from kernelfuzz.checks.dtypes import check_dtype
 from kernelfuzz.checks.evidence import Output
 from kernelfuzz.checks.shapes import check_count, check_shape
 from kernelfuzz.checks.values import check_values, check_variation
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.oracle.comparator import Comparator
+from kernelfuzz.executor.oracle.properties import broken_property
 from kernelfuzz.executor.oracle.result_dtypes import allowed_dtypes
 from kernelfuzz.model.case.dtypes import Array, bits
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import Failure
+from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Failure
 from kernelfuzz.sanitizer.poison import Poison
 from kernelfuzz.util.stack_frames import text_at
 
 Rerun = Callable[[Poison], Call]
-#: Reruns with unchanged poison before a change is blamed on the poison. One is too few, since a race may give the same
-#: result twice, and each costs a call.
-_CONTROLS = 4
+#: A change is blamed on the poison only if it comes and goes with it this many times in a row. On a GPU, results that
+#: vary by themselves do that by chance at most once in 4 to this power.
+_TURNS, _TURNS_ON_A_GPU = 2, 8
 
 
-def compare(comparator: Comparator, call: Call, rerun: Rerun, *, is_thorough: bool) -> Iterator[Failure]:
+def compare(comparator: Comparator, call: Call, rerun: Rerun, *, is_thorough: bool, varies: bool) -> Iterator[Failure]:
     """Yields the failures of a call's results: dtype and shape before values, and results before gradients.
 
     Values of the wrong shape or dtype family are not compared. If `is_thorough`, a call with right values is run again
-    with zeros for poison whenever some poison is left in its allocations.
+    with zeros for poison whenever some poison is left in its allocations. `varies` is for a GPU.
     """
     expected = comparator.expected
     # An in-place op may return its argument where the reference returns None.
     if expected.returned and (failure := check_count(len(call.returned), len(expected.returned))):
         yield failure
         return
-    rerun_once = cache(rerun)
+    turns = _TURNS_ON_A_GPU if varies else _TURNS
+    rerun_once, measured = cache(rerun), comparator.measure_all(call)
     for output in comparator.outputs(call):
         if failure := check_dtype(output, allowed_dtypes(comparator, call, output)):
             yield failure
         if failure := check_shape(output):
             yield failure
-        elif is_comparable(output) and comparator.is_judged(output):
-            excess, allowed = comparator.measure(output)
+        elif output.label in measured:
+            excess, allowed = measured[output.label]
             if failure := check_values(output, excess, allowed):
-                yield _trace_to_poison(_named(failure, comparator, output), call, output, excess > 1, rerun)
+                traced = _trace_to_poison(_named(failure, comparator, output), call, output, excess > 1, rerun, turns)
+                yield _with_cause(traced, comparator, output)
             elif _may_be_poison(call, output, is_thorough=is_thorough):
                 zeroed = rerun_once(Poison(fresh=False))
-                yield from filter(None, [_right_by_poison(comparator, call, output, zeroed, rerun)])
+                yield from filter(None, [_right_by_poison(comparator, call, output, zeroed, rerun, turns)])
     wanted = [
         output.label for output in comparator.outputs(call) if comparator.source_of(output) in expected.differentiable
     ]
@@ -82,10 +85,18 @@ def _named(failure: Failure, comparator: Comparator, output: Output) -> Failure:
     return failure
 
 
+def _with_cause(failure: Failure, comparator: Comparator, output: Output) -> Failure:
+    cause = comparator.cause_of(output) if failure.kind in WRONG_NUMBERS and not failure.group else None
+    return replace(failure, details=(*failure.details, cause.value)) if cause else failure
+
+
 def wrong_values(comparator: Comparator, call: Call) -> Failure | None:
     """Checks the values alone, for a repeat of a call that has passed every other comparison."""
+    if comparator.op.check:
+        return broken_property(comparator.op, comparator.case, call)
+    measured = comparator.measure_all(call)
     for output in comparator.outputs(call):
-        if failure := check_values(output, *comparator.measure(output)):
+        if output.label in measured and (failure := check_values(output, *measured[output.label])):
             return _named(failure, comparator, output)
     return None
 
@@ -101,10 +112,10 @@ def variation(comparator: Comparator, first: Call, again: Call) -> Failure | Non
     return None
 
 
-def _trace_to_poison(failure: Failure, call: Call, output: Output, wrong: Array, rerun: Rerun) -> Failure:
+def _trace_to_poison(failure: Failure, call: Call, output: Output, wrong: Array, rerun: Rerun, turns: int) -> Failure:
     """Files a wrong value under its cause: if it changes with the poison, the kernel read that poison."""
     changes = partial(_changes, output, wrong, rerun)
-    if not changes(Poison(outside=False, fresh=False)) or _varies(changes):
+    if not _follows(changes, Poison(outside=False, fresh=False), turns):
         return failure
     if changes(Poison(outside=False)):
         title = f"{output.label} depends on memory outside the tensors' elements"
@@ -119,14 +130,18 @@ def _may_be_poison(call: Call, output: Output, *, is_thorough: bool) -> bool:
     return any(memory.holds_poison for memory in call.memories) and (is_thorough or (bits(got) == bits(fresh)).any())
 
 
-def _right_by_poison(comparator: Comparator, call: Call, output: Output, zeroed: Call, rerun: Rerun) -> Failure | None:
+def _right_by_poison(
+    comparator: Comparator, call: Call, output: Output, zeroed: Call, rerun: Rerun, turns: int
+) -> Failure | None:
     """Finds a result that was right only because of the poison. `zeroed` ran with zeros in fresh memory."""
     if (again := _output_of(zeroed, output)) is None:
         return None
     excess, allowed = comparator.measure(unpoisoned := replace(output, got=again))
     changes = partial(_changes, output, excess > 1, rerun)
     failure = check_values(unpoisoned, excess, allowed)
-    return as_unwritten(failure, call, output.label, changes) if failure and not _varies(changes) else None
+    if failure and _follows(changes, Poison(fresh=False), turns):
+        return as_unwritten(failure, call, output.label, changes)
+    return None
 
 
 def _changes(output: Output, where: Array, rerun: Rerun, poison: Poison) -> bool:
@@ -134,9 +149,9 @@ def _changes(output: Output, where: Array, rerun: Rerun, poison: Poison) -> bool
     return again is None or bool((bits(again)[where] != bits(output.got)[where]).any())
 
 
-def _varies(changes: Callable[[Poison], bool]) -> bool:
-    """Whether results vary with the poison unchanged. If so, a change with other poison proves nothing."""
-    return any(changes(Poison()) for _ in range(_CONTROLS))
+def _follows(changes: Callable[[Poison], bool], other: Poison, turns: int) -> bool:
+    """Whether results change each time with the other poison, and never with the same."""
+    return all(changes(other) and not changes(Poison()) for _ in range(turns))
 
 
 def as_unwritten(failure: Failure, call: Call, label: str, changes: Callable[[Poison], bool]) -> Failure:

@@ -37,6 +37,17 @@ class Expected:
     def arrays(self) -> dict[str, Array]:
         return self.returned | self.mutated | self.gradients
 
+    def with_arrays(self, arrays: Mapping[str, Array]) -> "Expected":
+        """With another right answer's values."""
+
+        def updated(part: dict[str, Array]) -> dict[str, Array]:
+            others = (label for label in part if label in arrays and arrays[label].shape == part[label].shape)
+            return part | {label: arrays[label].astype(part[label].dtype) for label in others}
+
+        return replace(
+            self, returned=updated(self.returned), mutated=updated(self.mutated), gradients=updated(self.gradients)
+        )
+
     def in_place(self) -> "Expected":
         """For an op that returns nothing. If every result is an argument, the op must leave it there."""
         if len(self.echoed) != len(self.returned):

@@ -10,7 +10,9 @@ import torch
 
 from kernelfuzz.backends.cpu.fake_cuda.caller import suspend_fake
 from kernelfuzz.checks.tolerance.perturb_inputs import PerturbInput
-from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber, call_with_perturbed_steps, rounds
+from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber, rounds
+from kernelfuzz.checks.tolerance.selections import Selector
+from kernelfuzz.checks.tolerance.trace_numpy import call_traced
 from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.errors import check_keywords, declaration_error
 from kernelfuzz.declaration.op import Op
@@ -22,6 +24,7 @@ from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.model.phase import Phase
+from kernelfuzz.patches.torch.selections import Selections
 from kernelfuzz.patches.torch.trace_reference import watch_steps
 from kernelfuzz.process.out_of_resources import NO_MEMORY, shortage_behind
 from kernelfuzz.sanitizer.redzones import to_numpy, to_torch
@@ -102,10 +105,12 @@ class Reference:
         return {label: to_numpy(leaf.grad) == 0 for label, leaf in tracks.items() if leaf.grad is not None}
 
     @STOPWATCH.timing(Phase.REFERENCE)
-    def probe(self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> dict[str, Array] | None:
+    def probe(
+        self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None, select: Selector | None = None
+    ) -> dict[str, Array] | None:
         arguments, tracks = self._arguments(perturb_input)
         try:
-            returned, gradients = self._run(arguments, tracks, perturb_input, perturb_step)
+            returned, gradients = self._run(arguments, tracks, perturb_input, perturb_step, select)
             written = {label: _array(value) for label, value in writable_in(self.op, self.case, arguments).items()}
             return results_of(self.op, returned, "reference") | written | gradients
         except (Invalid, Unspecified, DeclarationError):
@@ -117,15 +122,17 @@ class Reference:
         tracks: dict[str, torch.Tensor],
         perturb_input: PerturbInput | None = None,
         perturb_step: StepPerturber | None = None,
+        select: Selector | None = None,
     ) -> tuple[object, dict[str, Array]]:
         reference = self.op.reference or self.op.torch_reference
         assert reference is not None
         try:
             with suspend_fake(), STOPWATCH.timing(Phase.REFERENCE):
-                if perturb_step and self.op.reference:
-                    return call_with_perturbed_steps(perturb_step, reference, arguments), {}
+                if (perturb_step or select) and self.op.reference:
+                    return call_traced(reference, arguments, perturb_step, select), {}
                 with watch_steps(perturb_step, rounds) if perturb_step else contextlib.nullcontext():
-                    returned = reference(**arguments)
+                    with Selections(select) if select else contextlib.nullcontext():
+                        returned = reference(**arguments)
                     if not self.upstream:
                         return returned, {}
                     return returned, self._gradients(returned, arguments, tracks, perturb_input)

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelfuzz.checks.tolerance.perturb_inputs import PerturbInput
 from kernelfuzz.checks.tolerance.perturb_steps import StepPerturber
+from kernelfuzz.checks.tolerance.selections import Selector
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, Mode
 from kernelfuzz.executor.harness.gradients import SECOND
@@ -34,7 +35,9 @@ def contiguous(case: Case) -> Case:
 def expected_from(harness: Harness, op: Op, plain: Case, call: Call, options: CaseOptions) -> Expected:
     """The expected results from `call`, which ran on the contiguous case `plain` and returned."""
 
-    def probe(perturb_input: PerturbInput | None, perturb_step: StepPerturber | None) -> dict[str, Array] | None:
+    def probe(
+        perturb_input: PerturbInput | None, perturb_step: StepPerturber | None, select: Selector | None = None
+    ) -> dict[str, Array] | None:
         if perturb_input is None or harness.is_device_dead:
             return None
         perturbed = plain.map(lambda _, leaf: _perturbed(leaf, perturb_input))

@@ -5,19 +5,15 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
-from random import Random
 
-from kernelfuzz.declaration.case_strategy import cases
+from kernelfuzz.declaration.case_strategy import small_cases
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.model.case.case import argument_of
-from kernelfuzz.strategies.hypothesis.provider import Chooser, draw_with
 
 #: The most cases, and seconds, that an executor spends on looking for a write. An op that uses an argument as scratch
 #: space pays all of it. A rarer write is still learnt from the cases of the search.
 _MAX_CASES, _MAX_SECONDS = 100, 2.0
-#: Most of those cases are kept small, so that they are quick.
-_LONGEST = (4, 8, 16, 1 << 62)
 
 
 @dataclass
@@ -40,11 +36,10 @@ def ever_written(op: Op, labels: Collection[str]) -> tuple[str, ...]:
     written, names = _written(op), set(map(argument_of, labels))
     if not (names <= written.names or written.has_searched):
         written.has_searched, until = True, time.monotonic() + _MAX_SECONDS
-        for seed in range(_MAX_CASES):
-            # The search reports a strategy or a reference that raises, should it draw such a case.
+        for case in small_cases(op, _MAX_CASES):
+            # The search reports a reference that raises, should it draw such a case.
             with contextlib.suppress(Exception):
-                if case := draw_with(cases(op, longest=_LONGEST), Chooser(random=Random(seed))):
-                    note_writes(op, Reference.of(op, case).expect().mutated)
+                note_writes(op, Reference.of(op, case).expect().mutated)
             if op.mutates <= written.names or time.monotonic() > until:
                 break
     return tuple(sorted(names & written.names))

@@ -47,6 +47,7 @@ class OpRef:
     summary: str = ""
     #: The line that declares it.
     site: str | None = None
+    #: A `check` function counts as one.
     has_reference: bool = True
 
 

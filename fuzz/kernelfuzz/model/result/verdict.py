@@ -25,6 +25,9 @@ class Check(StrEnum):
 #: The kinds for a wrong value, in the forward or the backward pass.
 WRONG_NUMBERS = (Kind.WRONG_VALUE, Kind.WRONG_GRADIENT)
 
+#: The caveat on a pass that `is_in_doubt`.
+IN_DOUBT = "a value was within the rounding of the largest ones only, and was not run again in float64"
+
 Signature = tuple[Kind, str]
 
 
@@ -123,6 +126,8 @@ class Verdict:
     #: Whether the case passed because the op rejected an invalid input.
     is_rejection: bool = False
     accuracy: Accuracy = Accuracy()
+    #: Whether it passed with an error that may be rounding, and that no widened run has looked into.
+    is_in_doubt: bool = False
     #: Whether gradients were compared. None if the case asks for none.
     has_gradients: bool | None = None
     #: Triton kernels launched.

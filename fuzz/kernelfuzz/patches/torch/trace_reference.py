@@ -11,6 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from kernelfuzz.checks.tolerance.perturb_steps import SCATTER
+
 #: Gets a step's name, its float operands, and a result that it may change in place.
 Listener = Callable[[str, Sequence[Any], Any], None]
 
@@ -19,6 +21,8 @@ _FUSED = re.compile(
     r"softmax|_norm$|_norm_backward|[eg]lu|silu|mish|softplus|logsumexp|log_sigmoid|logit|xlog|loss|entropy|lerp|^addc"
     r"|(sigmoid|tanh)_backward"
 )
+#: These may add many terms into one element, which a GPU does with atomics in the tensor's own dtype.
+_SCATTERS = re.compile(r"index_add|scatter_(add|reduce)|_?index_put(_impl)?|embedding_dense_backward")
 #: These only copy values, or make new ones.
 _MOVES = re.compile(
     r"_?(to_)?copy_?|clone|_unsafe_view|cat|stack|index|index_select|gather|flip|roll|repeat|constant_pad_nd|tri[lu]_?"
@@ -57,11 +61,21 @@ class _Steps(StepMode):
                 result = decomposition_table.get(func, func.decompose)(*args, **kwargs)
             if result is not NotImplemented:
                 return result
+        sums = _terms_and_total(func, args, kwargs) if _SCATTERS.fullmatch(name) and _tensors(args[:1]) else []
         result = func(*args, **kwargs)
-        if is_step:
-            for array in self._floats(result if isinstance(result, tuple) else [result]):
+        for array in self._floats(result if isinstance(result, tuple) else [result]):
+            if is_step:
                 self._listener(name, self._floats(args), array)
+            if sums:
+                self._listener(SCATTER, self._floats(sums), array)
         return result
+
+
+def _terms_and_total(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    return [
+        func(*(change(each) if _tensors([each]) else each for each in args), **kwargs)
+        for change in (torch.ones_like, torch.abs)
+    ]
 
 
 @contextlib.contextmanager

@@ -101,6 +101,13 @@ def check(name, got, shape, expected, allowed=0):
     right |= np.abs(got * 1.0 - expected) < allowed
     wrong = np.flatnonzero(~right)
     assert right.all(), f"{name}: {len(wrong)} wrong: got {got[wrong[:4]]}, expected {expected[wrong[:4]]}\"""",
+    "on_host": """\
+def on_host(value):
+    if isinstance(value, dict):
+        return {key: on_host(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(on_host, value))
+    return value.detach().cpu().contiguous().clone() if torch.is_tensor(value) else value""",
     "as_numpy": """\
 def as_numpy(tensor):
     tensor = torch.as_tensor(tensor).detach().cpu()
@@ -110,7 +117,7 @@ _MODULES = ("base64", "faulthandler", "gc", "os", "sys", "zlib")
 #: The names that the script itself uses. No argument's variable may have one of them.
 OWN_NAMES = (
     *(*_HELPERS, *_MODULES, "np", "torch", "triton", "mock", "stub", "device", "pin"),
-    *("result", "expected", "leaves", "upstream", "gradients", "second", "negated", "attempt"),
+    *("result", "expected", "leaves", "upstream", "gradients", "second", "negated", "attempt", "given", "holds"),
 )
 
 
@@ -130,7 +137,7 @@ def _imports(entry: ReproImports) -> Iterator[str]:
     if entry.search_path:
         yield f"sys.path[:0] = {literal(list(entry.search_path), str)}"
     if entry.stubs:
-        function = "mock.Mock(wraps=function, declared=declared)" if entry.constants else "function"
+        function = "mock.Mock(wraps=function, declared=declared)" if entry.constants or entry.has_check else "function"
         yield "# The op's file declares it for the fuzzer, which need not be installed."
         yield f"stub = mock.MagicMock(op=lambda **declared: lambda function: {function})"
         yield "stub.__spec__ = mock.Mock(origin=None)"

@@ -46,13 +46,13 @@ def script(
     if kind is Kind.HANG:
         body = f"faulthandler.dump_traceback_later({_HANG_SECONDS}, exit=True)\n{body}"
     ending = 'print("passed")'
-    if caveat := _caveat(kind, answers):
+    if caveat := _caveat(kind, has_oracle=bool(answers.answers) or entry.has_check):
         ending = f"print({f'passed. {caveat} {command}'!a})"
     head = _comments(finding, [caveat, f"  {command}"] if caveat else [])
     return f"{head}\n{preamble(entry, finding, body)}\n\n\n{body}\n{ending}\n"
 
 
-def _caveat(kind: Kind, answers: ExpectedResults) -> str:
+def _caveat(kind: Kind, *, has_oracle: bool) -> str:
     """Why a pass of the script would not prove that the bug is gone, or "" if it would."""
     if kind in _INSIDE_KERNELS:
         return "Only kernelfuzz's checks are sure to see this fault; a script sees it if it spoils a value. To be sure:"
@@ -60,7 +60,7 @@ def _caveat(kind: Kind, answers: ExpectedResults) -> str:
         return "Without a GPU, only kernelfuzz's checks are sure to see this fault:"
     if kind is Kind.ACCEPTED_INVALID:
         return "Only kernelfuzz's checks can see whether the op launches a kernel before it raises:"
-    if not answers.answers and kind not in (Kind.EXCEPTION, Kind.HANG, Kind.INPUT_MODIFIED):
+    if not has_oracle and kind not in (Kind.EXCEPTION, Kind.HANG, Kind.INPUT_MODIFIED):
         return "There is no value to compare, so only kernelfuzz's checks can see this fault:"
     return ""
 
@@ -131,7 +131,18 @@ class _Body:
         lines += self.run(is_plain=False)
         for number, answer in enumerate(answers):
             lines += self._checks(answer, numbers(answer.expected) if has_reference else f"expected[{number}]")
-        return "\n".join([*lines, *self._unchanged()])
+        return "\n".join([*lines, *self._own_check(), *self._unchanged()])
+
+    def _own_check(self) -> Iterator[str]:
+        if not self._entry.has_check:
+            return
+        if self._entry.checks_gradients:
+            pairs = (("upstream", [*self._upstream]), ("gradients", self._leaves))
+            for name, labels in pairs:
+                values = f"on_host(dict(zip({labels!a}, {name})))" if self._leaves and self._upstream else "{}"
+                yield f"given[{name!a}] = {values}"
+        yield f"holds = {self._entry.name}.declared['check'](on_host(result), **given)"
+        yield 'assert holds is None or torch.as_tensor(holds).all(), "the check returned False"'
 
     def _place(self, label: str) -> str:
         """The expression for a label. Empty if another argument's name has a bracket that makes the label ambiguous."""
@@ -159,9 +170,12 @@ class _Body:
         for name, value in self._case.arguments.items():
             yield f"{self._variables[name]} = {literal(value, lambda tensor: self._tensor(tensor, is_plain=is_plain))}"
 
+    def _constants(self, *roles: str) -> dict[str, str]:
+        constants = (pair for pair in self._entry.constants if pair[0] in roles)
+        return {name: f"{self._entry.name}.declared[{role!a}][{name!a}]" for role, name in constants}
+
     def _call(self) -> str:
-        given = dict(self._variables)
-        given |= {name: f"{self._entry.name}.declared[{role!a}][{name!a}]" for role, name in self._entry.constants}
+        given = self._variables | self._constants("inputs", "tuning")
         plain = [name for name in given if name.isascii() and name.isidentifier() and not keyword.iskeyword(name)]
         words = [f"{name}={source}" if name in plain else f"**{{{name!a}: {source}}}" for name, source in given.items()]
         return f"{self._entry.name}({', '.join(words)})"
@@ -173,6 +187,10 @@ class _Body:
         for label in (label for label in self._leaves if argument_of(label) in self._answers.mutates):
             place = self._place(label)
             yield f"{place} = writable({place})" if place.isidentifier() else f"# {place!a} is written to in place."
+        if self._entry.has_check:
+            inputs = {name: self._variables[name] for name in self._case.inputs} | self._constants("inputs")
+            yield f"given = on_host({{{', '.join(f'{name!a}: {source}' for name, source in inputs.items())}}})"
+            yield "torch.manual_seed(0)"
         yield ""
         yield f"result = {self._call()}"
         if not self._answers.is_labelled and (count := len(self._results)):

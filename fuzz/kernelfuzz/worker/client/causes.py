@@ -1,13 +1,14 @@
-"""Refiles a failure under the cause behind its symptom: a race, a pitfall, or an offset overflow."""
+"""Refiles a failure under the cause behind its symptom: a race, a pitfall, a wrong formula, or an offset overflow."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.result.cause import Cause
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.pitfall import Pitfall
-from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Failure, Status, Verdict, unless_skipped
+from kernelfuzz.model.result.verdict import IN_DOUBT, WRONG_NUMBERS, Failure, Status, Verdict, unless_skipped
 from kernelfuzz.protocol.executor_messages import CaseOptions
 
 #: How a wrapped offset shows where no check inside the kernel recognises it.
@@ -37,6 +38,22 @@ def with_cpus_cause(verdict: Verdict, cpu_failure: Failure | None, options: Case
         race = replace(cpu_failure, details=(*cpu_failure.details, "this GPU's results were right"))
         return _with_failure(verdict, race, options)
     return _with_failure(verdict, replace(cpu_failure, reproduces=verdict.failure.reproduces), options)
+
+
+def with_widened_run(verdict: Verdict, on_cpu: Verdict | None, options: CaseOptions) -> Verdict:
+    """A GPU's verdict, with what the CPU has learnt by widening the floats of the same case."""
+    theirs, ours = on_cpu.failure if on_cpu else None, verdict.failure
+    cause = next((Cause(line) for line in theirs.details if line in [*Cause]), None) if theirs else None
+    if ours and cause and ours.kind in WRONG_NUMBERS and not ours.group:
+        return replace(verdict, failure=replace(ours, details=(*ours.details, cause.value)))
+    if ours or not verdict.is_in_doubt:
+        return verdict
+    if theirs and cause in (Cause.LOGIC, Cause.COARSE):
+        details = (*theirs.details, "these are the CPU's numbers; the GPU's were off too")
+        return _with_failure(verdict, replace(theirs, details=details), options)
+    if on_cpu and on_cpu.status is Status.PASSED and not on_cpu.is_in_doubt:
+        return replace(verdict, is_in_doubt=False, reason=verdict.reason.removeprefix(IN_DOUBT))
+    return verdict
 
 
 def look_for_overflow(run: Callable[[Case], Verdict], case: Case, options: CaseOptions, verdict: Verdict) -> Verdict:

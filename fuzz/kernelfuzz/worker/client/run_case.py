@@ -6,6 +6,7 @@
 | is the op's first hang            | That of a second executor                                                 |
 | fails with a far layout           | An offset overflow, if it passes with near rows and then fails again      |
 | has wrong values on a GPU         | The race or the pitfall that the CPU backend sees in it, if any           |
+| passed in doubt on a GPU          | The CPU's, if the difference stays with the floats widened                |
 | ran before its binaries were built | That of a run which waits for them, if they make a difference            |
 | is a corpus file                  | See `replay`                                                              |
 
@@ -13,6 +14,7 @@ Within one run, `executor/judge.py` decides which calls of the op the case gets.
 """
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,7 +30,7 @@ from kernelfuzz.model.result.verdict import Check, Failure, Status, Verdict, not
 from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY, NO_MEMORY
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.strategies.drawn import plain_case
-from kernelfuzz.worker.client.causes import RACE_SYMPTOMS, look_for_overflow, with_cpus_cause
+from kernelfuzz.worker.client.causes import RACE_SYMPTOMS, look_for_overflow, with_cpus_cause, with_widened_run
 from kernelfuzz.worker.client.executor_handle import ExecutorHandle, OutOfTime
 from kernelfuzz.worker.client.scout import Scout
 
@@ -39,6 +41,8 @@ _FATAL_KINDS = (Kind.CRASH, Kind.HANG, Kind.OUT_OF_BOUNDS_READ, Kind.OUT_OF_BOUN
 #: What the CPU may spend on interpreting a GPU's case: to look for a race, and for anything else. The first gets more,
 #: since it decides a failure's kind. The rest are coverage samples and triage steps, which are many and optional.
 _RACE_CHECK_SECONDS, _SAMPLE_SECONDS = 3.0, 0.5
+#: The share of a GPU worker's time that may go to widening fresh cases on the CPU.
+_WIDENING_SHARE = 0.2
 #: A flaky file must pass this many times to count as fixed, since one pass says little. More runs would catch rarer
 #: failures, and slow down every replay of the file.
 _FLAKY_REPLAYS = 20
@@ -63,6 +67,7 @@ class CaseRunner:
         #: The ops that have had a confirmed hang. Their further hangs are believed at once.
         self.hung: set[OpRef] = set()
         self._interpreter, self._uninterpretable, self._send = interpreter, set[OpRef](), send
+        self._next_widening = 0.0
 
     @property
     def is_on_gpu(self) -> bool:
@@ -199,23 +204,35 @@ class CaseRunner:
         verdict: Verdict,
         timeout: float | None = None,
     ) -> Verdict:
-        """A pass is looked into only if a race is suspected: the smaller a case, the less often a GPU shows one."""
-        failure = verdict.failure
-        if not (failure or (options.suspects_race and verdict.status is Status.PASSED)):
+        """A pass is looked into if it is in doubt, or if a race is suspected: a small case seldom shows one."""
+        failure, start = verdict.failure, time.monotonic()
+        is_sampled = verdict.is_in_doubt and not failure and self._may_widen(op, options)
+        if not (failure or is_sampled or (options.suspects_race and verdict.status is Status.PASSED)):
             return verdict
         case = verdict.pin(case)
         if (failure is None or failure.kind in RACE_SYMPTOMS) and Check.BOUNDS in verdict.checks:
-            verdict = with_cpus_cause(verdict, self._cpus_failure(op, case, options, deadline), options)
+            on_cpu = self._cpus_verdict(op, case, options, deadline)
+            verdict = with_widened_run(verdict, on_cpu, options)
+            verdict = with_cpus_cause(verdict, on_cpu.failure if on_cpu else None, options)
+        if is_sampled:
+            self._next_widening = start + (time.monotonic() - start) / _WIDENING_SHARE
         run = partial(self.executor.run, op, options=options, deadline=deadline, timeout=timeout)
         return look_for_overflow(run, case, options, verdict)
 
-    def _cpus_failure(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Failure | None:
+    def _may_widen(self, op: OpRef, options: CaseOptions) -> bool:
+        """Shrinking and replays have the seed 0, and always may."""
+        cpu = self._interpreter
+        return cpu is not None and (
+            not options.seed or (time.monotonic() >= self._next_widening and cpu.is_ready(op.source))
+        )
+
+    def _cpus_verdict(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Verdict | None:
         if cpu := self._interpreter_for(op, case):
             # Races are looked for even if they are skipped, since one still explains a wrong value.
             asked = CaseOptions(options.skip - {Kind.RACE}, options.seed, seconds=_RACE_CHECK_SECONDS)
             try:
                 with contextlib.suppress(OutOfTime):
-                    return cpu.run(op, case, asked, deadline).failure
+                    return cpu.run(op, case, asked, deadline)
             except KernelfuzzError:
                 self._uninterpretable.add(op)
         return None

@@ -35,6 +35,8 @@ class Type:
     #: The name of the elements' type, or of what they point to.
     element: str
     is_pointer: bool
+    #: Whether its floats, or those that are loaded through it, are held as float64.
+    is_widened: bool = False
 
     @property
     def target(self) -> np.dtype[Any]:
@@ -43,7 +45,7 @@ class Type:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return ELEMENTS["i64"] if self.is_pointer else self.target
+        return ELEMENTS["i64"] if self.is_pointer else ELEMENTS["f64"] if self.is_widened else self.target
 
 
 @dataclass

@@ -25,6 +25,7 @@ from kernelfuzz.backends.cpu.interpreter.rules import (
     reductions,
 )
 from kernelfuzz.backends.cpu.interpreter.state import Evaluate, LaunchState
+from kernelfuzz.backends.cpu.interpreter.widening import floats_in, keeping_bits, widen
 from kernelfuzz.model.errors import Unmodelled
 from kernelfuzz.util.stack_frames import Place
 
@@ -45,9 +46,15 @@ Step = Callable[[], None]
 class Program:
     """A kernel's IR, translated once and then run for each launch."""
 
-    def __init__(self, text: str, *, fuses: bool, has_tma: bool) -> None:
-        """With `fuses`, a product is added without being rounded first, as the compiler does by default."""
+    def __init__(self, text: str, *, fuses: bool, has_tma: bool, widened: frozenset[str] = frozenset()) -> None:
+        """With `fuses`, a product is added without being rounded first, as the compiler does by default.
+
+        The dtypes in `widened` are held as float64, and each launch then needs a shadow.
+        """
         module, self._size = parse(text)
+        self._text, self._widened, self.floats = text, dict[frozenset[str], Program](), floats_in(module)
+        if widened:
+            widen(module, widened)
         functions = module.regions[0][0].operations
         kernel = next(function for function in functions if function.text("sym_visibility") == "public")
         operations = [operation for operation in module.walk() if operation.name != "tt.func"]
@@ -70,6 +77,11 @@ class Program:
         self._body = self._region(kernel.regions[0])
         del self._functions, self._uses, self._products, self._invariant
 
+    def widened(self, dtypes: frozenset[str]) -> "Program":
+        if dtypes not in self._widened:
+            self._widened[dtypes] = Program(self._text, fuses=False, has_tma=self.launch.has_tma, widened=dtypes)
+        return self._widened[dtypes]
+
     def run(self, grid: Sequence[int], arguments: Sequence[Any]) -> bool:
         """Returns whether every program ran."""
         launch = self.launch
@@ -86,7 +98,7 @@ class Program:
                 launch.checker.finish()
             return is_whole
         finally:
-            launch.checker = None
+            launch.checker = launch.shadow = None
             self._values.clear()
 
     def _region(self, region: list[Block]) -> Evaluate:
@@ -137,7 +149,7 @@ class Program:
 
     def _evaluator(self, operation: Operation) -> Evaluate:
         if operation.name in _PURE:
-            return _PURE[operation.name](operation)
+            return keeping_bits(_PURE[operation.name], operation)
         if operation.name in _OTHERS:
             return _OTHERS[operation.name](operation, self.launch, *map(self._region, operation.regions))
         if operation.name == "tt.call":

@@ -14,6 +14,7 @@ from kernelfuzz.model.errors import Unmodelled
 from kernelfuzz.model.result.access import Verb
 from kernelfuzz.model.result.coverage import CoveragePoint
 from kernelfuzz.model.result.pitfall import Pitfall
+from kernelfuzz.sanitizer.shadow import Shadow
 from kernelfuzz.util.stack_frames import Place
 
 WARP_LANES = 32
@@ -97,6 +98,7 @@ class LaunchState:
     #: As in CallReport.
     pitfalls: dict[Pitfall, str | None] = field(default_factory=dict)
     avoided: Pitfall | None = None
+    shadow: Shadow | None = None
     #: The kernel's values, by number.
     values: list[Any] = field(default_factory=list)
 

@@ -59,7 +59,7 @@ def _gather(operation: Operation) -> Evaluate:
 
 def _dot(operation: Operation) -> Evaluate:
     dtype = operation.result.dtype
-    if operation.operand_types[0].element == "f32" and operation.number("inputPrecision") == _TF32:
+    if operation.operand_types[0].dtype == np.float32 and operation.number("inputPrecision") == _TF32:
         return lambda a, b, c: _cut_to_tf32(a) @ _cut_to_tf32(b) + c
     if dtype.kind == "i":
         if operation.operand_types[0].element != "i8":

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelfuzz.backends.cpu.interpreter.parser import Operation
+from kernelfuzz.backends.cpu.interpreter.parser import ELEMENTS, Operation
 from kernelfuzz.backends.cpu.interpreter.rounding import directed, nearest, saturated
 from kernelfuzz.backends.cpu.interpreter.rules.arithmetic import signed
 from kernelfuzz.backends.cpu.interpreter.state import Evaluate, PureRule
@@ -48,7 +48,7 @@ def _between_floats(operation: Operation) -> Evaluate:
     mode = "z" if operation.attributes.get("rounding") == _TOWARD_ZERO else "n"
     if dtype.itemsize == 1:
         return lambda value: directed(saturated(value, dtype), dtype, mode)
-    if (operation.operand_types[0].element, operation.result.element) == ("f8E5M2", "bf16"):
+    if (operation.operand_types[0].dtype, dtype) == (ELEMENTS["f8E5M2"], ELEMENTS["bf16"]):
         return lambda value: _e5m2_without_specials(value).astype(dtype)
     if operation.operand_types[0].dtype.itemsize < 4:  # Not every pair of narrow dtypes has a cast of its own.
         return lambda value: directed(value.astype(np.float32), dtype, mode)

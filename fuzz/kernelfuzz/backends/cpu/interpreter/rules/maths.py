@@ -193,7 +193,8 @@ def _flushing(name: str, function: Evaluate) -> Evaluate:
 def _extern(operation: Operation) -> Evaluate:
     symbol = operation.text("symbol")
     name = re.fullmatch(r"__(?:nv|ocml|ockl|triton_hip)_(?:fast_)?(.*?)(?:_[fu]\d\d)?", symbol)
-    if function := _APPROXIMATIONS.get(symbol) or (name and _library_function(name[1], operation.result.dtype)):
+    approximation = None if operation.result.is_widened else _APPROXIMATIONS.get(symbol)
+    if function := approximation or (name and _library_function(name[1], operation.result.dtype)):
         return _flushing(symbol.removeprefix("__nv_"), function) if symbol.startswith("__nv_") else function
     raise Unmodelled(f"the CPU does not model the library function {symbol}", operation.site)
 

@@ -72,6 +72,21 @@ class Access(AccessInfo):
         self._shift = self.width.bit_length() - 1
         memory = _everything(self.dtype)
         self._get, self._set = at(operation.place, memory.__getitem__), at(operation.place, memory.__setitem__)
+        if operation.operand_types[0].is_widened:
+            self._go_through_shadow()
+
+    def _go_through_shadow(self) -> None:
+        launch, get, put, stored = self._launch, self._get, self._set, self.dtype
+
+        def read(indices: Any) -> Any:
+            assert launch.shadow is not None
+            return launch.shadow.read((indices + 1) << self._shift, get(indices))[()]
+
+        def write(indices: Any, values: Any) -> None:
+            assert launch.shadow is not None
+            put(indices, launch.shadow.write(np.asarray((indices + 1) << self._shift), values, stored))
+
+        self._get, self._set, self.dtype = read, write, np.dtype(np.float64)
 
     def _addresses(self, pointers: Any, mask: Any) -> tuple[Any, Any, AccessChecker | None]:
         """Returns the active lanes' addresses, their indices in `_everything`, and the checker if it records them."""

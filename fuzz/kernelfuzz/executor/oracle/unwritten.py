@@ -1,4 +1,4 @@
-"""Finds the elements of a large result that nothing wrote. It needs no reference."""
+"""Finds the elements of a result that nothing wrote. It needs no reference."""
 
 import numpy as np
 import torch

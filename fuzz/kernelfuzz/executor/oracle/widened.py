@@ -1,0 +1,60 @@
+"""Tells a wrong formula from rounding, by running the op again on the CPU with its floats widened to float64."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from kernelfuzz.checks.evidence import Output
+from kernelfuzz.checks.tolerance.precision import UNITS, Precision
+from kernelfuzz.checks.values import excesses
+from kernelfuzz.declaration.op import Op
+from kernelfuzz.executor.harness.call import Call, CallRequest, Mode
+from kernelfuzz.executor.harness.harness import Harness
+from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.dtypes import DTYPES, Array
+from kernelfuzz.model.result.cause import Cause
+from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.protocol.executor_messages import CaseOptions
+from kernelfuzz.sanitizer.shadow import Shadow
+
+#: Gets an output, each element's allowed error, and the case's precision. None if the experiment cannot be made.
+FindCause = Callable[[Output, Array, Precision], Cause | None]
+
+_NARROW = frozenset(UNITS.keys() & DTYPES.keys() - {"float64"})
+#: An element's error has vanished if no more than this share of it is left. A float that went through a copy of its
+#: bytes, or was compiled in as a constant, is still rounded.
+_LEFT = 0.25
+
+
+def cause_finder(harness: Harness, op: Op, case: Case, options: CaseOptions, first: Call) -> FindCause:
+    """A format that is coarser than the case's is widened only in a second run, since rounding to it is a fault."""
+
+    @cache
+    def widened(dtypes: frozenset[str]) -> tuple[Call | None, set[str]]:
+        shadow = Shadow(dtypes)
+        request = CallRequest(case, Mode.CHECKED, shadow=shadow)
+        call = harness.answer(op, request, replace(options, skip=options.skip | {Kind.RACE}))
+        return call if call.forms == first.forms else None, shadow.spared
+
+    def find(output: Output, allowed: Array, precision: Precision) -> Cause | None:
+        dtypes = frozenset(name for name in _NARROW if UNITS[name] <= precision.unit)
+        if harness.backend.runs_binaries or not (dtypes and harness.can_continue):
+            return None
+        call, spared = widened(dtypes)
+        if call is None:
+            return None
+        if _vanishes(output, call.arrays[output.label], allowed):
+            return Cause.ROUNDING
+        call = widened(_NARROW)[0] if spared else None
+        return Cause.COARSE if call and _vanishes(output, call.arrays[output.label], allowed) else Cause.LOGIC
+
+    return find
+
+
+def _vanishes(output: Output, wide: Array, allowed: Array) -> bool:
+    expected = output.expected.astype(np.float64)
+    before, after = (np.abs(each.astype(np.float64) - expected) for each in (output.got, wide))
+    is_wrong = (excesses(output, allowed) > 1) & (excesses(replace(output, got=wide), allowed) > 1)
+    return not (is_wrong & ~(after < _LEFT * before)).any()

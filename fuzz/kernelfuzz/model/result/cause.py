@@ -1,0 +1,15 @@
+"""What running a case again with wider floats says about a wrong value. A finding has the words among its details."""
+
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    LOGIC = "this is not rounding: the difference stays when the op's floats are widened to float64"
+    ROUNDING = (
+        "this is rounding or overflow: it vanishes in float64, but the reference's own formula loses far less. "
+        "Look for a narrow accumulator, or for large terms that cancel"
+    )
+    COARSE = (
+        "this is rounding to a format that is coarser than the tensors': it vanishes only once that is widened too. "
+        "If it is meant, say so with precision="
+    )
