@@ -43,6 +43,20 @@ def scatter_sum(source, index, dropped=0):
 
 
 @triton.jit
+def _column_sums(x_ptr, out_ptr, rows, NARROW: tl.constexpr):
+    total = tl.zeros([2], tl.float16 if NARROW else tl.float32)
+    for row in range(rows):
+        total += tl.load(x_ptr + 2 * row + tl.arange(0, 2))
+    tl.store(out_ptr + tl.arange(0, 2), total)
+
+
+def column_sums(x, narrow=False):
+    out = x.new_empty(2)
+    _column_sums[(1,)](x, out, len(x), narrow)
+    return out
+
+
+@triton.jit
 def _variance(x_ptr, out_ptr, n, ONE_PASS: tl.constexpr, BLOCK: tl.constexpr):
     lanes = tl.arange(0, BLOCK)
     x = tl.load(x_ptr + lanes, lanes < n, 0)

@@ -13,6 +13,8 @@ from kernelfuzz.model.case.dtypes import Array, float_info
 
 #: Shadows are made for this many bytes of memory at a time.
 _PAGE = 1024
+#: Counts as a dtype of its own: a sum that a loop carries in 16 bits or fewer.
+ACCUMULATORS = "narrow accumulators"
 
 
 @dataclass

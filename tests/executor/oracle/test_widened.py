@@ -91,3 +91,14 @@ def test_they_may_not_where_it_sums():
         return torch.stack([source[index == 0].sum(), source[index == 1].sum()])
 
     assert cause(verdict(kf.op(inputs={}, torch_reference=summed)(rounding.scatter_sum), **SWAMPED)) is Cause.ROUNDING
+
+
+@pytest.mark.interpreter
+def test_a_loop_that_sums_in_16_bits_gets_no_more_than_each_elements_own_error():
+    def judged(narrow, **options):
+        declare = kf.op(inputs={}, torch_reference=lambda x: x.sum(0), **options)
+        return verdict(declare(partial(rounding.column_sums, narrow=narrow)), x=x)
+
+    x = tensor([[1, 100], *[[0.0004, 0]] * 40], "float16")
+    assert judged(narrow=False).status == judged(narrow=True, precision="float16").status == "passed"
+    assert cause(judged(narrow=True)) is Cause.COARSE

@@ -35,8 +35,8 @@ _TIE_BREAK = 2.0**-20
 _SUDDEN = 2.0
 #: The kernel may land where any single probe did. This margin on top covers its other errors.
 _LANDING = 1.1
-#: The ceiling is this multiple of the largest allowed error, or of the largest move in `_CEILING_RUNS` more probes. A
-#: 16-bit accumulator is off by a unit for each step, so one with twice as many steps as that is still found.
+#: The ceiling is this multiple of the most that the probes allow any element, with `_CEILING_RUNS` harsher ones. More
+#: would hide a 16-bit accumulator, which is off by one unit for each of its steps at most.
 _HEADROOM, _CEILING_RUNS = 2.0, 4
 
 
@@ -94,12 +94,13 @@ class Tolerance:
 
     def ceiling(self, label: str, dtype: str, is_enough: IsEnough) -> Array:
         """The most that any element may be off in a kernel with another formula, if only by rounding."""
-        underflow = underflow_of(dtype)
-        return _widest(
-            lambda: _HEADROOM * (max(largest_in(self._smooth(label)), self._highest[label]) + underflow),
-            self._ceiling_probes,
-            is_enough,
-        )
+        relative, absolute = own_error(self._given[label], dtype, self._precision)
+
+        def so_far() -> float:
+            probed = max(largest_in(self._spread[label]), self._highest[label])
+            return max(largest_in(np.asarray(relative)), _HEADROOM * probed) + _HEADROOM * absolute
+
+        return _widest(so_far, self._ceiling_probes, is_enough)
 
     def _probe_elements(self) -> Iterator[None]:
         summed, unit = self._precision.summed, self._precision.unit

@@ -17,7 +17,7 @@ from kernelfuzz.model.case.dtypes import DTYPES, Array
 from kernelfuzz.model.result.cause import Cause
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.protocol.executor_messages import CaseOptions
-from kernelfuzz.sanitizer.shadow import Shadow
+from kernelfuzz.sanitizer.shadow import ACCUMULATORS, Shadow
 
 #: Gets an output, each element's allowed error, and the case's precision. None if the experiment cannot be made.
 FindCause = Callable[[Output, Array, Precision], Cause | None]
@@ -29,7 +29,7 @@ _LEFT = 0.25
 
 
 def cause_finder(harness: Harness, op: Op, case: Case, options: CaseOptions, first: Call) -> FindCause:
-    """A format that is coarser than the case's is widened only in a second run, since rounding to it is a fault."""
+    """Narrow accumulators and formats coarser than the case's are faults, so only a second run widens them."""
 
     @cache
     def widened(dtypes: frozenset[str]) -> tuple[Call | None, set[str]]:
@@ -42,12 +42,12 @@ def cause_finder(harness: Harness, op: Op, case: Case, options: CaseOptions, fir
         dtypes = frozenset(name for name in _NARROW if UNITS[name] <= precision.unit)
         if harness.backend.runs_binaries or not (dtypes and harness.can_continue):
             return None
-        call, spared = widened(dtypes)
+        call, spared = widened(dtypes | {ACCUMULATORS} if op.precision else dtypes)
         if call is None:
             return None
         if _vanishes(output, call.arrays[output.label], allowed):
             return Cause.ROUNDING
-        call = widened(_NARROW)[0] if spared else None
+        call = widened(_NARROW | {ACCUMULATORS})[0] if spared else None
         return Cause.COARSE if call and _vanishes(output, call.arrays[output.label], allowed) else Cause.LOGIC
 
     return find

@@ -7,9 +7,9 @@ class Cause(StrEnum):
     LOGIC = "this is not rounding: the difference stays when the op's floats are widened to float64"
     ROUNDING = (
         "this is rounding or overflow: it vanishes in float64, but the reference's own formula loses far less. "
-        "Look for a narrow accumulator, or for large terms that cancel"
+        "Look for large terms that cancel, or for a sum in a narrow format"
     )
     COARSE = (
-        "this is rounding to a format that is coarser than the tensors': it vanishes only once that is widened too. "
-        "If it is meant, say so with precision="
+        "this is rounding in a 16-bit accumulator, or to a format that is coarser than the tensors': it vanishes only "
+        "once that is widened too. If it is meant, say so with precision="
     )

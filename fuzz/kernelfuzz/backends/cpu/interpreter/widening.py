@@ -1,7 +1,7 @@
 """Rewrites a kernel's IR so that its floats are float64 in registers. In memory they keep their dtypes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,21 +9,29 @@ import numpy as np
 
 from kernelfuzz.backends.cpu.interpreter.parser import ELEMENTS, Operation, Type
 from kernelfuzz.backends.cpu.interpreter.state import Evaluate
-from kernelfuzz.sanitizer.shadow import rounded
+from kernelfuzz.sanitizer.shadow import ACCUMULATORS, rounded
 
 #: These depend on a float's bits, so they work on the rounded value.
 _ON_BITS = ("arith.constant", "tt.bitcast", "arith.bitcast")
 _FUNCTIONS_ON_BITS = re.compile(r"_as_|nextafter|_r[zdu]$")
+#: A loop's sum goes through these.
+_ADDING = ("arith.addf", "arith.subf", "math.fma", "tt.dot")
+_CARRYING = (*_ADDING, "arith.mulf", "arith.select", "arith.extf", "arith.truncf", "tt.fp_to_fp")
+#: An attribute of our own, on an operation that is not widened.
+_STAYS = "kernelfuzz.stays"
 _FLOATS = {element: dtype.name for element, dtype in ELEMENTS.items() if not element.startswith("i")}
 
 
 def floats_in(module: Operation) -> frozenset[str]:
     """The float dtypes that the kernel computes with."""
     types = (each for operation in module.walk() for each in (*operation.operand_types, *operation.result_types))
-    return frozenset(_FLOATS[each.element] for each in types if each.element in _FLOATS)
+    floats = frozenset(_FLOATS[each.element] for each in types if each.element in _FLOATS)
+    return floats | {ACCUMULATORS} if any(_narrow_sums(module)) else floats
 
 
 def widen(module: Operation, dtypes: frozenset[str]) -> None:
+    for operation in [] if ACCUMULATORS in dtypes else _narrow_sums(module):
+        operation.attributes[_STAYS] = ""
     for operation in module.walk():
         operation.operand_types, operation.result_types = (
             tuple(replace(each, is_widened=_FLOATS.get(each.element) in dtypes) for each in types)
@@ -31,11 +39,26 @@ def widen(module: Operation, dtypes: frozenset[str]) -> None:
         )
 
 
+def _narrow_sums(module: Operation) -> Iterator[Operation]:
+    """The operations that round a sum to 16 bits or fewer on its way from one turn of a loop to the next."""
+    for loop in (operation for operation in module.walk() if operation.name == "scf.for"):
+        body = loop.regions[0][0]
+        for given, yielded in zip(body.arguments[1:], body.operations[-1].operands, strict=True):
+            paths: dict[int, list[Operation]] = {given: []}
+            for step in (step for step in body.operations if step.name in _CARRYING):
+                carried = step.operands[2:] if step.name == "tt.dot" else step.operands
+                if (source := next((value for value in carried if value in paths), None)) is not None:
+                    paths[step.results[0]] = [*paths[source], step]
+            if any(step.name in _ADDING for step in paths.get(yielded, [])):
+                yield from (step for step in paths[yielded] if step.result.target.itemsize <= 2)
+
+
 def keeping_bits(rule: Callable[[Operation], Evaluate], operation: Operation) -> Evaluate:
-    """Applies a pure rule. One that depends on a float's bits sees the operation as it was before widening."""
+    """Applies a pure rule. One that depends on a float's bits, or is to stay narrow, works as before widening."""
     symbol = operation.text("symbol") if operation.name == "tt.extern_elementwise" else ""
     given, made = operation.operand_types, operation.result_types
-    if not (operation.name in _ON_BITS or _FUNCTIONS_ON_BITS.search(symbol)) or not any(map(_is_wide, given + made)):
+    stays = operation.name in _ON_BITS or _STAYS in operation.attributes or _FUNCTIONS_ON_BITS.search(symbol)
+    if not (stays and any(map(_is_wide, given + made))):
         return rule(operation)
     narrow = [tuple(replace(each, is_widened=False) for each in types) for types in (given, made)]
     evaluate = rule(replace(operation, operand_types=narrow[0], result_types=narrow[1]))
