@@ -19,6 +19,7 @@ from kernelfuzz.executor.large.screen import worst_elements
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.executor.oracle.scalar_rounding import scalar_slack
+from kernelfuzz.executor.oracle.widened import cause_finder
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.result.verdict import Failure
 from kernelfuzz.protocol.executor_messages import SLOW_FACTOR, CaseOptions
@@ -89,7 +90,8 @@ def sampled_comparator(
         formats=frozenset(["float32"] * reference.works_in_float32),
     )
     case = replace(reference.case, upstream=call.upstream)
-    return Comparator(op, case, call, expected, partial(scalar_slack, harness, op, case, options, call)), call
+    slack = partial(scalar_slack, harness, op, case, options, call)
+    return Comparator(op, case, call, expected, slack, cause_finder(harness, op, case, options, call)), call
 
 
 def _is_gross(got: Array, expected: Array) -> bool:

@@ -14,7 +14,7 @@ from kernelfuzz.executor.harness.call import Call, CallRequest, Mode
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import DTYPES, Array
-from kernelfuzz.model.result.cause import Cause
+from kernelfuzz.model.result.cause import MAX_WIDENED, Cause
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.sanitizer.shadow import ACCUMULATORS, Shadow
@@ -36,11 +36,11 @@ def cause_finder(harness: Harness, op: Op, case: Case, options: CaseOptions, fir
         shadow = Shadow(dtypes)
         request = CallRequest(case, Mode.CHECKED, shadow=shadow)
         call = harness.answer(op, request, replace(options, skip=options.skip | {Kind.RACE}))
-        return call if call.forms == first.forms else None, shadow.spared
+        return call if call.forms == first.forms and not call.follows_sample else None, shadow.spared
 
     def find(output: Output, allowed: Array, precision: Precision) -> Cause | None:
         dtypes = frozenset(name for name in _NARROW if UNITS[name] <= precision.unit)
-        if harness.backend.runs_binaries or not (dtypes and harness.can_continue):
+        if harness.backend.runs_binaries or not (dtypes and harness.can_continue) or case.input_elements > MAX_WIDENED:
             return None
         call, spared = widened(dtypes | {ACCUMULATORS} if op.precision else dtypes)
         if call is None:

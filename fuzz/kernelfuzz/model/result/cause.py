@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+#: A case with more input elements takes too long to run again.
+MAX_WIDENED = 1 << 20
+
 
 class Cause(StrEnum):
     LOGIC = "this is not rounding: the difference stays when the op's floats are widened to float64"

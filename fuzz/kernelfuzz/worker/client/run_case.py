@@ -23,6 +23,7 @@ from kernelfuzz.declaration.loading import load_op
 from kernelfuzz.model.case.case import Autotuning, Case
 from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzError
 from kernelfuzz.model.events import CaseJudged
+from kernelfuzz.model.result.cause import MAX_WIDENED
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import Finding, OpRef
 from kernelfuzz.model.result.kind import Kind
@@ -227,7 +228,7 @@ class CaseRunner:
         )
 
     def _cpus_verdict(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Verdict | None:
-        if cpu := self._interpreter_for(op, case):
+        if cpu := self._interpreter_for(op, case, takes_large=case.input_elements <= MAX_WIDENED):
             # Races are looked for even if they are skipped, since one still explains a wrong value.
             asked = CaseOptions(options.skip - {Kind.RACE}, options.seed, seconds=_RACE_CHECK_SECONDS)
             try:
@@ -237,8 +238,8 @@ class CaseRunner:
                 self._uninterpretable.add(op)
         return None
 
-    def _interpreter_for(self, op: OpRef, case: Case) -> ExecutorHandle | None:
-        return None if op in self._uninterpretable or case.is_large else self._interpreter
+    def _interpreter_for(self, op: OpRef, case: Case, *, takes_large: bool = False) -> ExecutorHandle | None:
+        return None if op in self._uninterpretable or (case.is_large and not takes_large) else self._interpreter
 
     def _give_up(self, op: OpRef, case: Case, out_of_time: OutOfTime, *, stalled: bool) -> None:
         """Reports a slow case that the deadline cut off. Raises CannotCheck if it looked like the op's first hang."""
