@@ -1,5 +1,6 @@
 """Works out how much a pass says: its worst error, and for which results all zeros would have passed too."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -20,10 +21,11 @@ from kernelfuzz.util.limits import BUDGET
 
 #: To show that all zeros would have failed takes the full allowed error, and so every probe. Once the workers between
 #: them have shown it for this many cases of a result, the part of the allowed error that is already known is used.
+#: With a slow reference, one case is enough.
 _PROVEN = 4
 #: A passing result is probed until it is not close to failing. More probes only serve the figure for the worst error.
-#: The workers share this many for it, and each case adds this many.
-_FIRST_PROBES, _PROBES_PER_CASE = 1000, 0.25
+#: The workers share this many for it, and each case adds this many. A probe counts once for each `_PROBE_SECONDS`.
+_FIRST_PROBES, _PROBES_PER_CASE, _PROBE_SECONDS = 1000, 0.25, 0.002
 #: A result that is zero but for the reference's rounding changes altogether when the inputs move by `_NUDGE`. Any other
 #: changes by less than `_STEADY` of its size.
 _NUDGE, _STEADY = 2.0**-16, 0.05
@@ -56,12 +58,13 @@ def accuracy_of(comparator: Comparator, call: Call) -> Accuracy:
         excess, allowed = comparator.by_element(output, 1 if is_large else CLOSE)
         zeros = excesses(blank, allowed).max()
         if allowed is not None and not is_large:
-            is_unproven = zeros > 1 and record.zeros_fail[output.label] * BUDGET.workers < _PROVEN
+            proofs = _PROVEN if record.probes > 0 else 1
+            is_unproven = zeros > 1 and record.zeros_fail[output.label] * BUDGET.workers < proofs
             if is_unproven or (is_sampled and excess.max() > record.worst):
-                before = comparator.probes
+                before, start = comparator.probes, time.perf_counter()
                 excess, allowed = comparator.by_element(output, -1 if is_unproven else record.worst)
                 zeros = excesses(blank, allowed).max()
-                record.probes -= 0 if is_unproven else comparator.probes - before
+                record.probes -= max(comparator.probes - before, (time.perf_counter() - start) // _PROBE_SECONDS)
         is_hidden = zeros <= 1 and output.expected.astype(bool).any()
         if is_large:  # Its probes cost too much to spend on a figure, and a rough one would mislead.
             masked.update([output.label] if is_hidden else [])
