@@ -83,6 +83,6 @@ def test_a_compile_is_charged_to_the_case_that_needs_it():
 
 
 def test_more_than_the_staging_room_is_still_judged():
-    op = kf.op(inputs={}, reference=lambda x: x + 1)(lambda x: x + 1 + (x[0] == 11))
+    op = kf.op(inputs={}, reference=lambda x: x + 1)(lambda x: x + 1 + x * (x[0] == 11))
     cases = [Case({"x": tensor(np.arange(150_000) + first)}) for first in range(12)]
     assert kinds(together(op, cases)) == [*["passed"] * 11, "wrong-value"]

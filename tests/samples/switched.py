@@ -105,6 +105,16 @@ def wrong_dtype(x):
     return x.double() if FAULT else x.clone()
 
 
+def is_shuffled(result, x, upstream, gradients):
+    assert torch.equal(result.sort().values, x.sort().values)
+    assert torch.equal(gradients["x"].sort().values, upstream["result"].sort().values)
+
+
+@kf.op(inputs={"x": kf.tensors("N", grad=True)}, check=is_shuffled)
+def has_a_check(x):
+    return (x.detach() if FAULT else x)[torch.randperm(len(x))] + 0 * x
+
+
 @kf.op(inputs={"x": kf.tensors("N")})
 def has_no_reference(x):
     return x + FAULT * x.stride(0)

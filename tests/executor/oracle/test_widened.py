@@ -39,6 +39,12 @@ def test_an_error_of_that_size_is_a_finding_if_it_is_not_such_rounding(fault, ex
     assert cause(round_trip(fault)) is expected
 
 
+@pytest.mark.interpreter
+def test_a_long_axis_leaves_a_widened_run_no_more_room():
+    op = kf.op(inputs={}, reference=lambda x: x)(lambda x: x + 1)
+    assert cause(verdict(op, x=tensor(np.arange(150_000)))) is Cause.LOGIC
+
+
 def test_where_nothing_is_wider_a_pass_says_that_it_is_in_doubt():
     op = kf.op(inputs={}, torch_reference=lambda x: x)(lambda x: x + x.sum() - x.sum())
     judged = verdict(op, x=tensor([1e9, 1e-3], "float64"))

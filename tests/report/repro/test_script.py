@@ -39,6 +39,7 @@ CASES = {
     "bad_config": (replace(PLAIN, configs={"add_kernel": {"AMOUNT": 2}}), "wrong-value"),
     "wrong_dtype": (Case({"x": tensor([np.nan, -np.inf])}), "wrong-dtype"),
     "has_no_reference": (STEPPED, "wrong-value"),
+    "has_a_check": (Case({"x": TRAINED}), "wrong-value"),
     "in_place": (STEPPED, "wrong-value"),
     "wrong_gradient": (Case({"x": replace(STEPPED.inputs["x"], grad=True)}), "wrong-gradient"),
     "second_backward": (

@@ -29,7 +29,8 @@ from kernelfuzz.sanitizer.poison import Poison
 
 #: A result whose worst error is above this multiple of the allowed one is close to failing.
 CLOSE = 0.7
-#: A widened run still has its kernels' float32 constants. They may cost it this share of float32's ceiling.
+#: A widened run still has its kernels' float32 constants. They may cost it this share of the ceiling that one
+#: float32 rounding would give.
 _CONSTANTS = 1 / 16
 
 
@@ -148,7 +149,7 @@ class Comparator:
             return None
         ceiling = self._tolerance.ceiling(self.source_of(output), output.got.dtype.name, lambda _: True)
         precision = self._precision
-        return self._find_cause(output, allowed + _CONSTANTS * ceiling * precision.fine / precision.unit, precision)
+        return self._find_cause(output, allowed + _CONSTANTS * ceiling * precision.fine / precision.summed, precision)
 
     def _up_to_the_ceiling(self, output: Output, allowed: Array, enough: float) -> Array:
         def is_enough(ceiling: Array) -> bool:

@@ -211,7 +211,7 @@ class CaseRunner:
         if not (failure or is_sampled or (options.suspects_race and verdict.status is Status.PASSED)):
             return verdict
         case = verdict.pin(case)
-        if (failure is None or failure.kind in RACE_SYMPTOMS) and Check.BOUNDS in verdict.checks:
+        if is_sampled or ((failure is None or failure.kind in RACE_SYMPTOMS) and Check.BOUNDS in verdict.checks):
             on_cpu = self._cpus_verdict(op, case, options, deadline)
             verdict = with_widened_run(verdict, on_cpu, options)
             verdict = with_cpus_cause(verdict, on_cpu.failure if on_cpu else None, options)
