@@ -96,6 +96,11 @@ def outcome(*args, **kwargs):
     return result.failure.kind if result.failure else result.status
 
 
+def is_wrong(judged):
+    """A GPU's executor leaves a small error in doubt, and its worker then asks the CPU."""
+    return judged.failure.kind is Kind.WRONG_VALUE if judged.failure else judged.is_in_doubt and DEVICE != "cpu"
+
+
 def search(op, count=150):
     """Judges drawn cases as a run does. Returns the first that fails, pinned, with its failure, or else two Nones."""
     for seed, case in enumerate(drawn_cases(op, count), 1):

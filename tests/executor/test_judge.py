@@ -1,6 +1,7 @@
 """What each argument of `kf.op` means for a verdict."""
 
 import enum
+import itertools
 
 import numpy as np
 import pytest
@@ -187,3 +188,15 @@ def test_constants_of_any_type_reach_the_op_and_the_reference():
         return (f(x[0]) * sign.value + x[1][0]).to(dtype)
 
     assert {outcome(op, case) for case in drawn_cases(op, 10)} == {"passed"}
+
+
+def test_results_that_vary_by_themselves_are_not_blamed_on_the_poison():
+    calls = itertools.count()
+
+    def wrong_once_in_another_way(x):
+        return x + 1 + (next(calls) == 1)
+
+    assert outcome(kf.op(inputs={}, reference=lambda x: x)(wrong_once_in_another_way), x=tensor([1])) in (
+        "wrong-value",
+        "race",
+    )

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import kernelfuzz as kf
 from kernelfuzz.declaration.loading import describe_ops, load_op
 from kernelfuzz.model.result.finding import Source
-from support import ROOT, drawn_cases, outcome, tensor, verdict
+from support import ROOT, drawn_cases, is_wrong, outcome, tensor, verdict
 
 
 def suite(file):
@@ -51,7 +51,8 @@ def test_a_subtle_flaw_shows_where_the_right_kernel_passes(name):
     right, values = TELLING[name]
     inputs = {label: tensor(value, WRONG[name].dtypes[0]) for label, value in values.items()}
     inputs |= {"eps": 1e-5} if right == "layer_norm" else {}
-    assert (outcome(RIGHT[right], **inputs), outcome(WRONG[name], **inputs)) == ("passed", "wrong-value")
+    assert outcome(RIGHT[right], **inputs) == "passed" and not is_wrong(verdict(RIGHT[right], **inputs))
+    assert is_wrong(verdict(WRONG[name], **inputs))
 
 
 def test_tf32_is_allowed_only_to_a_kernel_that_uses_it():
@@ -80,7 +81,7 @@ def test_tf32_is_allowed_only_to_a_kernel_that_uses_it():
 def test_rounding_that_a_right_kernel_cannot_avoid_passes(reference, kernel, x, dtype):
     declare = kf.op(inputs={}, torch_reference=lambda x: reference(x))
     assert outcome(declare(kernel), x=tensor(x, dtype)) == "passed"
-    assert outcome(declare(lambda x: kernel(x).clamp(-1e4, 1e4) + 5), x=tensor(x, dtype)) == "wrong-value"
+    assert is_wrong(verdict(declare(lambda x: kernel(x).clamp(-1e4, 1e4) + 5), x=tensor(x, dtype)))
 
 
 @pytest.mark.parametrize("count", [400, 30_000])

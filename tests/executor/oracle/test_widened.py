@@ -11,7 +11,7 @@ import kernelfuzz as kf
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.cause import Cause
 from samples import rounding
-from support import DEVICE, outcome, tensor, verdict
+from support import DEVICE, is_wrong, outcome, tensor, verdict
 
 RNG = np.random.default_rng(0)
 UNEVEN = [1000, 0.3, 0.011, -0.007, 20]
@@ -87,8 +87,7 @@ SWAMPED = {"source": tensor([1, *[0.0035] * 199, 1], "bfloat16"), "index": tenso
 def test_atomics_may_add_in_16_bits_where_the_reference_scatters(name):
     declare = kf.op(inputs={}, **SCATTERS[name])
     assert outcome(declare(rounding.scatter_sum), **SWAMPED) == "passed"
-    dropping = outcome(declare(partial(rounding.scatter_sum, dropped=1)), **SWAMPED)
-    assert dropping == "wrong-value" or DEVICE != "cpu"
+    assert is_wrong(verdict(declare(partial(rounding.scatter_sum, dropped=1)), **SWAMPED))
 
 
 @pytest.mark.interpreter

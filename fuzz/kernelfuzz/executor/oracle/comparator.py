@@ -86,7 +86,7 @@ class Comparator:
         return Comparator(replace(self.op, precision="float32"), self.case, self._first, self.expected, self._slack)
 
     def measure_all(self, call: Call) -> dict[str, tuple[Array, Array | None]]:
-        """Measures each result that can be compared. If one is wrong, the nearest right answer is expected instead."""
+        """Measures each result that can be compared. If one is off, the nearest right answer is expected instead."""
 
         def compared() -> list[Output]:
             outputs = (each for each in self.outputs(call) if each.got.shape == each.expected.shape)
@@ -94,7 +94,7 @@ class Comparator:
 
         measured = {}
         for output in sorted(compared(), key=self._is_exact, reverse=True):  # Those that need no probe come first.
-            measured[output.label] = self.measure(output)
+            measured[output.label] = self.by_element(output)
             if measured[output.label][0].max(initial=0) > 1:
                 self._expect_nearest(compared())
                 return {output.label: self.measure(output) for output in compared()}
@@ -105,7 +105,6 @@ class Comparator:
         expected, precision = self._as_given, None if self.op.exact else self._precision
         if probe := with_nearest_ties(expected.probe, got, precision):
             expected = replace(expected.with_arrays(probe(None, None) or {}), probe=probe)
-            self.is_in_doubt = False
             vars(self).pop("_tolerance", None)
         whole = (label for label in got if family_of(got[label].dtype.name) != "float")
         differing = {at: expected.arrays[at] for at in whole if (got[at] != expected.arrays[at]).any()}
