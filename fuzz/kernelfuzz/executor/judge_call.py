@@ -147,6 +147,8 @@ def _judge_results(harness: Harness, comparator: Comparator, call: Call, options
             return failed(failure)
         if failure.kind not in BESIDE_THE_RESULTS:
             verdict = unless_skipped(failure, skip)
+    if comparator.has_open_ties:
+        return verdict or exempt("ties leave too many right answers to try; return the indices that the op picks")
     if not (verdict or case.is_large) and (free := uncompared_writes(case, call, expected)):
         note = f"what the op wrote to {', '.join(free)} was not compared, since the reference never writes there"
         harness.stats.caveat = harness.stats.caveat or note

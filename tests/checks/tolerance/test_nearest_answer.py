@@ -145,3 +145,23 @@ def test_an_integer_near_a_half_may_round_either_way(kind, answer, is_right):
 def test_a_comparison_may_tip_only_after_a_step_that_rounds(reference, answer, is_right):
     judged = outcome(answering(answer, torch.bool, torch_reference=reference), Case({"x": tensor([1, 0.5, 2])}))
     assert judged == ("passed" if is_right else "wrong-value")
+
+
+@pytest.mark.parametrize(
+    ("kept", "is_right"), [([2, 3], True), ([0, 3], True), ([0, 4], False), ([0, 2, 3], False), ([0], False)]
+)
+def test_a_result_may_show_the_picks_by_what_it_drops(kept, is_right):
+    def filtered(x, indices):
+        return torch.full_like(x, -torch.inf).index_copy(0, indices, x[indices])
+
+    declare = kf.op(inputs={}, torch_reference=lambda x: filtered(x, x.topk(2).indices))
+    judged = outcome(declare(lambda x: filtered(x, torch.tensor(kept, device=x.device))), x=tensor(TIED))
+    assert judged == ("passed" if is_right else "wrong-value")
+
+
+@pytest.mark.parametrize(("tied", "expected"), [(3, "wrong-value"), (12, "not_checked")])
+def test_hidden_picks_are_judged_only_if_all_answers_can_be_tried(tied, expected):
+    declare = kf.op(inputs={}, torch_reference=lambda x, y: y[x.topk(2).indices].sum())
+    inputs = {"x": tensor(np.arange(13) < tied), "y": tensor(2.0 ** -np.arange(13))}
+    assert outcome(declare(lambda x, y: y[0] + y[1]), **inputs) == "passed"
+    assert outcome(declare(lambda x, y: y[0] + y[0]), **inputs) == expected

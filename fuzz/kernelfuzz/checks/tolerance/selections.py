@@ -10,7 +10,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from kernelfuzz.model.case.dtypes import Array
+from kernelfuzz.model.case.dtypes import DTYPES, Array
+
+_ROUNDED_TO = ("float64", "float32", "float16", "bfloat16")
 
 
 class Promise(Enum):
@@ -76,19 +78,30 @@ def repeating(orders: list[Array | None]) -> Selector:
 
 
 def natural_order(values: Array, slack: Array | float, attempt: int) -> Array:
-    """Attempts 0 and 1 keep equal values in their order, and reverse it. Later ones move each within its slack."""
+    """The first attempts are what kernels do: they round to some dtype, and the first or the last of equals wins.
+
+    Later ones move each value at random within its slack.
+    """
     rng, places = np.random.default_rng(attempt), np.broadcast_to(np.arange(values.shape[1]), values.shape)
-    if attempt < 2:
-        return np.lexsort((-places if attempt else places, values))
-    moves = slack * rng.uniform(-1, 1, values.shape)
-    return np.lexsort((rng.random(values.shape), values + moves if moves.any() else values))
+    if attempt < 2 * len(_ROUNDED_TO):
+        keys, rounded = places * (-1.0) ** attempt, values.astype(DTYPES[_ROUNDED_TO[attempt // 2]])
+        moves = np.clip(np.nan_to_num(rounded.astype(np.float64) - values, posinf=0, neginf=0), -slack, slack)
+    else:
+        keys, moves = rng.random(values.shape), slack * rng.uniform(-1, 1, values.shape)
+    return np.lexsort((keys, values + moves if moves.any() else values))
 
 
-def with_picks(step: Selection, slack: Array, order: Array, ranks: Array, picks: Array) -> Array:
-    """`order` with the indices `picks` moved to `ranks`, in the rows where the values allow that.
+def with_mask(step: Selection, slack: Array, is_high: Array) -> Array:
+    """The order in which the values under the mask come as late as their slack allows."""
+    return np.lexsort((is_high, step.values + np.where(is_high, slack, -slack) if slack.any() else step.values))
+
+
+def with_picks(step: Selection, slack: Array, ranks: Array, picks: Array) -> Array:
+    """An order with the indices `picks` at `ranks`, in the rows where the values allow that.
 
     Failing that, the picks share those ranks by their values, for a reference that goes on to sort its indices.
     """
+    order = natural_order(step.values, 0, 0)
     picks = np.where(are_indices(picks, order.shape[1])[:, None], picks, np.take_along_axis(order, ranks, 1))
     by_value = np.take_along_axis(picks, np.argsort(np.take_along_axis(step.values, picks, 1), kind="stable"), 1)
     as_given, as_set = _placed(order, ranks, picks), _placed(order, np.sort(ranks), by_value)

@@ -50,6 +50,8 @@ class Comparator:
         self._slack, self._find_cause = cache(slack), find_cause
         #: Whether a result has passed that only a widened run could tell from a slightly wrong one, and none was made.
         self.is_in_doubt = False
+        #: Whether the results went unjudged, since ties left too many right answers to try.
+        self.has_open_ties = False
         self.op, self.case, self.expected = op, case, expected if first.returned else expected.in_place()
         self._first, self._as_given, self.probes = first, self.expected, 0
         self._sources = paired(first.returned, self.expected.returned)
@@ -96,15 +98,23 @@ class Comparator:
         for output in sorted(compared(), key=self._is_exact, reverse=True):  # Those that need no probe come first.
             measured[output.label] = self.by_element(output)
             if measured[output.label][0].max(initial=0) > 1:
-                self._expect_nearest(compared())
-                return {output.label: self.measure(output) for output in compared()}
+                is_open = self._expect_nearest(compared())
+                measured = {output.label: self.measure(output) for output in compared()}
+                if is_open and any(excess.max(initial=0) > 1 for excess, _ in measured.values()):
+                    self.expected, self.has_open_ties = (
+                        replace(self.expected, unjudged=frozenset(self.expected.arrays)),
+                        True,
+                    )
+                    return {}
+                break
         return measured
 
-    def _expect_nearest(self, outputs: list[Output]) -> None:
-        got = {self.source_of(output): output.got for output in outputs if not output.is_gradient}
+    def _expect_nearest(self, outputs: list[Output]) -> bool:
+        """Returns whether there were too many answers to try."""
+        got = {self.source_of(output): output.got for output in outputs if SECOND not in output.label}
         expected, precision = self._as_given, None if self.op.exact else self._precision
-        if probe := with_nearest_ties(expected.probe, got, precision):
-            expected = replace(expected.with_arrays(probe(None, None) or {}), probe=probe)
+        if steered := with_nearest_ties(expected.probe, got, precision):
+            expected = replace(expected.with_arrays(steered.probe(None, None) or {}), probe=steered.probe)
             vars(self).pop("_tolerance", None)
         whole = (label for label in got if family_of(got[label].dtype.name) != "float")
         differing = {at: expected.arrays[at] for at in whole if (got[at] != expected.arrays[at]).any()}
@@ -112,6 +122,7 @@ class Comparator:
             expected = expected.with_arrays(tipped(expected.probe, differing, got, precision))
         self.expected = expected
         vars(self).pop("_floats", None)
+        return steered is not None and steered.is_open
 
     def measure(self, output: Output, enough: float = 1.0) -> tuple[Array, Array | None]:
         """Returns each element's error as a multiple of its allowed error, and that allowed error.
