@@ -16,6 +16,7 @@ from kernelfuzz.executor.oracle.accuracy import accuracy_of
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.compare import compare
 from kernelfuzz.executor.oracle.completion import uncompared_writes
+from kernelfuzz.executor.oracle.doubts import largest_errors, suspect_in
 from kernelfuzz.executor.oracle.properties import broken_property
 from kernelfuzz.executor.oracle.unwritten import find_unwritten
 from kernelfuzz.model.case.case import Case, argument_of
@@ -160,6 +161,8 @@ def _judge_results(harness: Harness, comparator: Comparator, call: Call, options
         has_gradients=bool(expected.gradients) if has_grad and not expected.unjudged else None,
         launches=call.launches,
         is_in_doubt=comparator.is_in_doubt,
+        suspect=suspect_in(comparator, call) if comparator.is_in_doubt and harness.backend.runs_binaries else None,
+        errors=largest_errors(comparator, call) if options.measures else {},
     )
 
 

@@ -45,6 +45,15 @@ def test_a_long_axis_leaves_a_widened_run_no_more_room():
     assert cause(verdict(op, x=tensor(np.arange(150_000)))) is Cause.LOGIC
 
 
+@pytest.mark.gpu
+def test_on_a_gpu_an_error_well_up_to_the_ceiling_is_suspect():
+    def adding(amount):
+        return kf.op(inputs={}, torch_reference=lambda x: x)(lambda x: rounding.by_way_of_the_mean(x) + amount)
+
+    suspects = [verdict(adding(amount), x=tensor(UNEVEN, "float16")).suspect for amount in (0, 1.5)]
+    assert suspects[0] is None and 1 < suspects[1].error < 2
+
+
 def test_where_nothing_is_wider_a_pass_says_that_it_is_in_doubt():
     op = kf.op(inputs={}, torch_reference=lambda x: x)(lambda x: x + x.sum() - x.sum())
     judged = verdict(op, x=tensor([1e9, 1e-3], "float64"))

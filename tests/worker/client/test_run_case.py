@@ -11,7 +11,7 @@ from kernelfuzz.model.result.cause import Cause
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import IN_DOUBT as DOUBT
-from kernelfuzz.model.result.verdict import Check, Failure, Status, Verdict, failed
+from kernelfuzz.model.result.verdict import Check, Failure, Status, Suspect, Verdict, failed
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.worker.client.run_case import CaseRunner
 
@@ -63,6 +63,14 @@ def wrong(*details):
 def test_the_cpu_settles_a_gpus_doubt(on_cpu, expected):
     verdict = judged(IN_DOUBT, on_cpu, CaseOptions())
     assert (verdict.status, verdict.reason) == expected
+
+
+@pytest.mark.parametrize(("on_cpu", "expected"), [(0.01, Status.FAILED), (0.5, Status.PASSED)])
+def test_an_error_that_only_the_gpu_has_is_no_rounding(on_cpu, expected):
+    suspected = replace(IN_DOUBT, suspect=Suspect(wrong().failure, "result", 1.0))
+    verdict = judged(suspected, Verdict(Status.PASSED, errors={"result": on_cpu}), CaseOptions(seed=1))
+    assert verdict.status is expected
+    assert expected is Status.PASSED or verdict.failure.details == (Cause.BINARY,)
 
 
 def test_a_gpus_wrong_value_gets_its_cause_from_the_cpu():

@@ -80,6 +80,7 @@ class Call:
     gradients: dict[str, Array] = field(default_factory=dict)
     #: The number formats that its kernels computed in and that no tensor's dtype shows, such as tf32.
     formats: frozenset[str] = frozenset()
+    adds_atomically: bool = False
     #: The Python floats that lost precision when its kernels got them as float32.
     rounded_scalars: tuple[float, ...] = ()
 

@@ -174,6 +174,7 @@ class Harness:
         call.scalars, call.differentiable, call.structure = passes.scalars, passes.differentiable, passes.structure
         call.memories = [] if report.sampled_grids else memory.read_back([*passes.inputs.values()])
         call.layouts = {label: layout_of(buffer.tensor) for label, buffer in passes.inputs.items()}
+        call.adds_atomically = launches.adds_atomically
         call.formats, call.rounded_scalars = launches.formats | self.backend.formats, tuple(launches.rounded_scalars)
 
     def _complete(self, started: PendingCall, fatal: str | None) -> Call:

@@ -101,10 +101,8 @@ class Comparator:
                 is_open = self._expect_nearest(compared())
                 measured = {output.label: self.measure(output) for output in compared()}
                 if is_open and any(excess.max(initial=0) > 1 for excess, _ in measured.values()):
-                    self.expected, self.has_open_ties = (
-                        replace(self.expected, unjudged=frozenset(self.expected.arrays)),
-                        True,
-                    )
+                    self.expected = replace(self.expected, unjudged=frozenset(self.expected.arrays))
+                    self.has_open_ties = True
                     return {}
                 break
         return measured

@@ -1,4 +1,4 @@
-"""What running a case again with wider floats says about a wrong value. A finding has the words among its details."""
+"""What running a case again on the CPU, with wider floats, says about a wrong value. A finding has the words among its details."""
 
 from enum import StrEnum
 
@@ -11,6 +11,10 @@ class Cause(StrEnum):
     ROUNDING = (
         "this is rounding or overflow: it vanishes in float64, but the reference's own formula loses far less. "
         "Look for large terms that cancel, or for a sum in a narrow format"
+    )
+    BINARY = (
+        "this is not rounding: the CPU backend, which rounds alike, gets it right. "
+        "Look for a race between threads, or a fault of the compiler with this config"
     )
     COARSE = (
         "this is rounding in a 16-bit accumulator, or to a format that is coarser than the tensors': it vanishes only "

@@ -100,6 +100,15 @@ class Accuracy:
     noise: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True)
+class Suspect:
+    """A result that passed in doubt on a GPU, with an error so large that the CPU must have one like it."""
+
+    failure: Failure
+    label: str
+    error: float
+
+
 @dataclass
 class Cost:
     """What a case took of its executor. The search plans by it."""
@@ -128,6 +137,9 @@ class Verdict:
     accuracy: Accuracy = Accuracy()
     #: Whether it passed with an error that may be rounding, and that no widened run has looked into.
     is_in_doubt: bool = False
+    suspect: Suspect | None = None
+    #: If asked for, each float result's largest error.
+    errors: dict[str, float] = field(default_factory=dict)
     #: Whether gradients were compared. None if the case asks for none.
     has_gradients: bool | None = None
     #: Triton kernels launched.

@@ -19,6 +19,7 @@ from kernelfuzz.patches.triton.launch_limits import ALWAYS_FITS, check_grid
 from kernelfuzz.util.stopwatch import STOPWATCH
 
 _COARSE_DOT = re.compile(r"tt\.dot .*inputPrecision = (tf32|tf32x3|bf16x3)\b[^:]*: tensor<[\dx]*xf32")
+_ATOMIC_SUM = re.compile(r"tt\.(atomic_rmw fadd|atomic_cas|descriptor_reduce)")
 _NUMERIC_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -32,6 +33,8 @@ class Launches:
     latest: Callable[..., Any] | None = None
     #: The number formats that kernels computed in and that no tensor's dtype shows, such as tf32.
     formats: frozenset[str] = frozenset()
+    #: Whether a kernel has atomics that may add floats, if only under a lock.
+    adds_atomically: bool = False
     #: The Python floats that kernels were given and that float32 cannot hold, in order.
     rounded_scalars: dict[float, None] = field(default_factory=dict)
     #: Each kernel's name, with the hash of a variant.
@@ -45,7 +48,7 @@ class Launches:
 
     def reset(self, flipped: float | None = None) -> None:
         self.count, self.latest, self.formats, self.constants = 0, None, frozenset(), {}
-        self.rounded_scalars, self.variants, self.flipped = {}, set(), flipped
+        self.rounded_scalars, self.variants, self.flipped, self.adds_atomically = {}, set(), flipped, False
 
     def passed(self, parameter: Any, value: Any) -> Any:
         """The value to give the kernel for an argument. Records a float that float32 rounds, and may flip it."""
@@ -96,7 +99,11 @@ def watch_launches(pins: Pins) -> Launches:
         if max(grid) > ALWAYS_FITS:
             is_nvidia = triton.runtime.driver.active.get_current_target().backend == "cuda"
             check_grid([int(size) for size in grid[:3]], is_nvidia=is_nvidia)
-        launches.formats |= _formats(compiled.asm.get("ttir", ""))
+        formats, adds_atomically = _arithmetic(compiled.asm.get("ttir", ""))
+        launches.formats, launches.adds_atomically = (
+            launches.formats | formats,
+            launches.adds_atomically or adds_atomically,
+        )
         launches.variants.add((compiled.name, compiled.hash))
         return describe(compiled, grid, *rest)
 
@@ -115,5 +122,5 @@ def _constants(kernel: Any, constexprs: dict[tuple[int, ...], Any], options: Any
 
 
 @functools.lru_cache(maxsize=1024)
-def _formats(ir: str) -> frozenset[str]:
-    return frozenset(_COARSE_DOT.findall(ir))
+def _arithmetic(ir: str) -> tuple[frozenset[str], bool]:
+    return frozenset(_COARSE_DOT.findall(ir)), _ATOMIC_SUM.search(ir) is not None

@@ -1,5 +1,6 @@
 """Refiles a failure under the cause behind its symptom: a race, a pitfall, a wrong formula, or an offset overflow."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ RACE_SYMPTOMS = (*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT, Kind.RACE)
 #: The elements of gap that an axis keeps when a far layout's rows are moved together. The gaps stay long, so that a bug
 #: which needs only long gaps is not taken for an overflow.
 _NEAR_ROOM = 2**18
+#: A GPU's rounding error is never this many times the CPU's largest in the same result.
+_BEYOND_THE_CPUS = 16
 
 
 def with_cpus_cause(verdict: Verdict, cpu_failure: Failure | None, options: CaseOptions) -> Verdict:
@@ -44,6 +47,8 @@ def with_widened_run(verdict: Verdict, on_cpu: Verdict | None, options: CaseOpti
     """A GPU's verdict, with what the CPU has learnt by widening the floats of the same case."""
     theirs, ours = on_cpu.failure if on_cpu else None, verdict.failure
     cause = next((Cause(line) for line in theirs.details if line in [*Cause]), None) if theirs else None
+    errors = on_cpu.errors if on_cpu else {}
+    cause = Cause.BINARY if ours and errors else cause
     if ours and cause and ours.kind in WRONG_NUMBERS and not ours.group:
         return replace(verdict, failure=replace(ours, details=(*ours.details, cause.value)))
     if ours or not verdict.is_in_doubt:
@@ -51,6 +56,9 @@ def with_widened_run(verdict: Verdict, on_cpu: Verdict | None, options: CaseOpti
     if theirs and cause in (Cause.LOGIC, Cause.COARSE):
         details = (*theirs.details, "these are the CPU's numbers; the GPU's were off too")
         return _with_failure(verdict, replace(theirs, details=details), options)
+    if (suspect := verdict.suspect) and suspect.error > _BEYOND_THE_CPUS * errors.get(suspect.label, math.inf):
+        details = (*suspect.failure.details, Cause.BINARY.value)
+        return _with_failure(verdict, replace(suspect.failure, details=details), options)
     if on_cpu and on_cpu.status is Status.PASSED and not on_cpu.is_in_doubt:
         return replace(verdict, is_in_doubt=False, reason=verdict.reason.removeprefix(IN_DOUBT))
     return verdict

@@ -207,7 +207,7 @@ class CaseRunner:
     ) -> Verdict:
         """A pass is looked into if it is in doubt, or if a race is suspected: a small case seldom shows one."""
         failure, start = verdict.failure, time.monotonic()
-        is_sampled = verdict.is_in_doubt and not failure and self._may_widen(op, options)
+        is_sampled = verdict.is_in_doubt and not failure and self._may_widen(op, verdict, options)
         if not (failure or is_sampled or (options.suspects_race and verdict.status is Status.PASSED)):
             return verdict
         case = verdict.pin(case)
@@ -220,17 +220,15 @@ class CaseRunner:
         run = partial(self.executor.run, op, options=options, deadline=deadline, timeout=timeout)
         return look_for_overflow(run, case, options, verdict)
 
-    def _may_widen(self, op: OpRef, options: CaseOptions) -> bool:
-        """Shrinking and replays have the seed 0, and always may."""
-        cpu = self._interpreter
-        return cpu is not None and (
-            not options.seed or (time.monotonic() >= self._next_widening and cpu.is_ready(op.source))
-        )
+    def _may_widen(self, op: OpRef, verdict: Verdict, options: CaseOptions) -> bool:
+        """Shrinking and replays have the seed 0, and always may. So may a case that is suspect."""
+        cpu, is_urgent = self._interpreter, not options.seed or verdict.suspect is not None
+        return cpu is not None and (is_urgent or (time.monotonic() >= self._next_widening and cpu.is_ready(op.source)))
 
     def _cpus_verdict(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Verdict | None:
         if cpu := self._interpreter_for(op, case, takes_large=case.input_elements <= MAX_WIDENED):
             # Races are looked for even if they are skipped, since one still explains a wrong value.
-            asked = CaseOptions(options.skip - {Kind.RACE}, options.seed, seconds=_RACE_CHECK_SECONDS)
+            asked = CaseOptions(options.skip - {Kind.RACE}, options.seed, seconds=_RACE_CHECK_SECONDS, measures=True)
             try:
                 with contextlib.suppress(OutOfTime):
                     return cpu.run(op, case, asked, deadline)
