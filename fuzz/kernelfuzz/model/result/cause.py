@@ -1,4 +1,4 @@
-"""What running a case again on the CPU, with wider floats, says about a wrong value. A finding has the words among its details."""
+"""What running a case again on the CPU says about a wrong value. A finding has the words among its details."""
 
 from enum import StrEnum
 
