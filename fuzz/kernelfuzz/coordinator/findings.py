@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.events import Emit, ErrorReported, FindingMerged, FindingSeen, FindingSettled, Noted
 from kernelfuzz.model.result.finding import Finding, OpId
@@ -18,7 +17,7 @@ from kernelfuzz.model.result.verdict import Failure, Signature
 from kernelfuzz.model.trigger.features import Features, features
 from kernelfuzz.model.trigger.trigger import Trigger
 from kernelfuzz.protocol import dedupe
-from kernelfuzz.protocol.dedupe import FailurePattern
+from kernelfuzz.protocol.dedupe import FailurePattern, Likeness
 from kernelfuzz.protocol.worker_messages import Shrunk
 from kernelfuzz.store import corpus
 
@@ -89,20 +88,31 @@ class _StoredFinding:
     def learn_symptom(self, failure: Failure, seen: Features) -> None:
         """Adds the failure's signature if an earlier run found it to be a symptom of this bug, which saves a triage."""
         is_symptom = any((each.kind, each.site) == (failure.kind, failure.site) for each in self.finding.symptoms)
-        if is_symptom and any(trigger.matches(seen) for trigger in self.finding.triggers):
+        if is_symptom and any(trigger.is_met(seen) for trigger in self.finding.triggers):
             self.signatures.add(failure.signature)
 
     def may_explain(self, finding: Finding) -> bool:
         """Whether a failure with another signature may be a duplicate of this one, to judge by its input alone."""
         seen, triggers = features(finding.case), filter(dedupe.causes, self.finding.triggers)
-        return self.is_related(finding) and any(dedupe.fits(t, seen, lenient=True) for t in triggers)
+        return self.is_related(finding) and any(dedupe.is_near(trigger, seen) for trigger in triggers)
+
+    def likeness(self, finding: Finding) -> Likeness:
+        if finding.failure.signature in self.signatures:
+            return Likeness.SIGNATURE
+        return Likeness.KIND if self.is_related(finding) else Likeness.NONE
 
     def presumes_duplicate(self, finding: Finding) -> bool:
-        """Whether a failure that there was no time to triage is merged into this one.
+        """Whether a failure without a trigger is merged into this one: a flaky one, or one there was no time for.
 
-        That is safe since the run fails anyway, and the next run may triage it.
+        That is safe since the run fails anyway, and the next run may triage it. Results that vary from run to run can
+        pass for any related kind, so a flaky failure is put down to any such finding whose trigger its input meets.
         """
-        return not (self.finding.known or finding.flaky) and self.may_explain(finding)
+        if self.finding.known or not self.is_related(finding):
+            return False
+        if not finding.flaky:
+            return self.may_explain(finding)
+        seen = features(finding.case)
+        return self.finding.flaky or any(dedupe.is_near(trigger, seen) for trigger in self.finding.triggers)
 
 
 class FindingStore:
@@ -206,7 +216,7 @@ class FindingStore:
             return
         finding = entry.finding
         if entry.inherited and entry.inherited.case.input_elements < finding.case.input_elements:
-            holding = tuple(t for t in finding.triggers if t.matches(features(entry.inherited.case)))
+            holding = tuple(t for t in finding.triggers if t.is_met(features(entry.inherited.case)))
             entry.finding = replace(entry.inherited, triggers=holding)
         elif not entry.is_old and (target := self._merge_target(entry)):
             self._merge(target, entry)
@@ -236,9 +246,7 @@ class FindingStore:
         settled = self._settled[target.finding.op]
         for other in [other for other in settled if other is not target and not other.is_old]:
             new = other.finding
-            is_duplicate = (
-                target.is_old and new.triggers and target.is_related(new) and _same_trigger(target, new) is not None
-            )
+            is_duplicate = target.is_old and new.triggers and _is_same_bug(target, new)
             if is_duplicate or (not new.triggers and target.presumes_duplicate(new)):
                 settled.remove(other)
                 self._merge(target, other)
@@ -259,10 +267,11 @@ class FindingStore:
         others = [other for other in self._settled[finding.op] if other.is_related(finding)]
         alike = [other for other in others if signature in other.signatures]
         if finding.triggers:
-            same = (other for other in (*alike, *others) if _same_trigger(other, finding) is not None)
+            same = (other for other in (*alike, *others, *self._settled[finding.op]) if _is_same_bug(other, finding))
             return next(same, alike[0] if alike and dedupe.has_source_line(signature) else None)
-        if entry.is_announced:
-            return next((other for other in others if other.presumes_duplicate(finding)), None)
+        presumed = next((other for other in others if other.presumes_duplicate(finding)), None)
+        if presumed or entry.is_announced:
+            return presumed
         if finding.flaky:
             return next((other for other in alike if other.finding.flaky or dedupe.has_source_line(signature)), None)
         # Time ran out. It is dropped only where the run fails anyway, or where it is close to a known trigger.
@@ -271,43 +280,39 @@ class FindingStore:
             (
                 other
                 for other in self._possible_originals(finding)
-                if not other.finding.known or any(dedupe.fits(t, seen) for t in other.finding.triggers)
+                if not other.finding.known or any(t.is_met(seen) for t in other.finding.triggers)
             ),
             None,
         )
 
     def _merge(self, target: _StoredFinding, entry: _StoredFinding) -> None:
-        """Merges the duplicate `entry` into `target`, whose triggers widen to match it. One file is left."""
+        """Merges the duplicate `entry` into `target`, whose triggers come to match it. One file is left."""
         old, old_path, new = target.finding, target.path, entry.finding
         target.merges += 1
         target.merged_seconds += self._elapsed() - entry.first_seen
         self._count -= entry.is_announced
         gone = entry.path if entry.is_announced else None
         if new.triggers:
-            index, triggers = _same_trigger(target, new), list(old.triggers)
             kept = old
-            if index == 0 and not target.is_old and _finishes(new, old):
+            if not target.is_old and _finishes(new, old) and _is_same_bug(target, new):
                 kept = replace(old, case=new.case, failure=new.failure, shrunk=True)
-            if index is None:
-                triggers += new.triggers if triggers else ()
-            elif not triggers or (index == 0 and _supersedes(new, old)):
-                triggers[:1] = [_trigger_for(kept.case, new)]
-            else:
-                triggers[index] = dedupe.widened(triggers[index], new.triggers[0], features(new.case))
-            is_new = new.failure.signature not in target.signatures
+            symptom = None if new.failure.signature in target.signatures else new.failure
             target.signatures.add(new.failure.signature)
-            target.finding = replace(kept, triggers=tuple(triggers)).with_symptom(new.failure if is_new else None)
+            target.finding = replace(kept, triggers=_joined(kept, new)).with_symptom(symptom)
             # The kind that says more about the cause leads, and the other becomes a symptom.
             if not target.is_old and old.triggers and dedupe.says_more(new.failure.kind, old.failure.kind):
-                wide = dedupe.widened(new.triggers[0], triggers[index or 0], features(old.case))
-                target.finding = replace(new, triggers=(wide,), symptoms=old.symptoms).with_symptom(old.failure)
-                target.path = entry.path
+                led = replace(new, triggers=_joined(new, old), symptoms=old.symptoms)
+                target.finding, target.path = led.with_symptom(old.failure), entry.path
             self._save(target)
             if target.save_error:
                 target.finding, target.path = old, old_path
             elif target.path != old_path:
                 gone = old_path
-        elif not new.flaky and new.failure.signature not in target.signatures:
+        elif new.flaky and new.failure.signature not in target.signatures:
+            target.signatures.add(new.failure.signature)
+            target.finding = old.with_symptom(new.failure)
+            self._save(target)
+        elif new.failure.signature not in target.signatures:
             what = f"{new.failure.kind} at {new.failure.site}" if new.failure.site else new.failure.kind
             self._emit(Noted(f"there was no time to shrink the {what}. Its input meets the trigger of {target.path}."))
         if gone or target.finding != old:
@@ -332,33 +337,40 @@ def _finishes(new: Finding, old: Finding) -> bool:
     return is_alike and new.shrunk and not (old.shrunk or old.triggers)
 
 
-def _supersedes(new: Finding, old: Finding) -> bool:
-    """Whether the trigger of `new` is to replace the tentative one of `old`."""
-    return old.is_tentative and not new.is_tentative and dedupe.fits(new.triggers[0], features(old.case))
+def _joined(kept: Finding, other: Finding) -> tuple[Trigger, ...]:
+    """The triggers of one bug's two findings. The first is that of the kept case.
 
-
-def _trigger_for(case: Case, finding: Finding) -> Trigger:
-    """The finding's trigger, for use with `case`.
-
-    Its nearest passes are differences from the finding's own case, so they are dropped for any other.
+    None is ever loosened to take in the other's case, since no new case would have borne that out.
     """
-    trigger = finding.triggers[0]
-    if case.digest() == finding.case.digest():
-        return trigger
+    own, is_same_case = kept.triggers, other.case.digest() == kept.case.digest()
+    # Nearest passes are differences from a finding's own case.
+    theirs = [each if is_same_case else _without_passes(each) for each in other.triggers]
+    if theirs[0].is_met(features(kept.case)) and (not own or _doubt(theirs[0]) < _doubt(own[0])):
+        return dedupe.without_narrower([*theirs, *own[1:]])
+    if own and _doubt(theirs[0]) > _doubt(own[0]) and own[0].is_met(features(other.case)):
+        theirs = theirs[1:]
+    return dedupe.without_narrower([*own, *theirs]) if own else ()
+
+
+def _doubt(trigger: Trigger) -> tuple[bool, bool]:
+    return trigger.is_tentative, trigger.is_partial
+
+
+def _without_passes(trigger: Trigger) -> Trigger:
     return replace(trigger, needs=tuple(replace(need, passes="") for need in trigger.needs))
 
 
-def _same_trigger(entry: _StoredFinding, finding: Finding) -> int | None:
-    """The index of the entry's trigger that describes the same bug as the finding's, or None.
+def _is_same_bug(entry: _StoredFinding, finding: Finding) -> bool:
+    """Whether the finding's trigger describes the same bug as one of the entry's, or else fits the entry's case.
 
-    If the entry has no trigger, 0 means that the finding's fits the entry's case too.
+    A `known` mark would hide what is merged, so it takes more: a related kind, and a trigger that says something.
     """
-    new, look_alike = finding.triggers[0], finding.failure.signature in entry.signatures
-    old_case, new_case = features(entry.finding.case), features(finding.case)
-    if not entry.finding.triggers:
-        return 0 if look_alike and not entry.finding.flaky and dedupe.fits(new, old_case) else None
-    for index, old in enumerate(entry.finding.triggers):
-        # Only the first trigger has a case of its own at hand.
-        if dedupe.are_same_bug(old, {} if index else old_case, new, new_case, look_alike=look_alike):
-            return index
-    return None
+    old, new, likeness = entry.finding, finding.triggers[0], entry.likeness(finding)
+    old_case, new_case = features(old.case), features(finding.case)
+    if old.known and likeness is not Likeness.SIGNATURE and (likeness is Likeness.NONE or not new.needs):
+        return False
+    if not old.triggers:
+        return likeness is Likeness.SIGNATURE and not old.flaky and new.is_met(old_case)
+    # Only the first trigger has a case of its own at hand.
+    cases = [old_case, *(new_case if each.condition == new.condition else {} for each in old.triggers[1:])]
+    return any(dedupe.are_same_bug(*pair, new, new_case, likeness) for pair in zip(old.triggers, cases, strict=True))

@@ -1,12 +1,15 @@
 """Decides whether two failures are one bug. Nothing short of a fix can prove that, so this goes by their triggers."""
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from enum import Enum, auto
 
 from kernelfuzz.model.result.finding import Finding
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Failure, Signature
-from kernelfuzz.model.trigger.features import Aspect, Features
-from kernelfuzz.model.trigger.trigger import Condition, Need, Trigger
+from kernelfuzz.model.trigger.features import SIZE, Aspect, Features
+from kernelfuzz.model.trigger.trigger import Need, Trigger
 
 #: A wrong address shows as any of these, depending on what lies there. The earlier says more about the cause.
 _WRONG_ADDRESS_KINDS = (
@@ -14,6 +17,15 @@ _WRONG_ADDRESS_KINDS = (
     *(*WRONG_NUMBERS, Kind.CRASH),
 )
 _FAMILIES = (_WRONG_ADDRESS_KINDS, (Kind.COMPILE_ERROR, Kind.EXCEPTION))
+
+
+class Likeness(Enum):
+    """How alike two failures look."""
+
+    SIGNATURE = auto()
+    #: Their kinds are the same, or related.
+    KIND = auto()
+    NONE = auto()
 
 
 @dataclass(frozen=True)
@@ -26,7 +38,7 @@ class FailurePattern:
     matches_all: bool
 
     def covers(self, signature: Signature, features: Features) -> bool:
-        return signature in self.signatures and (self.matches_all or any(t.matches(features) for t in self.triggers))
+        return signature in self.signatures and (self.matches_all or any(t.is_met(features) for t in self.triggers))
 
 
 def are_related(first: Kind, second: Kind) -> bool:
@@ -55,52 +67,54 @@ def has_source_line(signature: Signature) -> bool:
 
 
 def causes(trigger: Trigger) -> set[Aspect]:
-    return {need.aspect for need in trigger.needs if need.is_cause}
+    """What the trigger blames. Each named size counts apart, and one without a name stands for any."""
+    return {subject for need in trigger.needs if need.is_cause for subject in _subjects(need)}
 
 
-def fits(trigger: Trigger, features: Features, *, lenient: bool = False) -> bool:
-    """Whether each need is met in one of its forms. If `lenient`, needs that are only circumstances are ignored."""
+def _subjects(need: Need) -> set[Aspect]:
+    if SIZE not in need.aspects or "." in (words := str(need).removesuffix(" is not a power of two")):
+        return need.aspects
+    return {Aspect("size", name) for name in re.findall(r"\b[A-Z_a-z]\w*", words)}
+
+
+def _share_a_cause(first: Trigger, second: Trigger) -> bool:
+    ours, theirs = causes(first), causes(second)
+    are_sizes = all(any(each.category == "size" for each in side) for side in (ours, theirs))
+    return bool(ours & theirs) or (are_sizes and SIZE in ours | theirs)
+
+
+def is_near(trigger: Trigger, features: Features, blamed: Set[Aspect] = frozenset()) -> bool:
+    """Whether a case meets the trigger, but for circumstances.
+
+    A kernel goes wrong in many ways once it misreads a tensor's strides, so any strides do that are `blamed` too.
+    """
     return all(
-        not need.forms or need.forms_met(features) or (lenient and need.is_circumstance) for need in trigger.needs
+        need.is_circumstance or need.is_met(features) or (need.aspect.category == "strides" and need.aspect in blamed)
+        for need in trigger.needs
     )
 
 
-def are_same_bug(old: Trigger, old_case: Features, new: Trigger, new_case: Features, *, look_alike: bool) -> bool:
+def are_same_bug(old: Trigger, old_case: Features, new: Trigger, new_case: Features, likeness: Likeness) -> bool:
     """Whether two triggers, each with its own case, describe one bug.
 
-    `look_alike` is whether the two failures have one signature. If not, their kinds are related.
+    A trigger is inferred so that it takes in the related failures around it, unless passes lie between. So two
+    symptoms of one bug have nearly the same trigger, and each one's case meets the other's. A failure with the same
+    signature was only looked into because it breaks the old trigger, so there one direction is enough.
     """
-    if causes(old) & causes(new):
-        return fits(old, new_case, lenient=True) or fits(new, old_case, lenient=True)
-    if look_alike:
-        return fits(old, new_case) or fits(new, old_case)
-    return bool(old.needs) and old.matches(new_case) and new.matches(old_case)
+    if causes(old) and causes(new):
+        near = is_near(old, new_case, causes(new)), is_near(new, old_case, causes(old))
+        return _share_a_cause(old, new) and (any(near) if likeness is Likeness.SIGNATURE else all(near))
+    if likeness is Likeness.SIGNATURE:
+        return old.is_met(new_case) or (new.is_met(old_case) and old.is_partial >= new.is_partial)
+    return likeness is Likeness.KIND and old.is_met(new_case) and new.is_met(old_case)
 
 
-def widened(old: Trigger, new: Trigger, new_case: Features) -> Trigger:
-    """`old`, loosened so that `new_case`, on which the same bug has shown, meets it too."""
-    needs = []
-    for need in old.needs:
-        forms = need.forms_met(new_case) or _joined(need, new, new_case)
-        if forms or not need.forms:
-            needs.append(replace(need, forms=forms))
-    for aspect in sorted(causes(old) & causes(new) - {need.aspect for need in needs}):
-        needs.insert(0, replace(next(need for need in old.needs if need.aspect == aspect), forms=()))
-    return replace(old, needs=tuple(needs))
-
-
-def _joined(need: Need, new: Trigger, new_case: Features) -> tuple[Condition, ...]:
-    """A form of the need that `new_case` meets too, or none if there is no such form."""
-    theirs = [form for other in new.needs if other.aspect == need.aspect for form in other.forms]
-    for own in need.forms:
-        value = new_case.get(need.aspect, {}).get(own.feature)
-        for other in (form for form in theirs if form.feature == own.feature):
-            if own.relation == other.relation == "in":
-                return (replace(own, operands=tuple(dict.fromkeys(own.operands + other.operands))),)
-            if own.relation == other.relation and own.relation in (">=", ">", "<=", "<"):
-                return (replace(own, operands=other.operands),)
-            if own.relation == other.relation == "no multiple of" and not own.holds({own.feature: other.operands[0]}):
-                return (replace(own, operands=other.operands),)  # Their divisor is a multiple of ours.
-        if own.relation == "not in" and (rest := tuple(item for item in own.operands if item != value)) != own.operands:
-            return (replace(own, operands=rest),) if rest else ()
-    return ()
+def without_narrower(triggers: Sequence[Trigger]) -> tuple[Trigger, ...]:
+    """Drops each trigger that only adds conditions to another, which takes its place."""
+    kept: list[Trigger] = []
+    for trigger in triggers:
+        own = {*map(str, trigger.needs)}
+        if not any({*map(str, other.needs)} <= own for other in kept):
+            kept = [*dict.fromkeys(trigger if own < {*map(str, other.needs)} else other for other in kept)]
+            kept += [] if trigger in kept else [trigger]
+    return tuple(kept)

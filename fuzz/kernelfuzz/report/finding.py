@@ -10,11 +10,12 @@ from rich.text import Text
 from kernelfuzz.model.case.case import config_text, leaves, upstream_label
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.result.finding import Finding
+from kernelfuzz.model.trigger.trigger import Tally
 from kernelfuzz.report.escaping import text
 from kernelfuzz.report.maps import map_lines
 
 _STYLES = {"needs": "bold yellow", "or": "bold yellow"} | dict.fromkeys(
-    ("tentative", "flaky", "not fully shrunk"), "yellow"
+    ("no short rule", "tentative", "flaky", "not fully shrunk"), "yellow"
 )
 _PASSES_SHOWN = 3
 
@@ -46,6 +47,12 @@ def explanation(finding: Finding) -> Iterator[tuple[str, str]]:
     for number, trigger in enumerate(finding.triggers):
         yield ("or", trigger.condition) if number else ("needs", str(trigger))
         yield from (("passes with", passes) for passes in trigger.passes[: 0 if number else _PASSES_SHOWN])
+        if trigger.hidden_by and not number:
+            yield "hidden if", ", or ".join(map(str, trigger.hidden_by))
+        if trigger.tally and not number:
+            yield "checked", _checked(trigger.tally)
+    if finding.triggers and finding.triggers[0].is_partial:
+        yield "no short rule", "many inputs that meet the trigger pass, so go by the smallest case above"
     if finding.is_tentative:
         yield "tentative", "the experiments were cut short, so the trigger may name a coincidence"
     for symptom in finding.symptoms:
@@ -57,6 +64,11 @@ def explanation(finding: Finding) -> Iterator[tuple[str, str]]:
     if not (finding.shrunk or finding.flaky or finding.note or finding.known or finding.triggers):
         yield "not fully shrunk", "the next search with it in --corpus goes on shrinking it"
     yield from ((label, words) for label, words in (("known", finding.known), ("note", finding.note)) if words)
+
+
+def _checked(tally: Tally) -> str:
+    others = f", and {tally.passed} of {tally.breaking} that do not passed" if tally.breaking else ""
+    return f"{tally.failed} of {tally.meeting} new cases that meet the trigger failed{others}"
 
 
 def argument_rows(finding: Finding) -> list[tuple[str, str]]:

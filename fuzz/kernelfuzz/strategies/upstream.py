@@ -16,7 +16,7 @@ from kernelfuzz.strategies.fills import fill_from, large_layouts
 from kernelfuzz.strategies.layouts import SELF_OVERLAPPING, arrange, draw_transforms, may_overlap
 from kernelfuzz.strategies.scope import Scope
 from kernelfuzz.strategies.shapes import TENSOR_ELEMENTS
-from kernelfuzz.strategies.values import Domain, domain_of, values_from
+from kernelfuzz.strategies.values import NORMAL_BYTE, Domain, domain_of, values_from
 
 #: Real upstream gradients are small. With the inputs' ±1000, correct float16 backward passes would overflow.
 _BOUND = 4.0
@@ -31,6 +31,11 @@ _SOME_SHAPE = (3, 1, 3)
 _FROZEN_SHARE, _UNUSED_SHARE, _TWICE_SHARE = 0.2, 0.25, 0.2
 #: A set of inputs or results is drawn as this many bits, which repeat if there are more.
 _BITS = 5
+
+
+def with_plain_noise(recipe: Recipe, seed: int) -> Recipe:
+    """The recipe with normal noise for values, in which no error hides."""
+    return replace(recipe, choices=(NORMAL_BYTE, 0, seed))
 
 
 def upstream_layouts(layouts: tuple[str, ...], *, is_written: bool) -> tuple[str, ...]:

@@ -161,6 +161,8 @@ def _extremes(rng: np.random.Generator, domain: Domain, count: int) -> Array:
 _PATTERNS: tuple[Pattern, ...] = (
     _constant, *[_counting] * 3, *[_ties] * 4, *[_normal] * 6, *[_uniform] * 5, *[_magnitudes] * 3, *[_extremes] * 2,
 )  # fmt: skip
+#: A byte that picks normal noise.
+NORMAL_BYTE = next(byte for byte in range(BYTE_VALUES) if pick(byte, _PATTERNS) is _normal)
 
 #: Changes rows (the last axis) in place.
 Structure = Callable[[np.random.Generator, Domain, Array], None]

@@ -37,4 +37,4 @@ def matching_triggers(patterns: Sequence[FailurePattern], features: Features) ->
     triggers = (
         trigger for pattern in patterns for trigger in pattern.triggers if any(need.forms for need in trigger.needs)
     )
-    return [trigger for trigger in triggers if trigger.matches(features)]
+    return [trigger for trigger in triggers if trigger.is_met(features)]

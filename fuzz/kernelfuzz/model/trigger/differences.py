@@ -1,5 +1,7 @@
 """Describes in one line how a case differs from another."""
 
+from collections.abc import Container
+
 from kernelfuzz.model.case.case import Case, leaves
 from kernelfuzz.model.case.tensor import Tensor, values_of
 
@@ -7,8 +9,8 @@ from kernelfuzz.model.case.tensor import Tensor, values_of
 _SHOWN = 8
 
 
-def differences(before: Case, after: Case) -> str:
-    """Values are mentioned only where a tensor keeps its shape, dtype and layout."""
+def differences(before: Case, after: Case, kernels: Container[str] = ()) -> str:
+    """Values are mentioned only where a tensor keeps its shape, dtype and layout, and configs only for `kernels`."""
     old, parts = before.tensors(), []
     changed: dict[str, list[str]] = {}
     for label, tensor in after.tensors().items():
@@ -19,7 +21,7 @@ def differences(before: Case, after: Case) -> str:
         has_tensors = any(isinstance(leaf, Tensor) for _, leaf in leaves(value))
         if not has_tensors and repr(value) != repr(before.arguments.get(name)):
             parts.append(f"{name}={value!r}")
-    for kernel, config in after.configs.items():
+    for kernel, config in (item for item in after.configs.items() if item[0] in kernels):
         earlier = before.configs.get(kernel, {})
         parts += [f"{kernel}'s {key}={value!r}" for key, value in config.items() if earlier.get(key) != value]
     parts += [f"{label} requiring grad" for label in before.frozen if label not in after.frozen]

@@ -93,6 +93,7 @@ def _sizes(label: str, tensor: Tensor) -> dict[str, Value]:
     if shape:
         sizes |= {f"{label}.size(0)": shape[0], f"{label}.shape[:-1].numel()": math.prod(shape[:-1])}
         sizes[f"max({label}.shape)"] = max(shape)
+        sizes[f"{label}.size(-1) * {label}.element_size()"] = shape[-1] * DTYPES[tensor.dtype].itemsize
     if len(shape) > 1:
         sizes[f"{label}.size(-2) - {label}.size(-1)"] = shape[-2] - shape[-1]
     return sizes
@@ -109,12 +110,13 @@ def _products(sizes: dict[str, int]) -> dict[str, Value]:
 
 
 def _strides(label: str, tensor: Tensor) -> dict[str, Value]:
-    layout, transforms = tensor.layout, tensor.layout.transforms()
+    layout, transforms, itemsize = tensor.layout, tensor.layout.transforms(), DTYPES[tensor.dtype].itemsize
     axes = range(-1, -len(layout.shape) - 1, -1)
     strides: dict[str, Value] = {f"{label}.stride({axis})": layout.strides[axis] for axis in axes}
     strides[contiguity(label)] = not transforms - {"offset", "unit-strides"}
     strides[row_majority(label)] = layout.strides == row_major(layout.shape)
     for axis in axes[1:]:
+        strides[f"{label}.stride({axis}) * {label}.element_size()"] = layout.strides[axis] * itemsize
         is_packed = layout.strides[axis] == layout.shape[axis + 1] * layout.strides[axis + 1]
         strides[f"{label}.stride({axis}) == {label}.size({axis + 1}) * {label}.stride({axis + 1})"] = is_packed
     return strides | {f"{label} {words}": name in transforms for name, words in _TRANSFORMS.items()}
@@ -123,26 +125,36 @@ def _strides(label: str, tensor: Tensor) -> dict[str, Value]:
 def _values(label: str, tensor: Tensor) -> dict[str, Value]:
     if not tensor.layout.size or not isinstance(tensor.data, bytes):
         return {}
-    rows = values_of(tensor).astype(np.float64).reshape(-1, (1, *tensor.shape)[-1])
+    values = values_of(tensor).astype(np.float64)
+    rows = values.reshape(-1, (1, *tensor.shape)[-1])
     finite = rows[np.isfinite(rows)]
     tops = rows.max(-1, keepdims=True)
     facts = {
         f"{label} has a NaN": np.isnan(rows).any(),
         f"{label} has an infinity": np.isinf(rows).any(),
+        f"{label} has a -inf": np.isneginf(rows).any(),
         f"{label} has a negative value": (rows < 0).any(),
         f"{label} has a row that is all negative": (tops < 0).any(),
         f"{label} has a positive value": (rows > 0).any(),
         f"{label} has a row that is all positive": (rows > 0).all(-1).any(),
         f"{label} has a zero": (rows == 0).any(),
         f"{label} is all zeros": not rows.any(),
+        f"{label} is constant": rows.size > 1 and (rows == rows[0, 0]).all(),
+        **{
+            f"{label} is constant along dim {axis}": values.shape[axis] > 1 and (values == values.take([0], axis)).all()
+            for axis in (-1, -2)[: values.ndim * (values.ndim > 1)]
+        },
         f"{label} has a constant row": (rows == tops).all(-1).any(),
         f"{label} has a tie for a row's maximum": ((rows == tops).sum(-1) > 1).any(),
         f"{label} has a repeated value": len(np.unique(finite)) < len(finite),
         f"{label} has a fraction": (finite != np.rint(finite)).any(),
     }
-    largest = float(np.abs(finite).max(initial=0))
-    magnitude = {f"{label}.abs().max()": largest if family_of(tensor.dtype) == "float" else int(largest)}
-    return {**{name: bool(fact) for name, fact in facts.items()}, **magnitude}
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    extremes = {f"{label}.abs().max()": max(-low, high), f"{label}.max()": high, f"{label}.min()": low}
+    number = float if family_of(tensor.dtype) == "float" else int
+    if number is int and values.ndim == 1 and values.size > 1 and (lengths := np.diff(values)).min() >= 0:
+        extremes[f"{label}.diff().max()"] = lengths.max()  # Offsets: the longest segment.
+    return {name: bool(fact) for name, fact in facts.items()} | {name: number(n) for name, n in extremes.items()}
 
 
 def _types(name: str, value: object) -> dict[str, Value]:

@@ -124,6 +124,23 @@ def other_values(tensor: DrawnTensor, label: str, *, is_ordinary: bool) -> Itera
             yield changed
 
 
+def blank_values(tensor: DrawnTensor) -> Iterator[DrawnTensor]:
+    """The tensor as all zeros, as a constant, and constant along each of its last two axes: each less blank."""
+    if (domain := tensor.freedom.domain) is None or not tensor.layout.size:
+        return
+    own = values_of(tensor)
+    yield _with_values(tensor, domain.clip(np.zeros(own.shape)))
+    parts = [own.flat[-1], *(own.take([-1], axis) for axis in (-1, -2) if own.ndim > 1)]
+    yield from (_with_values(tensor, np.broadcast_to(part, own.shape)) for part in parts)
+
+
+def without_overlap(tensor: DrawnTensor) -> DrawnTensor:
+    """The tensor with contiguous strides, if it may have them and some of its elements share an address."""
+    if "contiguous" in tensor.freedom.layouts and tensor.layout.overlaps():
+        return _moved(tensor, replace(tensor.layout, strides=row_major(tensor.shape)))
+    return tensor
+
+
 def resembling(tensor: DrawnTensor, like: DrawnTensor) -> DrawnTensor:
     """The tensor with a layout like that of `like`, as far as its Freedom allows. `like` may have another shape."""
     layout, allowed = tensor.layout, tensor.freedom.layouts

@@ -24,8 +24,6 @@ Axis = tuple[str, int | None]
 _FEW = 32
 #: Sizes that are always tried: the smallest, and those at and around the usual block sizes.
 _COMMON_SIZES = (0, 1, 2, 3, 4, 7, 8, 16, 17, 24, 32, 48, 64, 65, 128, 256, 1024)
-#: Small sizes at which every layout has an effect. They are distinct, so that no two axes can stand in for each other.
-_ROOMY = (3, 5, 4)
 
 
 class Redrawer:
@@ -96,18 +94,6 @@ class Redrawer:
         limit = _elements(self.sizes[name])
         return sorted((size for size in self.other_sizes(name) if _elements(size) < limit), key=_elements)
 
-    def roomy(self) -> NamedSizes:
-        """Sizes at which every layout has an effect."""
-        sizes: dict[str, int | Shape] = {}
-        for turn, (name, size) in enumerate(self.sizes.items()):
-            if isinstance(size, int):
-                sizes[name] = max(size, self._fitted(name, _ROOMY[turn % len(_ROOMY)]))
-            else:
-                ranks = self._op.sizes.get(name, DEFAULT_RANKS).within(2, 2)
-                axes = (*[1] * (2 - len(size) if ranks else 0), *size)
-                sizes[name] = tuple(max(length, self._fitted(name, 2 + n % 2)) for n, length in enumerate(axes))
-        return sizes
-
     def range_of(self, name: str) -> Sizes:
         if self._record.is_aimed:
             return self._op.range_of(name)
@@ -124,16 +110,17 @@ class Redrawer:
         for address, choice in self._choices.items():
             values = _other_values(choice)
             probes = values if len(values) <= 3 else [min(values), sorted(values)[len(values) // 2], max(values)]
-            if any(map(matters, self._with(address, probes, self.sizes))):
+            if any(map(matters, self._with(address, probes))):
                 yield address
 
-    def by_choice(self, address: Address, sizes: NamedSizes) -> Iterator[DrawnCase]:
+    def by_choice(self, address: Address) -> Iterator[DrawnCase]:
         """The cases that a choice's other values give, the nearest first."""
-        return self._with(address, _other_values(self._choices[address]), sizes)
+        return self._with(address, _other_values(self._choices[address]))
 
-    def _with(self, address: Address, values: list[Any], sizes: NamedSizes) -> Iterator[DrawnCase]:
+    def _with(self, address: Address, values: list[Any]) -> Iterator[DrawnCase]:
         for value in values:
-            if drawn := self._draw({**self._choices, address: self._choices[address]._replace(value=value)}, sizes):
+            choices = {**self._choices, address: self._choices[address]._replace(value=value)}
+            if drawn := self._draw(choices, self.sizes):
                 yield drawn
 
 

@@ -1,6 +1,5 @@
 """Changes one thing at a time about a failing case, and sees what becomes of the failure."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -10,25 +9,17 @@ from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.case import Case, argument_of
 from kernelfuzz.model.case.dtypes import family_of
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.trigger.differences import differences
-from kernelfuzz.model.trigger.features import DTYPE, SIZE, UNUSED, Aspect, features, lengths
-from kernelfuzz.model.trigger.trigger import Need, Trigger
+from kernelfuzz.model.trigger.features import DTYPE, SIZE, UNUSED, Aspect, features
 from kernelfuzz.strategies.drawn import DrawnCase, DrawnTensor, NamedSizes, editable, needs_its_size
 from kernelfuzz.strategies.hypothesis.provider import Address
 from kernelfuzz.strategies.upstream import with_free_upstream
-from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.generate import edit_tensor
 from kernelfuzz.worker.generate.redraw import Axis, Redrawer
-from kernelfuzz.worker.triage.infer_trigger import ExperimentResult, Observation, infer, nearest_pass
+from kernelfuzz.worker.triage.observations import Observations, Outcome, is_empty
 
-#: Runs a case, and answers with the case as it ran. Where it names no autotune config, the seed picks one.
-RunExperiment = Callable[[Case, int], tuple[Case, ExperimentResult]]
-#: One choice is tried at up to _PER_CHOICE other values: the _NEAR nearest, and a few spread over the rest. In any
-#: series the first _NEAR experiments count as near, and a trigger is tentative if time ran out before those. Higher
-#: numbers give tighter conditions, and take longer.
-_PER_CHOICE, _NEAR = 14, 9
-#: How many values of a choice that ends the failure are tried again in a larger case.
-_FURTHER = 6
+#: One choice is tried at up to _PER_CHOICE other values: the NEAR nearest, and a few spread over the rest.
+#: Higher numbers give a better first rule, and take longer.
+_PER_CHOICE, NEAR = 14, 9
 #: A seed picks an autotune config, so this many are tried to reach a kernel's other configs.
 _CONFIG_SEEDS = 16
 #: If the run ends before each topic has had this many experiments, the trigger is too unsure and is left to a later
@@ -40,10 +31,6 @@ _LARGE_TURNS = 2
 _ORDER = ("dtype", "type", "argument", "backward", "values", "size")
 
 
-class ExperimentTimeUp(BaseException):
-    """From a RunExperiment: the time for experiments is spent, and the trigger is to rest on those that ran."""
-
-
 @dataclass(frozen=True)
 class _Experiment:
     #: What a person would say was changed.
@@ -52,81 +39,55 @@ class _Experiment:
     #: The same change with different values in its tensors. It fails if any of them does.
     fillings: tuple[Case, ...]
     seed: int = 0
-    #: The choice that was changed, if one was.
-    address: Address | None = None
 
 
-def name_trigger(
-    op: Op,
-    skip: frozenset[Kind],
-    case: DrawnCase,
-    trial: RunExperiment,
-    confirm: Callable[[Case], None] = lambda case: None,
-    *,
-    is_gradual: bool = False,
-) -> Trigger:
-    """Runs the experiments through `trial`, and infers the trigger. `confirm` gets each case that it says passes."""
-    return _Experimenter(op, skip, case, trial, is_gradual=is_gradual).conclude(confirm)
+class Experimenter:
+    """Runs the neighbours of the finding's case, which suggest a first rule and show what does not matter."""
 
-
-class _Experimenter:
-    def __init__(
-        self, op: Op, skip: frozenset[Kind], case: DrawnCase, trial: RunExperiment, *, is_gradual: bool
-    ) -> None:
-        self._is_costly = needs_its_size(case)
-        self._is_gradual = is_gradual and self._is_costly
-        self._op, self._trial, self._redrawer = op, trial, Redrawer(op, skip, case)
-        self._smallest = with_free_upstream(case, op.upstream_layouts)
+    def __init__(self, op: Op, skip: frozenset[Kind], runs: Observations, *, is_gradual: bool) -> None:
+        case = runs.seen[0].case
+        assert isinstance(case, DrawnCase)
+        self._is_costly, self._is_gradual = needs_its_size(case), is_gradual
+        self._op, self._runs, self._redrawer = op, runs, Redrawer(op, skip, case)
         #: Where experiments start from. A shrunk case is mostly zeros, and one change might move its error onto them.
-        self._base: Case = self._smallest
+        self._base = with_free_upstream(case, op.upstream_layouts)
         self._ordinary: set[str] = set()
-        self._seen: list[Observation] = [
-            self._observation(_Experiment("", frozenset(), ()), case, ExperimentResult.FAILS, 0)
-        ]
-        self._outcomes: dict[object, tuple[Case, ExperimentResult]] = {}
         self._drawn: set[bytes] = set()
-        #: The choices that can end the failure by way of an argument's value.
-        self._cures: dict[Address, None] = {}
         #: For a large case: whether the experiments on its sizes have all run.
-        self._has_bounds = False
+        self.has_bounds = False
 
-    def conclude(self, confirm: Callable[[Case], None]) -> Trigger:
-        is_complete = is_tentative = False
-        try:
-            if self._is_costly:
-                self._vary_large_case()
-            else:
-                self._vary_small_case()
-            is_complete = True
-        except ExperimentTimeUp:
-            is_tentative = max(seen.rank for seen in self._seen) < _NEAR and not self._has_bounds
-        except OutOfTime:
-            if max(seen.rank for seen in self._seen) < _FEWEST_TURNS and not self._has_bounds:
-                raise
-            is_tentative = True
-        trigger = infer(self._seen, self._op.constants, is_complete=is_complete)
-        needs = tuple(replace(need, passes=self._passes(need, confirm)) for need in trigger.needs)
-        return replace(trigger, needs=needs, is_tentative=is_tentative)
-
-    def _vary_small_case(self) -> None:
+    def run(self, is_pressed: Callable[[], bool]) -> None:
+        if self._is_costly:
+            self._vary_large_case()
+            return
         self._use_ordinary_values()
-        self._run(
-            [*self._resizings(), *self._edits(self._base), *self._choices(), self._configs(), self._all_results()]
-        )
-        self._try_larger_sizes()
-        self._drop_lucky_passes()
+        series = [*self._resizings(), *self._edits(self._base), *self._choices(), self._configs(), self._all_results()]
+        self._run(series, is_pressed)
+
+    @property
+    def has_begun_each_topic(self) -> bool:
+        return self.has_bounds or max(each.rank for each in self._runs.seen) >= _FEWEST_TURNS
+
+    def sensitive(self) -> set[str]:
+        """The tensors whose values have been seen to matter, or may well, as integers do that are indices."""
+        passes = (each for each in self._runs.seen if each.outcome is Outcome.PASSES and len(each.aspects) == 1)
+        labels = {aspect.name for each in passes for aspect in each.aspects if aspect.category == "values"}
+        for label, tensor in editable(self._base).items():
+            if label not in self._ordinary or family_of(tensor.dtype) != "float":
+                labels.add(label)
+        return labels
 
     def _vary_large_case(self) -> None:
         """Each run is costly, and the sizes are what matters, so they go first and the rest gets a few turns."""
         axes = self._redrawer.axes
         self._run(map(self._halved, axes) if self._is_gradual else [*map(self._around, axes), self._rounded()])
-        self._has_bounds = True
+        self.has_bounds = True
         strides = (self._strides(self._base, *item) for item in editable(self._base).items())
         self._run(itertools.islice(series, _LARGE_TURNS) for series in (*self._choices(), *strides, self._configs()))
 
     def _choices(self) -> Iterator[Iterator[_Experiment]]:
         addresses = self._redrawer.choices(lambda case: bool(self._changed(case)))
-        return (self._by_choice(address, self._redrawer.sizes) for address in addresses)
+        return (self._by_choice(address) for address in addresses)
 
     def _around(self, axis: Axis) -> Iterator[_Experiment]:
         """Lengths near an axis's own. One less beside longer other axes tells its own limit from a product's."""
@@ -146,7 +107,7 @@ class _Experimenter:
         for sizes, _ in itertools.groupby(halves):
             if experiment := self._resized(_topic(axis[0]), sizes):
                 yield experiment
-                if self._try(experiment.fillings[0])[1] is ExperimentResult.PASSES:
+                if self._runs.run(experiment.fillings[0])[1] is Outcome.PASSES:
                     return
 
     def _rounded(self) -> Iterator[_Experiment]:
@@ -156,42 +117,23 @@ class _Experimenter:
             rounded = {axis: 1 << whole(math.log2(length)) for axis, length in own.items() if length}
             yield from filter(None, [self._resized("", self._redrawer.with_lengths(rounded))])
 
-    def _try(self, case: Case, seed: int = 0) -> tuple[Case, ExperimentResult]:
-        key = case.digest(), repr(case.configs), seed
-        if key not in self._outcomes:
-            self._outcomes[key] = self._trial(case, seed)
-        return self._outcomes[key]
-
-    def _observation(self, experiment: _Experiment, case: Case, outcome: ExperimentResult, rank: float) -> Observation:
-        names = case.record.sizes if isinstance(case, DrawnCase) else {}
-        facts = features(case)
-        if self._is_gradual:  # One axis at a time is halved, which says nothing about a product.
-            facts[SIZE] = {name: n for item in case.tensors().items() for name, n in lengths(*item).items()}
-        for label, tensor in case.tensors().items():  # Offsets and the like have no rows to speak of.
-            if isinstance(tensor, DrawnTensor) and not tensor.freedom.domain and family_of(tensor.dtype) == "integer":
-                own = facts[Aspect("values", label)]
-                facts[Aspect("values", label)] = {
-                    name: own[name] for name in own if " row" not in name.removeprefix(label)
-                }
-        return Observation(experiment.topic, experiment.aspects, case, facts, names, outcome, rank, rank < _NEAR)
-
-    def _observe(self, experiment: _Experiment, rank: float) -> Observation:
+    def _observe(self, experiment: _Experiment, rank: int) -> None:
         results = []
         for filling in experiment.fillings:
-            results.append(self._try(filling, experiment.seed))
-            if results[-1][1] is ExperimentResult.FAILS:
+            results.append(self._runs.run(filling, experiment.seed))
+            if results[-1][1] is Outcome.FAILS:
                 break
-        case, outcome = results[-1] if results[-1][1] is ExperimentResult.FAILS else results[0]
-        if outcome is ExperimentResult.PASSES_EMPTY:
-            outcome = ExperimentResult.PASSES if self._was_empty_before(experiment) else ExperimentResult.SAYS_NOTHING
-        self._seen.append(self._observation(experiment, case, outcome, rank))
-        if (
-            outcome is ExperimentResult.PASSES
-            and experiment.address
-            and any(a.category == "argument" for a in experiment.aspects)
-        ):
-            self._cures[experiment.address] = None
-        return self._seen[-1]
+        case, outcome = results[-1] if results[-1][1] is Outcome.FAILS else results[0]
+        if outcome is Outcome.PASSES and self._has_new_overlap(case, experiment):
+            outcome = Outcome.HIDDEN
+        seen = self._runs.record(case, outcome, was_empty=self._was_empty_before(experiment))
+        seen.topic, seen.aspects, seen.rank = experiment.topic, experiment.aspects, rank
+
+    def _has_new_overlap(self, case: Case, experiment: _Experiment) -> bool:
+        """Whether elements have come to share an address. They are then equal, which hides most wrong values."""
+        labels = (aspect.name for aspect in experiment.aspects if aspect.category == "strides")
+        before, after = self._base.tensors(), case.tensors()
+        return any(at in after and after[at].layout.overlaps() and not before[at].layout.overlaps() for at in labels)
 
     def _was_empty_before(self, experiment: _Experiment) -> bool:
         """Whether a pass with an empty result counts, because the experiment is not what emptied it.
@@ -200,11 +142,13 @@ class _Experimenter:
         """
         if all(aspect.category in ("strides", "offset", "config") for aspect in experiment.aspects):
             return True
-        return SIZE not in experiment.aspects and any(0 in tensor.shape for tensor in self._base.tensors().values())
+        return SIZE not in experiment.aspects and is_empty(self._base)
 
-    def _run(self, series: Iterable[Iterable[_Experiment]], first_rank: int = 0) -> None:
+    def _run(self, series: Iterable[Iterable[_Experiment]], is_pressed: Callable[[], bool] = lambda: False) -> None:
         """Runs the series in turns, so that each topic has had its nearest experiments if time runs out."""
-        for rank, turn in enumerate(itertools.zip_longest(*series), first_rank):
+        for rank, turn in enumerate(itertools.zip_longest(*series)):
+            if rank > _FEWEST_TURNS and is_pressed():
+                return
             for experiment in filter(None, turn):
                 self._observe(experiment, rank)
 
@@ -213,46 +157,10 @@ class _Experimenter:
         for label, tensor in editable(self._base).items():
             if tensor.freedom.domain:
                 usual = self._base.with_tensor(label, edit_tensor.with_ordinary_values(tensor, label))
-                if self._try(usual)[1] is ExperimentResult.FAILS:
+                if self._runs.run(usual)[1] is Outcome.FAILS:
                     self._base = usual
                     self._ordinary.add(label)
         self._observe(_Experiment("", frozenset(), (self._base,)), 0)
-
-    def _try_larger_sizes(self) -> None:
-        """Repeats some experiments in a larger case.
-
-        With only a few elements, most layouts are alike, few arguments fit, and a size equals the count of elements.
-        """
-        roomy = self._redrawer.roomy()
-        if (larger := self._resized("", roomy)) and (
-            seen := self._observe(larger, math.inf)
-        ).outcome is ExperimentResult.FAILS:
-            upstream = with_free_upstream(seen.case, self._op.upstream_layouts)
-            self._run((self._strides(upstream, *item) for item in editable(upstream).items()), _NEAR)
-            self._run([itertools.islice(self._by_choice(address, roomy), _FURTHER) for address in self._cures], _NEAR)
-        for name in self._redrawer.sizes:
-            passed = (
-                seen for seen in self._seen if seen.topic == _topic(name) and seen.outcome is ExperimentResult.PASSES
-            )
-            if (cure := next(passed, None)) and (larger := self._resized("", {**roomy, name: cure.names[name]})):
-                self._observe(larger, math.inf)
-
-    def _drop_lucky_passes(self) -> None:
-        """Forgets larger cases that passed only by the strides that they happened to have, and fail with others."""
-        passes = [seen for seen in self._seen if seen.outcome is ExperimentResult.PASSES]
-        labels = {aspect.name for seen in passes for aspect in seen.aspects if aspect.category == "strides"}
-        larger = [
-            seen for seen in passes if SIZE in seen.aspects and seen.case.input_elements >= self._base.input_elements
-        ]
-        for topic in dict.fromkeys(seen.topic for seen in larger) if labels else ():
-            suspect = [seen for seen in larger if seen.topic == topic]
-            case = with_free_upstream(suspect[0].case, self._op.upstream_layouts)
-            series = (self._strides(case, *item) for item in editable(case).items() if item[0] in labels)
-            others = (each.fillings[0] for each in itertools.chain(*series))
-            if any(
-                self._try(other)[1] in (ExperimentResult.FAILS, ExperimentResult.FAILS_OTHERWISE) for other in others
-            ):
-                self._seen = [seen for seen in self._seen if seen not in suspect]
 
     def _edits(self, base: Case) -> Iterator[Iterator[_Experiment]]:
         for label, tensor in editable(base).items():
@@ -278,15 +186,15 @@ class _Experimenter:
             return None
         return _Experiment(topic, aspects, self._fillings(drawn))
 
-    def _by_choice(self, address: Address, sizes: NamedSizes) -> Iterator[_Experiment]:
-        drawn = (case for case in self._redrawer.by_choice(address, sizes) if self._changed(case))
+    def _by_choice(self, address: Address) -> Iterator[_Experiment]:
+        drawn = (case for case in self._redrawer.by_choice(address) if self._changed(case))
         distinct = {fillings[0].digest(): (case, fillings) for case in drawn for fillings in [self._fillings(case)]}
         new = [pair for digest, pair in distinct.items() if digest not in self._drawn]
         self._drawn.update(distinct)
-        for case, fillings in new[:_NEAR] + new[: _NEAR - 1 : -1][:: len(new) // (_PER_CHOICE - _NEAR) + 1]:
+        for case, fillings in new[:NEAR] + new[: NEAR - 1 : -1][:: len(new) // (_PER_CHOICE - NEAR) + 1]:
             aspects = self._changed(case)
             topic = _topic_of(min(aspects, key=lambda aspect: (_ORDER.index(aspect.category), aspect.name)))
-            yield _Experiment(topic, aspects, fillings, address=address)
+            yield _Experiment(topic, aspects, fillings)
 
     def _configs(self) -> Iterator[_Experiment]:
         for kernel in self._base.configs:
@@ -298,7 +206,7 @@ class _Experimenter:
         """Sends a gradient through the results that the case leaves unused, if it may have any."""
         if self._base.recipe.unused and self._base.upstream:
             case = replace(self._base, upstream={}, recipe=replace(self._base.recipe, unused=0))
-            if len(self._try(case)[0].upstream) > len(self._base.upstream):
+            if len(self._runs.run(case)[0].upstream) > len(self._base.upstream):
                 yield _Experiment(_topic_of(UNUSED), frozenset([UNUSED]), (case,))
 
     def _changed(self, drawn: Case) -> frozenset[Aspect]:
@@ -306,7 +214,7 @@ class _Experimenter:
 
         Layouts and values that may be edited do not count, since `_fillings` gives them the base case's.
         """
-        before, after = self._seen[0].features, features(drawn)
+        before, after = self._runs.seen[0].features, features(drawn)
         free = {label for label, tensor in editable(drawn).items() if tensor.freedom.domain}
         changed = set()
         for aspect in (aspect for aspect in before.keys() & after.keys() if aspect.category in _ORDER):
@@ -337,28 +245,6 @@ class _Experimenter:
             else:
                 carried = carried.with_tensor(label, edit_tensor.with_ordinary_values(tensor, label))
         return (carried,) if own.digest() == carried.digest() else (carried, own)
-
-    def _passes(self, need: Need, confirm: Callable[[Case], None]) -> str:
-        """Describes the nearest passing case that lacks the need, as its difference from the smallest case.
-
-        Experiments had other values than the smallest case, so it is run again with those. Whatever is described here
-        has been run exactly as described.
-        """
-        if (nearest := nearest_pass(need, self._seen)) is None:
-            return ""
-        plain = nearest.case
-        models = editable(self._smallest)
-        for label, tensor in editable(plain).items():
-            if label in models and need.aspect != Aspect("values", label) and not self._is_costly:
-                plain = plain.with_tensor(label, edit_tensor.with_values_like(tensor, models[label]))
-        passing = nearest.case
-        with contextlib.suppress(ExperimentTimeUp, OutOfTime):
-            passing = (
-                plain if self._try(plain)[1] in (ExperimentResult.PASSES, ExperimentResult.PASSES_EMPTY) else passing
-            )
-        with contextlib.suppress(OutOfTime):
-            confirm(passing)
-        return differences(self._smallest, passing)
 
 
 def _edited(base: Case, aspect: Aspect, tensors: Iterable[DrawnTensor]) -> Iterator[_Experiment]:

@@ -20,12 +20,14 @@ from kernelfuzz.worker.client.run_case import CaseRunner
 from kernelfuzz.worker.shrink.passes import run_passes
 from kernelfuzz.worker.shrink.shrink_tensors import shrink_tensors
 from kernelfuzz.worker.shrink.shrinker import Shrinker, is_gradual
-from kernelfuzz.worker.triage.experiments import ExperimentTimeUp, name_trigger
-from kernelfuzz.worker.triage.infer_trigger import ExperimentResult
+from kernelfuzz.worker.triage.infer_trigger import name_trigger
+from kernelfuzz.worker.triage.observations import ExperimentTimeUp, Outcome
 
 #: The most that one failure gets for shrinking, and for experiments. More would give smaller cases and surer triggers,
 #: but one finding must not starve the other ops of a long run.
 _SHRINK_SECONDS, _EXPERIMENT_SECONDS = 180.0, 20.0
+#: The share of the experiments' time after which new cases take over from the smallest case's neighbours.
+_NEIGHBOUR_SHARE = 0.35
 #: A case that needs its size gets this many times as long for its experiments.
 _COSTLY_FACTOR = 2
 #: Seconds kept back from the budget for a GPU to confirm what the CPU has shrunk.
@@ -134,8 +136,13 @@ class Triage:
         self._until = time.monotonic() + _EXPERIMENT_SECONDS * (_COSTLY_FACTOR if needs_its_size(case) else 1)
         shrunk = self._check_flakiness(shrunk)
         if not shrunk.flaky and isinstance(case, DrawnCase):
-            fades = is_gradual(case, shrunk.failure)
-            trigger = name_trigger(self._op, self._skip, case, self._trial, self._confirm_pass, is_gradual=fades)
+            now = time.monotonic()
+            pressed_from = now + _NEIGHBOUR_SHARE * (min(self._until, self._deadline) - now)
+            trigger = name_trigger(
+                *(self._op, self._skip, case, self._trial, self._confirm_pass),
+                is_gradual=is_gradual(case, shrunk.failure),
+                is_pressed=lambda: time.monotonic() > pressed_from,
+            )
             shrunk = replace(shrunk, trigger=trigger)
         self._send(shrunk)
 
@@ -193,22 +200,20 @@ class Triage:
             return shrunk
         return replace(shrunk, flaky=True, failure=replace(shrunk.failure, reproduces=(sum(outcomes), len(outcomes))))
 
-    def _trial(self, case: Case, seed: int) -> tuple[Case, ExperimentResult]:
+    def _trial(self, case: Case, seed: int) -> tuple[Case, Outcome]:
         """Runs one experiment. Returns the case as it ran, and what its verdict says about this failure."""
         if time.monotonic() > self._until:
             raise ExperimentTimeUp
         if self._is_explained(case):
-            return case, ExperimentResult.SAYS_NOTHING
+            return case, Outcome.FAILS_OTHERWISE
         verdict = self._run(case, self._deadline, seed)
         kind, ran = self._failure.kind, verdict.pin(case)
         if self._is_same(verdict):
-            return ran, ExperimentResult.SAYS_NOTHING if self._is_explained(ran) else ExperimentResult.FAILS
+            return ran, Outcome.FAILS_OTHERWISE if self._is_explained(ran) else Outcome.FAILS
         if verdict.failure:
-            return ran, ExperimentResult.FAILS_OTHERWISE if are_related(
-                verdict.failure.kind, kind
-            ) else ExperimentResult.SAYS_NOTHING
+            return ran, Outcome.FAILS_OTHERWISE if are_related(verdict.failure.kind, kind) else Outcome.FAILS_UNRELATED
         if verdict.status is not Status.PASSED or not verdict.depth.would_show(self._failure):
-            return ran, ExperimentResult.SAYS_NOTHING
+            return ran, Outcome.SAYS_NOTHING
         if verdict.compared or verdict.depth is not Depth.COMPARED or kind is Kind.ACCEPTED_INVALID:
-            return ran, ExperimentResult.PASSES
-        return ran, ExperimentResult.SAYS_NOTHING if verdict.is_rejection else ExperimentResult.PASSES_EMPTY
+            return ran, Outcome.PASSES
+        return ran, Outcome.SAYS_NOTHING if verdict.is_rejection else Outcome.PASSES_EMPTY

@@ -1,0 +1,49 @@
+"""Finds what the op's author would call a feature."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from kernelfuzz.model.case.dtypes import Array
+from kernelfuzz.model.trigger.features import DTYPE, SIZE, Aspect
+from kernelfuzz.worker.triage.observations import Observation
+
+
+class Aliases:
+    def __init__(self, seen: Sequence[Observation]) -> None:
+        self._seen = seen
+        names = [name for name, size in seen[0].names.items() if isinstance(size, int)]
+        self._sizes = {name: np.array([each.names.get(name, np.nan) for each in seen], float) for name in names}
+
+    def of_size(self, column: Array) -> str:
+        """The named size, or the arithmetic of one or two, that has these values."""
+        known = ~np.isnan(column)
+        if not known.any() or np.ptp(own := column[known]) == 0:
+            return ""
+        sizes = {name: values[known] for name, values in self._sizes.items()}
+        if name := next((name for name, values in sizes.items() if (values == own).all()), ""):
+            return name
+        for name, values in sizes.items():
+            if np.ptp(own - values) == 0:
+                return f"{name} {'+' if own[0] > values[0] else '-'} {abs(own[0] - values[0]):.0f}"
+        for (first, left), (second, right) in itertools.combinations(sizes.items(), 2):
+            if (left * right == own).all():
+                return f"{first} * {second}"
+        return ""
+
+    def of(self, aspect: Aspect, feature: str, column: Array | None = None) -> str:
+        """A size's name in the op, `dtype` if there is only one, or axes from the front if the rank is fixed."""
+        if aspect == DTYPE:
+            return "dtype" if all(len({*each.features.get(DTYPE, {}).values()}) <= 1 for each in self._seen) else ""
+        name = self.of_size(column) if aspect == SIZE and column is not None else ""
+        if name.isidentifier() or (name and ".size(" in feature):
+            return name
+        if aspect.category not in ("size", "strides") or "(-" not in feature:
+            return ""
+        ndim = f"{aspect.name or feature.partition('.')[0]}.ndim"
+        ranks = {each.features.get(SIZE, {}).get(ndim) for each in self._seen} - {None}
+        if len(ranks) != 1 or not isinstance(rank := ranks.pop(), int):
+            return ""
+        return re.sub(r"\((-\d+)\)", lambda axis: f"({rank + int(axis[1])})", feature)

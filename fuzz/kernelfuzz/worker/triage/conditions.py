@@ -1,0 +1,297 @@
+"""Lists the conditions that a failing case meets, each with a price and with the runs that meet it too.
+
+The price is in bits, and says how much evidence it takes to believe the condition. What a kernel has a reason to care
+about is cheap: contiguity, a multiple of a block, one size against another. A constant that only the runs suggest is
+dear, since among many such constants one always fits by chance.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelfuzz.model.case.dtypes import Array
+from kernelfuzz.model.trigger.features import SIZE, Aspect, Value
+from kernelfuzz.model.trigger.trigger import OPERATORS, ROOM, Condition, Need, Operator, Relation, Second
+from kernelfuzz.worker.triage.aliases import Aliases
+from kernelfuzz.worker.triage.observations import Observation, Outcome
+
+#: Block sizes and alignments are powers of two. The widest condition comes first, and wins a tie.
+_DIVISORS = tuple(1 << power for power in range(12, 0, -1))
+#: The price of naming a feature, by the first pattern that its name has.
+_FEATURE_BITS = tuple(
+    (re.compile(pattern), bits)
+    for pattern, bits in (
+        (r"element_size|\) - |^max\(.*shape|\.shape == |\[\d+\]$|^abs\(| is a whole|^len\(upstream", 5.0),
+        (r"\.(abs\(\)\.max|max|min)\(\)$", 5.5),
+        (r" is (stepped|padded|permuted|self-overlapping)| has an unusual| is constant| row", 4.5),
+        (r"\.numel\(\)$|\.size\(0\)$| is row-major| == | is broadcast| has | is all", 3.8),
+    )
+)
+_PLAIN_BITS, _NAMED_BITS = 3.2, 3.0
+#: The price of naming two features. It makes `N % block != 0` cheaper than `N % 32 != 0`, and `T < W` cheaper than a
+#: bound at a constant that is not in the op's code.
+_PAIR_BITS = 5.2
+#: The price of a bound: at a small number, at a power of two or a constant of the op, where the shrinker stopped, and
+#: anywhere else.
+_SMALL_BITS, _LANDMARK_BITS, _OWN_BITS, _CHANCE_BITS = 1.0, 1.5, 2.0, 4.0
+#: The most features that are paired, since pairs grow quadratically, and the most bounds on each side of a feature.
+_MAX_PAIRED, _MAX_BOUNDS = 12, 10
+#: A number that was seen with no more values than this is an option, and its values may be listed.
+_MAX_LISTED = 6
+
+_Test = tuple[Relation, tuple[Value, ...], float, Array]
+
+
+@dataclass(frozen=True)
+class _Column:
+    """A feature, or two that an operator joins, in all runs. A number that a run lacks is NaN."""
+
+    aspect: Aspect
+    feature: str
+    alias: str
+    bits: float
+    values: Array
+    is_whole: bool = True
+    #: The runs in which it is None.
+    nones: Array | bool = False
+    second: Second | None = None
+
+
+@dataclass(frozen=True)
+class Candidates:
+    _parts: list[tuple[_Column, Relation, tuple[Value, ...]]]
+    bits: Array
+    #: For each condition and each run, whether the run meets it.
+    met: Array
+
+    def need(self, index: int) -> Need:
+        column, relation, operands = self._parts[index]
+        return Need(column.aspect, (Condition(column.feature, relation, operands, column.alias, column.second),))
+
+
+class Conditions:
+    """`constants` are the integers in the op's code. If runs are `few`, a divisor always fits, and is dear."""
+
+    def __init__(self, seen: Sequence[Observation], constants: Sequence[int], *, few: bool) -> None:
+        self._aliases, self._surcharge = Aliases(seen), 3.0 * few
+        self._divisors = [*dict.fromkeys((*_DIVISORS, *constants))]
+        self._constants = constants
+        self._passing = np.array([each.outcome is Outcome.PASSES for each in seen])
+        self._failing = np.array([each.outcome is Outcome.FAILS for each in seen])
+        self._options: list[_Column] = []
+        self._facts: list[_Column] = []
+        numbers: list[_Column] = []
+        failures = [each.features for each in seen if each.outcome is Outcome.FAILS]
+        for aspect in dict.fromkeys(aspect for each in failures for aspect in each):
+            rows = [each.features.get(aspect, {}) for each in seen]
+            for feature in dict.fromkeys(name for each in failures for name in each.get(aspect, ())):
+                numbers += self._read(aspect, feature, [row.get(feature) for row in rows])
+        distinct: dict[object, _Column] = {}
+        for column in sorted(numbers, key=lambda column: (column.bits, column.aspect != SIZE)):
+            group = column.aspect if column.aspect.category in ("strides", "offset", "values") else None
+            distinct.setdefault((group, column.values.tobytes()), column)
+        self._numbers = [*distinct.values()]
+        self._pairs = [*self._joined()]
+
+    def _read(self, aspect: Aspect, feature: str, raw: list[Any]) -> Iterator[_Column]:
+        """Files a feature as a fact or an option. If it is a number, it is yielded too."""
+        types = {*map(type, raw)} - {type(None)}
+        bits = next((bits for pattern, bits in _FEATURE_BITS if pattern.search(feature)), _PLAIN_BITS)
+        if types == {bool}:
+            if len({*raw}) > 1:
+                values = np.array(raw, float)
+                self._facts.append(_Column(aspect, feature, self._aliases.of(aspect, feature), bits, values))
+            return
+        is_choice = aspect.category in ("dtype", "argument", "config")
+        if is_choice and len({*raw}) > 1 and (str in types or len({*raw}) <= _MAX_LISTED):
+            values = np.array(raw, object)
+            self._options.append(_Column(aspect, feature, self._aliases.of(aspect, feature), bits, values))
+        if types - {str}:
+            nones = np.array([value == "None" for value in raw]) if str in types else False
+            values = np.array([_number(value) for value in raw] if is_choice else raw, float)
+            alias = self._aliases.of(aspect, feature, values)
+            bits = _NAMED_BITS if alias.isidentifier() else bits
+            yield _Column(aspect, feature, alias, bits, values, float not in types, nones)
+
+    def _joined(self) -> Iterator[_Column]:
+        """Relations among sizes, numeric arguments and autotuned constants, and a stride against its like."""
+        paired = [column for column in self._numbers if _may_pair(column)][:_MAX_PAIRED]
+        paired.sort(key=lambda column: ("values", "size", "argument", "config").index(column.aspect.category))
+        for left, right in itertools.combinations(paired, 2):
+            yield self._join(left, "-", right)
+            if left.is_whole and right.is_whole:
+                yield self._join(left, "*", right)
+                yield from (self._join(a, op, b) for a, b in ((left, right), (right, left)) for op in _DIVISIONS)
+        strides = [each for each in self._numbers if each.aspect.category == "strides" and each.bits == _PLAIN_BITS]
+        for left, right in itertools.combinations(strides, 2):
+            if left.feature.rpartition(".")[2] == right.feature.rpartition(".")[2]:
+                yield self._join(left, "-", right)
+        sizes = [each for each in paired if each.aspect == SIZE]
+        yield from (self._join(a, "-", b) for a in strides if not a.feature.endswith("(-1)") for b in sizes)
+
+    def _join(self, left: _Column, operator: Operator, right: _Column) -> _Column:
+        with np.errstate(all="ignore"):
+            values = OPERATORS[operator](left.values, right.values)
+        values[~np.isfinite(values)] = np.nan
+        second = Second(operator, right.aspect, right.feature, right.alias or right.feature)
+        alias, bits = left.alias, _PAIR_BITS + self._surcharge + (left.bits + right.bits - 2 * _NAMED_BITS) / 2
+        if operator == "//" and (name := self._aliases.of_size(values)).isidentifier():
+            alias, bits, second = name, _NAMED_BITS + 0.1, second._replace(alias="")
+        return _Column(left.aspect, left.feature, alias, bits, values, left.is_whole and right.is_whole, False, second)
+
+    def met_by(self, run: int) -> Candidates:
+        """The conditions that this run meets, and that some passing run does not."""
+        parts, bits, met = [], [], []
+        groups = (
+            (self._facts, self._of_fact),
+            (self._options, self._of_option),
+            (self._numbers, self._of_number),
+            (self._pairs, self._of_pair),
+        )
+        with np.errstate(invalid="ignore"):
+            for columns, tests in groups:
+                for column in columns:
+                    if (own := column.values[run]) is None or own != own:
+                        continue
+                    for relation, operands, price, holds in tests(column, own):
+                        parts.append((column, relation, operands))
+                        bits.append(column.bits + price)
+                        met.append(holds)
+        table = np.array(met, bool).reshape(len(met), len(self._passing))
+        kept = np.flatnonzero(table[:, run] & ~table[:, self._passing].all(1))
+        return Candidates([parts[index] for index in kept], np.array(bits)[kept], table[kept])
+
+    def _of_fact(self, column: _Column, own: float) -> Iterator[_Test]:
+        yield "is", (bool(own),), 0.5 + self._surcharge / 2, column.values == own
+
+    def _of_option(self, column: _Column, own: Value) -> Iterator[_Test]:
+        price = 0.8 if isinstance(own, str) else 2.0
+        values = column.values.tolist()
+        failing = [*dict.fromkeys([own, *(v for v in itertools.compress(values, self._failing) if v is not None)])]
+        others = [value for value in dict.fromkeys(values) if value is not None and value != own]
+        never = [value for value in others if value not in failing]
+        for listed in ([own], failing, *([own, other] for other in others[:_MAX_LISTED])):
+            yield "in", tuple(listed), price + 1.2 * (len(listed) - 1), np.array([v in listed for v in values])
+        for listed in filter(None, (never, *([other] for other in others[:_MAX_LISTED]))):
+            holds = np.array([v is not None and v not in listed for v in values])
+            yield "not in", tuple(listed), price + 0.4 + 1.2 * (len(listed) - 1), holds
+
+    def _of_number(self, column: _Column, own: float) -> Iterator[_Test]:
+        values, category = column.values, column.aspect.category
+        if category == "strides":
+            yield from self._at(values, own, (0, 1), 1.0)
+            yield ">=", (2,), 2.0, values >= 2
+        else:
+            yield from self._at(values, own, (0, 1), _LANDMARK_BITS - 0.1) if column.is_whole else ()
+            yield from self._bounds(column, own)
+        if column.is_whole and category != "values":
+            yield from self._multiples(values, int(own))
+
+    def _of_pair(self, column: _Column, own: float) -> Iterator[_Test]:
+        assert column.second is not None
+        values, operator = column.values, column.second.operator
+        if not column.second.alias:
+            yield from self._of_number(column, own)
+        elif operator == "%":
+            yield from self._at(values, own, (0,), 0)
+            yield "in", (1,), 2.0, values == 1
+        elif operator == "//":
+            yield from ((">=", (times,), 2.0, values >= times) for times in (2, 3, 4, 8) if times <= own)
+            yield from (("<=", (times - 1,), 2.5, values < times) for times in (2, 4) if times > own)
+        elif operator == "*":
+            yield from self._bounds(column, own)
+            yield from self._multiples(values, int(own))
+        else:
+            yield from self._at(values, own, (0,), 0.2)
+            if column.aspect.category != "strides" and not column.is_whole:
+                yield from ((">", (0,), 0, values > 0), ("<", (0,), 0, values < 0))
+            elif column.aspect.category != "strides":
+                for gap in range(-2, 3):
+                    yield ">=", (gap,), 1.2 * max(gap - 1, -gap), values >= gap
+                    yield "<=", (gap,), 1.2 * max(gap, -gap - 1), values <= gap
+
+    def _at(self, values: Array, own: float, special: tuple[int, ...], price: float) -> Iterator[_Test]:
+        for value in special:
+            if own == value:
+                yield "in", (value,), price, values == value
+            else:
+                yield "not in", (value,), price + 0.1, (values != value) & ~np.isnan(values)
+
+    def _multiples(self, values: Array, own: int) -> Iterator[_Test]:
+        known, top, price = ~np.isnan(values), np.nanmax(np.abs(values)), 2.4 + self._surcharge
+        whole = np.where(known, values, 0).clip(-(2**62), 2**62).astype(np.int64)
+        for divisor in (divisor for divisor in self._divisors if divisor <= top):
+            rests, rest = whole % divisor, own % divisor
+            if rest:
+                yield "no multiple of", (divisor,), price, known & (rests != 0)
+            if rest in (0, 1, divisor - 1):
+                yield "remainder", (divisor, rest), price + (1 if rest < 2 else 3), known & (rests == rest)
+        yield "no power of two", (), price, known & (whole & (whole - 1) != 0)
+
+    def _bounds(self, column: _Column, own: float) -> Iterator[_Test]:
+        """A bound lies next to a value that passed, or on a landmark. So it includes the values that were not tried."""
+        values, passed = column.values, np.unique(column.values[self._passing])
+        for sign, strict, loose in _SIDES:
+            beyond = passed[sign * passed < sign * own][::-sign]
+            if not beyond.size:
+                continue
+            failed = np.sort(sign * values[self._failing])
+            # Of the passes between two failures, only the last can be next to a boundary.
+            _, firsts = np.unique(np.searchsorted(failed, sign * beyond, "right"), return_index=True)
+            for edge in beyond[np.sort(firsts)][:_MAX_BOUNDS].tolist():
+                inner = sign * failed[np.searchsorted(failed, sign * edge, "right")]
+                if not column.is_whole:
+                    mark = _round_between(edge, inner)
+                    relation, bound = (strict, edge) if mark is None else (loose if mark == inner else strict, mark)
+                    price = _CHANCE_BITS if mark is None else _SMALL_BITS if mark == 0 else _OWN_BITS
+                    holds = sign * values > sign * bound if relation == strict else sign * values >= sign * bound
+                    yield relation, (bound,), price, holds | column.nones
+                    continue
+                for bound, price in self._whole_bounds(int(edge), int(inner), int(own), sign):
+                    yield loose, (bound,), price, (sign * values >= sign * bound) | column.nones
+
+    def _whole_bounds(self, edge: int, inner: int, own: int, sign: int) -> Iterator[tuple[int, float]]:
+        """Places for a bound between a value that passed and one that failed, with their prices."""
+        power = 1 << max(abs(min(edge, inner)) - 1, 0).bit_length()
+        marks = (mark + step for mark in (power, 2 * power, *self._constants) for step in (-1, 0, 1) if step != -sign)
+        inside = [mark for mark in marks if sign * edge < sign * mark <= sign * inner]
+        first, extra = edge + sign, 0.5 * (sign < 0)  # Kernels go wrong above a size more often than below one.
+        if abs(first) <= ROOM:
+            yield first, _SMALL_BITS + extra
+        elif inside:
+            yield min(inside, key=lambda mark: sign * mark), _LANDMARK_BITS + extra
+        else:
+            yield first, (_OWN_BITS if first == own or self._surcharge else _CHANCE_BITS) + extra
+
+
+_DIVISIONS: tuple[Operator, ...] = ("%", "//")
+_SIDES: tuple[tuple[int, Relation, Relation], ...] = ((1, ">", ">="), (-1, "<", "<="))
+
+
+def _number(value: Value | None) -> float:
+    return math.nan if value is None or isinstance(value, str) or abs(value) > 1e308 else value
+
+
+def _may_pair(column: _Column) -> bool:
+    """A constant pairs only if it may be a block's size, so that `N >= 2` is never put as `N > dim`."""
+    category = column.aspect.category
+    if category == "values":
+        return column.feature.endswith(".diff().max()")
+    if category not in ("size", "argument", "config") or column.bits > 4 or column.feature.endswith(".ndim"):
+        return False
+    low, high = np.nanmin(column.values), np.nanmax(column.values)
+    return bool(low < high or (category != "size" and low >= 8))
+
+
+def _round_between(edge: float, inner: float) -> float | None:
+    """Zero or a power of two, from a value that passed to one that failed."""
+    low, high = sorted((edge, inner))
+    if low <= 0 <= high:
+        return 0.0
+    power = math.copysign(2.0 ** math.floor(math.log2(max(abs(low), abs(high)))), low)
+    return power if low <= power <= high else None

@@ -1,0 +1,77 @@
+"""Finds the values in which a bug leaves no trace. A dropped term is not missed if it is zero."""
+
+import re
+from collections.abc import Sequence
+
+from kernelfuzz.declaration.op import Op
+from kernelfuzz.model.trigger.features import SIZE, Aspect
+from kernelfuzz.model.trigger.trigger import Condition, Need
+from kernelfuzz.strategies.drawn import editable
+from kernelfuzz.strategies.upstream import with_free_upstream
+from kernelfuzz.worker.generate import edit_tensor
+from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observations, Outcome
+
+#: Blank values are tried in this many failing cases, and in this many tensors of each.
+_CASES, _TENSORS = 3, 6
+#: How many passes a condition must explain: one that hides many bugs, and any other.
+_BLANK_PASSES, _OTHER_PASSES = 2, 5
+_BLANK = re.compile(r" is (all zeros|constant|broadcast)|\.numel\(\)")
+_MAX_HIDERS = 6
+
+
+def try_blank_values(op: Op, runs: Observations, needs: Sequence[Need]) -> None:
+    """Makes each tensor blank in the roomiest failing cases, and then less so for as long as they pass."""
+    failing = [each.case for each in _inside(runs.seen, needs) if each.outcome is Outcome.FAILS]
+    roomy = {case.structure(): case for case in failing[::-1]}.values()
+    roomy_first = sorted(roomy, key=lambda case: -sum(min(n, 3) for t in case.tensors().values() for n in t.shape))
+    cases = [with_free_upstream(case, op.upstream_layouts) for case in roomy_first[:_CASES]]
+    for label in [*editable(cases[0])][:_TENSORS]:
+        having = [(case, tensors[label]) for case in cases if label in (tensors := editable(case))]
+        for step, blanks in enumerate(zip(*(edit_tensor.blank_values(tensor) for _, tensor in having), strict=False)):
+            for (case, _), blank in zip(having, blanks, strict=True):
+                ran, outcome = runs.run(case.with_tensor(label, blank))
+                runs.record(ran, Outcome.HIDDEN if outcome is Outcome.PASSES else outcome)
+                if outcome in FAILURES:
+                    break
+            if outcome in FAILURES and step < 2:
+                break
+
+
+def hiders(seen: Sequence[Observation], needs: Sequence[Need]) -> tuple[Need, ...]:
+    """Conditions that no failing case meets, and that explain why cases which meet the needs have passed."""
+    inside = _inside(seen, needs)
+    left = {each for each in inside if each.outcome is Outcome.HIDDEN}
+    failing = [each.features for each in inside if each.outcome in FAILURES]
+    options = dict.fromkeys(need for each in inside if each in left for need in _facts_about(each))
+    explains = {
+        need: {each for each in left if need.is_met(each.features)}
+        for need in options
+        if not any(map(need.is_met, failing))
+    }
+    chosen: list[Need] = []
+    for is_blank, least in ((True, _BLANK_PASSES), (False, _OTHER_PASSES)):
+        these = [need for need in explains if _is_blank(need) == is_blank]
+        while these and len(explains[best := max(these, key=lambda need: len(explains[need] & left))] & left) >= least:
+            chosen.append(best)
+            left -= explains[best]
+    return tuple(sorted(chosen[:_MAX_HIDERS], key=str))
+
+
+def _inside(seen: Sequence[Observation], needs: Sequence[Need]) -> list[Observation]:
+    return [each for each in seen if all(need.is_met(each.features) for need in needs)]
+
+
+def _is_blank(need: Need) -> bool:
+    return need.forms[0].operands[0] is not False and _BLANK.search(need.forms[0].feature) is not None
+
+
+def _facts_about(hidden: Observation) -> list[Need]:
+    facts = []
+    for label, tensor in hidden.case.tensors().items():
+        if 0 in tensor.shape:
+            facts.append(Need(SIZE, (Condition(f"{label}.numel()", "in", (0,)),)))
+        for feature, value in hidden.features[values := Aspect("values", label)].items():
+            facts += [Need(values, (Condition(feature, "is", (value,)),))] if isinstance(value, bool) else []
+        if "broadcast" in tensor.layout.transforms():
+            facts.append(Need(Aspect("strides", label), (Condition(f"{label} is broadcast", "is", (True,)),)))
+    return facts

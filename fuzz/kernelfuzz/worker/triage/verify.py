@@ -1,0 +1,160 @@
+"""Tests a rule on new cases, and fits it again with those that it got wrong, until a round leaves it as it is."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kernelfuzz.declaration.op import Op
+from kernelfuzz.model.case.case import UPSTREAM
+from kernelfuzz.model.trigger.features import UNUSED, Features
+from kernelfuzz.model.trigger.trigger import Need, Tally
+from kernelfuzz.strategies.drawn import DrawnCase, editable
+from kernelfuzz.strategies.upstream import with_free_upstream
+from kernelfuzz.worker.generate import edit_tensor
+from kernelfuzz.worker.triage.fit_rule import Rule, fit_rule
+from kernelfuzz.worker.triage.new_cases import NewCase, NewCases
+from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observations, Outcome
+
+#: A round runs this many fresh cases, crosses that meet the rule, crosses that break just one need (for each need),
+#: and crosses on which a rival differs from its need. More would find rarer exceptions, and each may cost a compile.
+_FRESH, _MEETING, _BREAKING, _DECIDING = 8, 10, 4, 6
+#: The most crosses that a round draws to find those. A draw costs a small part of a run.
+_DRAWS = 120
+_MIN_ROUNDS, _MAX_ROUNDS = 2, 7
+#: A case of more volume takes seconds on the CPU, so its one round has a single case of each sort.
+_COSTLY_VOLUME = 1 << 18
+#: If more of the new cases that meet a rule pass, it is not the whole trigger.
+_MOST_PASSING = 0.1
+
+
+class Verifier:
+    def __init__(self, op: Op, runs: Observations, cases: NewCases, *, few: bool) -> None:
+        self._op, self._runs, self._cases, self._few = op, runs, cases, few
+        self._is_costly = runs.seen[0].case.volume > _COSTLY_VOLUME
+        self._first_new = self._first_unfitted = len(runs.seen)
+        self._retried: set[Observation] = set()
+        self.rule = fit_rule(runs.seen, op.constants, few=few)
+        self.rounds = 0
+
+    def run(self) -> None:
+        """Leaves the best rule so far in `rule`, should time run out."""
+        least, most = (1, 1) if self._is_costly else (_MIN_ROUNDS, _MAX_ROUNDS)
+        while self.rounds < most:
+            self._round()
+            self.rounds += 1
+            if not self.refit() and self.rounds >= least:
+                return
+
+    def refit(self) -> bool:
+        """Whether the rule has changed."""
+        before = self.rule.needs
+        self.rule = fit_rule(self._runs.seen, self._op.constants, few=self._few and self._is_costly)
+        if is_changed := _tests(before) != _tests(self.rule.needs):
+            self._first_unfitted = len(self._runs.seen)
+        return is_changed
+
+    def _round(self) -> None:
+        needs, scale = self.rule.needs, 0 if self._is_costly else 1
+        configs = [*{repr(each.case.configs): each.case.configs for each in self._runs.seen}.values()]
+        fresh = (self._cases.fresh(configs) for _ in range(2 * _FRESH))
+        for case in itertools.islice(filter(None, fresh), _FRESH):
+            self._observe(case)
+        wanted: dict[object, float] = dict.fromkeys(needs, _BREAKING**scale)
+        wanted |= {"meeting": _MEETING**scale, "deciding": _DECIDING**scale * any(self.rule.rivals)}
+        # Neighbours are many and alike, so they are parents only until new cases have failed.
+        parents = self._failing(self._runs.seen[self._first_new :])
+        parents += self._failing(self._runs.seen[: self._first_new])[:: 1 if len(parents) < _FRESH else 8]
+        for _ in range(_DRAWS):
+            if max(wanted.values()) <= 0:
+                break
+            if (new := self._cases.cross(parents, configs)) is None:
+                continue
+            sorts = _sorts(self.rule, self._runs.features_of(new.case))
+            if sort := next((sort for sort in sorts if wanted[sort] > 0), None):
+                # Another finding's case says little, but a rule that lies within that finding must not run on and on.
+                wanted[sort] -= 1 if self._observe(new).outcome in (Outcome.FAILS, Outcome.PASSES) else 0.5
+        for each in [*self._runs.seen] if not self._is_costly else ():
+            if each.outcome is Outcome.PASSES and each not in self._retried and _meets(needs, each.features):
+                self._retry(each)
+
+    def _failing(self, seen: Sequence[Observation]) -> list[DrawnCase]:
+        inside = (each for each in seen if each.outcome is Outcome.FAILS and _meets(self.rule.needs, each.features))
+        return [each.case for each in inside if isinstance(each.case, DrawnCase)]
+
+    def _observe(self, new: NewCase) -> Observation:
+        """If the case fails, its drawn values are tried too. That compiles nothing, and shows which values hide it."""
+        seen = self._runs.record(*self._runs.run(new.case))
+        if seen.outcome is Outcome.FAILS and not self._is_costly and new.drawn.digest() != new.case.digest():
+            ran, outcome = self._runs.run(new.drawn)
+            self._runs.record(ran, Outcome.HIDDEN if outcome is Outcome.PASSES else outcome)
+        return seen
+
+    def _retry(self, passed: Observation) -> None:
+        """Sees whether a case that meets the rule has passed only by its values, or as its elements share addresses."""
+        self._retried.add(passed)
+        named = {aspect for need in self.rule.needs for aspect in need.aspects}
+        case = with_free_upstream(passed.case, self._op.upstream_layouts)
+        for label, tensor in editable(case).items():
+            tensor = tensor if ("strides", label) in named else edit_tensor.without_overlap(tensor)
+            tensor = tensor if ("values", label) in named else edit_tensor.with_ordinary_values(tensor, label)
+            case = case.with_tensor(label, tensor)
+        if case.digest() != passed.case.digest() and _meets(self.rule.needs, self._runs.features_of(case)):
+            ran, outcome = self._runs.run(case)
+            if outcome in FAILURES:
+                passed.outcome = Outcome.HIDDEN
+                self._runs.record(ran, outcome)
+
+    def supported(self) -> tuple[Need, ...]:
+        """The rule's needs, less any that no new case has borne out by breaking just that need and passing.
+
+        A need that no new case has broken, as where it is hard to draw, rests on the finding's neighbours.
+        """
+        needs = self.rule.needs
+        for need in needs[::-1]:
+            others = tuple(other for other in needs if other != need)
+            outcomes = Counter(
+                each.outcome
+                for each in self._runs.seen[self._first_new :]
+                if _meets(others, each.features) and not need.is_met(each.features)
+            )
+            needs = others if outcomes[Outcome.FAILS] and not outcomes[Outcome.PASSES] else needs
+        return needs
+
+    def is_partial(self, needs: Sequence[Need]) -> bool:
+        inside = Counter(each.outcome for each in self._runs.seen[self._first_new :] if _meets(needs, each.features))
+        return inside[Outcome.PASSES] > max(1, _MOST_PASSING * sum(inside[outcome] for outcome in FAILURES))
+
+    def tally(self, needs: Sequence[Need]) -> Tally | None:
+        """Counts only the cases that were drawn since the rule last changed."""
+        unfitted = self._runs.seen[self._first_unfitted :]
+        counts = Counter((_meets(needs, each.features), each.outcome) for each in unfitted)
+        failed, passed = counts[True, Outcome.FAILS], counts[False, Outcome.PASSES]
+        tally = Tally(failed, failed + counts[True, Outcome.PASSES], passed, passed + counts[False, Outcome.FAILS])
+        return tally if tally.meeting else None
+
+
+def _meets(needs: Sequence[Need], features: Features) -> bool:
+    return all(need.is_met(features) for need in needs)
+
+
+def _tests(needs: Sequence[Need]) -> set[object]:
+    return {replace(need.forms[0], alias="") for need in needs}
+
+
+def _sorts(rule: Rule, features: Features) -> Iterator[object]:
+    """What a case that has not run yet is good for. Its upstream gradients are not known, so they may meet any need."""
+    unknown = [need for need in rule.needs if any(_is_upstream(aspect.name) for aspect in need.aspects)]
+    unknown += [need for need in rule.needs if need.aspect == UNUSED or _is_upstream(need.forms[0].feature)]
+    broken = [need for need in rule.needs if need not in unknown and not need.is_met(features)]
+    for need, rivals in zip(rule.needs, rule.rivals, strict=True):
+        if broken in ([], [need]) and any(rival.is_met(features) == bool(broken) for rival in rivals):
+            yield "deciding"
+    if not broken:
+        yield "meeting"
+    if len(broken) < 2:
+        yield from broken or unknown
+
+
+def _is_upstream(name: str) -> bool:
+    return name.startswith(f"{UPSTREAM}[")
