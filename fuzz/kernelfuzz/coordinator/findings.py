@@ -369,6 +369,8 @@ def _is_same_bug(entry: _StoredFinding, finding: Finding) -> bool:
     old_case, new_case = features(old.case), features(finding.case)
     if old.known and likeness is not Likeness.SIGNATURE and (likeness is Likeness.NONE or not new.needs):
         return False
+    if old.triggers and not old.known and dedupe.wrap_alike(old.failure, finding.failure):
+        return True
     if not old.triggers:
         return likeness is Likeness.SIGNATURE and not old.flaky and new.is_met(old_case)
     # Only the first trigger has a case of its own at hand.

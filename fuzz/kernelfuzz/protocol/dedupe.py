@@ -86,10 +86,15 @@ def _share_a_cause(first: Trigger, second: Trigger) -> bool:
 def is_near(trigger: Trigger, features: Features, blamed: Set[Aspect] = frozenset()) -> bool:
     """Whether a case meets the trigger, but for circumstances.
 
-    A kernel goes wrong in many ways once it misreads a tensor's strides, so any strides do that are `blamed` too.
+    A kernel goes wrong in many ways once it misreads a tensor's strides, and at any place of a list. So there it is
+    enough that the tensor or the list is `blamed` too.
     """
+
+    def is_loose(need: Need) -> bool:
+        return need.aspect.category == "strides" or any(form.feature.endswith("]") for form in need.forms[:1])
+
     return all(
-        need.is_circumstance or need.is_met(features) or (need.aspect.category == "strides" and need.aspect in blamed)
+        need.is_circumstance or need.is_met(features) or (need.aspect in blamed and is_loose(need))
         for need in trigger.needs
     )
 
@@ -101,12 +106,21 @@ def are_same_bug(old: Trigger, old_case: Features, new: Trigger, new_case: Featu
     symptoms of one bug have nearly the same trigger, and each one's case meets the other's. A failure with the same
     signature was only looked into because it breaks the old trigger, so there one direction is enough.
     """
+    is_guess = likeness is Likeness.SIGNATURE and old.is_tentative
+    if is_guess and new.is_met(old_case):
+        return True
     if causes(old) and causes(new):
         near = is_near(old, new_case, causes(new)), is_near(new, old_case, causes(old))
         return _share_a_cause(old, new) and (any(near) if likeness is Likeness.SIGNATURE else all(near))
     if likeness is Likeness.SIGNATURE:
         return old.is_met(new_case) or (new.is_met(old_case) and old.is_partial >= new.is_partial)
     return likeness is Likeness.KIND and old.is_met(new_case) and new.is_met(old_case)
+
+
+def wrap_alike(first: Failure, second: Failure) -> bool:
+    """Whether offsets overflow in one file. A 32-bit index wraps wherever it is used, each time on other inputs."""
+    files = {failure.site.rpartition(":")[0] if failure.site else None for failure in (first, second)}
+    return first.kind is second.kind is Kind.OFFSET_OVERFLOW and len(files) == 1 and None not in files
 
 
 def without_narrower(triggers: Sequence[Trigger]) -> tuple[Trigger, ...]:

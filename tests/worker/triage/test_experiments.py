@@ -26,8 +26,8 @@ from kernelfuzz.worker.generate.fresh import fresh_cases, try_draw
 from kernelfuzz.worker.shrink.passes import run_passes
 from kernelfuzz.worker.shrink.shrink_tensors import shrink_tensors
 from kernelfuzz.worker.shrink.shrinker import Shrinker
-from kernelfuzz.worker.triage.experiments import name_trigger
-from kernelfuzz.worker.triage.infer_trigger import ExperimentResult
+from kernelfuzz.worker.triage.infer_trigger import name_trigger
+from kernelfuzz.worker.triage.observations import Outcome
 from support import finding, tensor
 
 WRONG = Failure(Kind.WRONG_VALUE, "")
@@ -46,8 +46,8 @@ def investigate(fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, is_em
             raise OutOfTime
         tried.append(plain_case(case).inputs)
         if run(case)[1]:
-            return case, ExperimentResult.FAILS
-        return case, ExperimentResult.PASSES_EMPTY if is_empty and is_empty(**tried[-1]) else ExperimentResult.PASSES
+            return case, Outcome.FAILS
+        return case, Outcome.PASSES_EMPTY if is_empty and is_empty(**tried[-1]) else Outcome.PASSES
 
     first = next(case for case in islice(fresh_cases(op, frozenset(), seed), 2000) if run(case)[1])
     shrinker = Shrinker(first, WRONG, run, lambda *improvement: None)
@@ -64,7 +64,7 @@ def test_an_error_that_grows_with_size_gets_lower_bounds_that_a_lucky_pass_does_
     def trial(case, seed):
         a, b, c = case.inputs["x"].shape
         fails = a > 100 and b > 300 and c < 8 and (a + b) % 2 == 0
-        return case, ExperimentResult.FAILS if fails else ExperimentResult.PASSES
+        return case, Outcome.FAILS if fails else Outcome.PASSES
 
     trigger = name_trigger(op, frozenset(), case, trial, is_gradual=True)
     assert ({*trigger.condition.split(" and ")}, "C" in trigger.indifferent) == ({"A >= 65", "B >= 257"}, True)

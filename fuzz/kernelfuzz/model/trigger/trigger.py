@@ -1,7 +1,6 @@
 """What a failure needs of its input, and what it does not care about."""
 
 import operator
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -81,7 +80,7 @@ class Condition:
         if (second := self.second) and second.alias:
             if second.operator == "-" and (words := _comparison(name, self.relation, self.operands, second.alias)):
                 return words
-            name = f"{_factor(name)} {second.operator} {_factor(second.alias)}"
+            name = f"{_factor(name)} {second.operator} {_factor(second.alias, '-+*')}"
         operands: tuple[Any, ...] = tuple(f"{item:.6g}" if type(item) is float else item for item in self.operands)
         match self.relation, operands:
             case "is", (False,):
@@ -101,8 +100,8 @@ class Condition:
         return " ".join([name, self.relation, *map(str, operands)])
 
 
-def _factor(name: str) -> str:
-    return f"({name})" if re.search(r" [-+*/]+ ", name) else name
+def _factor(name: str, weaker: str = "-+") -> str:
+    return f"({name})" if any(f" {sign} " in name for sign in weaker) else name
 
 
 def _comparison(left: str, relation: Relation, operands: tuple[Value, ...], right: str) -> str:

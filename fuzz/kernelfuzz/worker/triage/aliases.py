@@ -10,6 +10,9 @@ from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.trigger.features import DTYPE, SIZE, Aspect
 from kernelfuzz.worker.triage.observations import Observation
 
+#: An axis has a size's name if they agree in this share of the runs. A composite may reshape a tensor now and then.
+_MOSTLY = 0.97
+
 
 class Aliases:
     def __init__(self, seen: Sequence[Observation]) -> None:
@@ -23,8 +26,9 @@ class Aliases:
         if not known.any() or np.ptp(own := column[known]) == 0:
             return ""
         sizes = {name: values[known] for name, values in self._sizes.items()}
-        if name := next((name for name, values in sizes.items() if (values == own).all()), ""):
-            return name
+        shares = {name: float((values == own).mean()) for name, values in sizes.items() if values[0] == own[0]}
+        if max(shares.values(), default=0) >= _MOSTLY:
+            return max(shares, key=shares.__getitem__)
         for name, values in sizes.items():
             if np.ptp(own - values) == 0:
                 return f"{name} {'+' if own[0] > values[0] else '-'} {abs(own[0] - values[0]):.0f}"
@@ -36,7 +40,11 @@ class Aliases:
     def of(self, aspect: Aspect, feature: str, column: Array | None = None) -> str:
         """A size's name in the op, `dtype` if there is only one, or axes from the front if the rank is fixed."""
         if aspect == DTYPE:
-            return "dtype" if all(len({*each.features.get(DTYPE, {}).values()}) <= 1 for each in self._seen) else ""
+            shared = self._seen[0].features.get(DTYPE, {}).keys()
+            dtypes = (
+                {dtype for name, dtype in each.features.get(DTYPE, {}).items() if name in shared} for each in self._seen
+            )
+            return "dtype" if feature in shared and all(len(each) <= 1 for each in dtypes) else ""
         name = self.of_size(column) if aspect == SIZE and column is not None else ""
         if name.isidentifier() or (name and ".size(" in feature):
             return name

@@ -32,6 +32,8 @@ _FEATURE_BITS = tuple(
         (r"\.numel\(\)$|\.size\(0\)$| is row-major| == | is broadcast| has | is all", 3.8),
     )
 )
+#: Values that hide bugs of any kind. That a tensor has others is no need of one bug.
+BLANK = re.compile(r" is (all zeros|constant)")
 _PLAIN_BITS, _NAMED_BITS = 3.2, 3.0
 #: The price of naming two features. It makes `N % block != 0` cheaper than `N % 32 != 0`, and `T < W` cheaper than a
 #: bound at a constant that is not in the op's code.
@@ -41,6 +43,8 @@ _PAIR_BITS = 5.2
 _SMALL_BITS, _LANDMARK_BITS, _OWN_BITS, _CHANCE_BITS = 1.0, 1.5, 2.0, 4.0
 #: The most features that are paired, since pairs grow quadratically, and the most bounds on each side of a feature.
 _MAX_PAIRED, _MAX_BOUNDS = 12, 10
+#: It takes this many values that fail to tell a remainder from chance.
+_PATTERN_VALUES = 3
 #: A number that was seen with no more values than this is an option, and its values may be listed.
 _MAX_LISTED = 6
 
@@ -60,6 +64,12 @@ class _Column:
     #: The runs in which it is None.
     nones: Array | bool = False
     second: Second | None = None
+
+    @property
+    def is_known(self) -> Array:
+        if self.values.dtype == object:
+            return np.array([value is not None for value in self.values])
+        return np.asarray(~np.isnan(self.values))
 
 
 @dataclass(frozen=True)
@@ -124,12 +134,12 @@ class Conditions:
         paired.sort(key=lambda column: ("values", "size", "argument", "config").index(column.aspect.category))
         for left, right in itertools.combinations(paired, 2):
             yield self._join(left, "-", right)
-            if left.is_whole and right.is_whole:
+            if all(each.is_whole and np.nanmin(each.values) >= 0 for each in (left, right)):
                 yield self._join(left, "*", right)
                 yield from (self._join(a, op, b) for a, b in ((left, right), (right, left)) for op in _DIVISIONS)
         strides = [each for each in self._numbers if each.aspect.category == "strides" and each.bits == _PLAIN_BITS]
         for left, right in itertools.combinations(strides, 2):
-            if left.feature.rpartition(".")[2] == right.feature.rpartition(".")[2]:
+            if left.aspect == right.aspect or left.feature.rpartition(".")[2] == right.feature.rpartition(".")[2]:
                 yield self._join(left, "-", right)
         sizes = [each for each in paired if each.aspect == SIZE]
         yield from (self._join(a, "-", b) for a in strides if not a.feature.endswith("(-1)") for b in sizes)
@@ -145,8 +155,8 @@ class Conditions:
         return _Column(left.aspect, left.feature, alias, bits, values, left.is_whole and right.is_whole, False, second)
 
     def met_by(self, run: int) -> Candidates:
-        """The conditions that this run meets, and that some passing run does not."""
-        parts, bits, met = [], [], []
+        """The conditions that this run meets, and that some passing run breaks, other than by lacking the feature."""
+        parts, bits, met, known = [], [], [], []
         groups = (
             (self._facts, self._of_fact),
             (self._options, self._of_option),
@@ -158,16 +168,19 @@ class Conditions:
                 for column in columns:
                     if (own := column.values[run]) is None or own != own:
                         continue
+                    has_it = column.is_known
                     for relation, operands, price, holds in tests(column, own):
                         parts.append((column, relation, operands))
                         bits.append(column.bits + price)
                         met.append(holds)
-        table = np.array(met, bool).reshape(len(met), len(self._passing))
-        kept = np.flatnonzero(table[:, run] & ~table[:, self._passing].all(1))
+                        known.append(has_it)
+        table, having = (np.array(rows, bool).reshape(len(met), len(self._passing)) for rows in (met, known))
+        kept = np.flatnonzero(table[:, run] & (having & ~table & self._passing).any(1))
         return Candidates([parts[index] for index in kept], np.array(bits)[kept], table[kept])
 
     def _of_fact(self, column: _Column, own: float) -> Iterator[_Test]:
-        yield "is", (bool(own),), 0.5 + self._surcharge / 2, column.values == own
+        if own or not BLANK.search(column.feature):
+            yield "is", (bool(own),), 0.5 + self._surcharge / 2, column.values == own
 
     def _of_option(self, column: _Column, own: Value) -> Iterator[_Test]:
         price = 0.8 if isinstance(own, str) else 2.0
@@ -189,6 +202,8 @@ class Conditions:
         else:
             yield from self._at(values, own, (0, 1), _LANDMARK_BITS - 0.1) if column.is_whole else ()
             yield from self._bounds(column, own)
+            if column.is_whole and category != "values":
+                yield "in", (int(own),), _CHANCE_BITS + self._surcharge, values == own
         if column.is_whole and category != "values":
             yield from self._multiples(values, int(own))
 
@@ -224,6 +239,7 @@ class Conditions:
 
     def _multiples(self, values: Array, own: int) -> Iterator[_Test]:
         known, top, price = ~np.isnan(values), np.nanmax(np.abs(values)), 2.4 + self._surcharge
+        price += _CHANCE_BITS * (np.unique(values[self._failing & known]).size < _PATTERN_VALUES)
         whole = np.where(known, values, 0).clip(-(2**62), 2**62).astype(np.int64)
         for divisor in (divisor for divisor in self._divisors if divisor <= top):
             rests, rest = whole % divisor, own % divisor
@@ -247,7 +263,8 @@ class Conditions:
                 inner = sign * failed[np.searchsorted(failed, sign * edge, "right")]
                 if not column.is_whole:
                     mark = _round_between(edge, inner)
-                    relation, bound = (strict, edge) if mark is None else (loose if mark == inner else strict, mark)
+                    bound = edge if mark is None else mark
+                    relation = strict if bound in (edge, 0) and bound != inner else loose
                     price = _CHANCE_BITS if mark is None else _SMALL_BITS if mark == 0 else _OWN_BITS
                     holds = sign * values > sign * bound if relation == strict else sign * values >= sign * bound
                     yield relation, (bound,), price, holds | column.nones

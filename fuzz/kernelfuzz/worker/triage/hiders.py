@@ -1,30 +1,37 @@
 """Finds the values in which a bug leaves no trace. A dropped term is not missed if it is zero."""
 
-import re
+import heapq
 from collections.abc import Sequence
 
 from kernelfuzz.declaration.op import Op
+from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.trigger.features import SIZE, Aspect
 from kernelfuzz.model.trigger.trigger import Condition, Need
 from kernelfuzz.strategies.drawn import editable
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.generate import edit_tensor
+from kernelfuzz.worker.triage.conditions import BLANK
 from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observations, Outcome
 
 #: Blank values are tried in this many failing cases, and in this many tensors of each.
 _CASES, _TENSORS = 3, 6
 #: How many passes a condition must explain: one that hides many bugs, and any other.
 _BLANK_PASSES, _OTHER_PASSES = 2, 5
-_BLANK = re.compile(r" is (all zeros|constant|broadcast)|\.numel\(\)")
 _MAX_HIDERS = 6
 
 
 def try_blank_values(op: Op, runs: Observations, needs: Sequence[Need]) -> None:
-    """Makes each tensor blank in the roomiest failing cases, and then less so for as long as they pass."""
-    failing = [each.case for each in _inside(runs.seen, needs) if each.outcome is Outcome.FAILS]
-    roomy = {case.structure(): case for case in failing[::-1]}.values()
-    roomy_first = sorted(roomy, key=lambda case: -sum(min(n, 3) for t in case.tensors().values() for n in t.shape))
-    cases = [with_free_upstream(case, op.upstream_layouts) for case in roomy_first[:_CASES]]
+    """Makes each tensor blank in the roomiest failing cases, and then less so for as long as they pass.
+
+    Values that hide one symptom may not hide another, so a case with another is among them.
+    """
+
+    def roomiest(outcome: Outcome, count: int) -> list[Case]:
+        distinct = {each.case.structure(): each.case for each in _inside(runs.seen, needs) if each.outcome is outcome}
+        return heapq.nlargest(count, distinct.values(), key=_room)
+
+    failing = roomiest(Outcome.FAILS, _CASES) + roomiest(Outcome.FAILS_OTHERWISE, 1)
+    cases = [with_free_upstream(case, op.upstream_layouts) for case in failing]
     for label in [*editable(cases[0])][:_TENSORS]:
         having = [(case, tensors[label]) for case in cases if label in (tensors := editable(case))]
         for step, blanks in enumerate(zip(*(edit_tensor.blank_values(tensor) for _, tensor in having), strict=False)):
@@ -35,6 +42,11 @@ def try_blank_values(op: Op, runs: Observations, needs: Sequence[Need]) -> None:
                     break
             if outcome in FAILURES and step < 2:
                 break
+
+
+def _room(case: Case) -> tuple[int, int]:
+    """Three elements along an axis leave room for any pattern. Beyond that, a smaller case is quicker."""
+    return sum(min(n, 3) for tensor in case.tensors().values() for n in tensor.shape), -case.input_elements
 
 
 def hiders(seen: Sequence[Observation], needs: Sequence[Need]) -> tuple[Need, ...]:
@@ -62,7 +74,8 @@ def _inside(seen: Sequence[Observation], needs: Sequence[Need]) -> list[Observat
 
 
 def _is_blank(need: Need) -> bool:
-    return need.forms[0].operands[0] is not False and _BLANK.search(need.forms[0].feature) is not None
+    form = need.forms[0]
+    return need.aspect.category != "values" or bool(form.operands[0] and BLANK.search(form.feature))
 
 
 def _facts_about(hidden: Observation) -> list[Need]:

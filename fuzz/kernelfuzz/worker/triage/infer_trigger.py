@@ -9,7 +9,7 @@ from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.trigger.differences import differences
-from kernelfuzz.model.trigger.features import DTYPE, SIZE, Aspect
+from kernelfuzz.model.trigger.features import DTYPE, SIZE, Aspect, contiguity
 from kernelfuzz.model.trigger.trigger import Need, Trigger
 from kernelfuzz.strategies.drawn import DrawnCase, editable, needs_its_size
 from kernelfuzz.strategies.upstream import with_free_upstream
@@ -60,16 +60,20 @@ def name_trigger(
             if not is_costly:
                 try_blank_values(op, runs, verifier.rule.needs)
         except (ExperimentTimeUp, OutOfTime):
+            is_cut_short = True
             verifier.refit()
-    needs = [*verifier.supported()]
-    is_partial, tally, hidden_by = verifier.is_partial(needs), verifier.tally(needs), hiders(runs.seen, needs)
     # A large case's sizes are bisected, which is all that there may ever be time for.
-    is_tentative = not experimenter.has_bounds if is_costly else tally is None
-    needs += _vague(neighbours, needs) if is_partial or tally is None else ()
+    trigger = verifier.conclusion(is_cut_short=is_cut_short and not experimenter.has_bounds)
+    needs = [*trigger.needs]
+    needs += _vague(neighbours, needs) if trigger.is_partial or not trigger.tally else ()
     needs.sort(key=lambda need: (need.is_circumstance, _CATEGORIES.index(need.aspect.category), str(need)))
     smallest = with_free_upstream(case, op.upstream_layouts)
-    told = tuple(replace(need, passes=_passes(need, needs, smallest, runs, confirm)) for need in needs)
-    return Trigger(told, _indifferent(neighbours, needs), is_tentative, is_partial, hidden_by, tally)
+    return replace(
+        trigger,
+        needs=tuple(replace(need, passes=_passes(need, needs, smallest, runs, confirm)) for need in needs),
+        indifferent=_indifferent(neighbours + _other_strides(neighbours, runs.seen), needs),
+        hidden_by=() if trigger.is_partial else hiders(runs.seen, needs),
+    )
 
 
 def _is_single(each: Observation) -> bool:
@@ -118,6 +122,18 @@ def _passes(
         confirm(shown)
     kernels = {aspect.name for other in needs for aspect in other.aspects if aspect.category == "config"}
     return differences(smallest, shown, kernels)
+
+
+def _other_strides(neighbours: Sequence[Observation], seen: Sequence[Observation]) -> list[Observation]:
+    """New cases that have failed with a strided tensor, where the smallest case's is too small to have strides."""
+    tried = {aspect for each in neighbours for aspect in each.aspects}
+    return [
+        replace(each, topic=f"strides of {label}")
+        for label in seen[0].case.tensors()
+        if (aspect := Aspect("strides", label)) not in tried
+        for each in seen[len(neighbours) :]
+        if each.outcome is Outcome.FAILS and each.features.get(aspect, {}).get(contiguity(label)) is False
+    ]
 
 
 def _indifferent(neighbours: Sequence[Observation], needs: Sequence[Need]) -> tuple[str, ...]:

@@ -20,8 +20,9 @@ from kernelfuzz.strategies.upstream import with_plain_noise
 from kernelfuzz.worker.generate import edit_tensor
 from kernelfuzz.worker.generate.fresh import COPY_CHANCE, try_draw
 
-#: The shares of a failing case's choices that a cross keeps. The high ones reach rules with many conditions.
-_KEPT = (0.3, 0.6, 0.85)
+#: The shares of a failing case's choices that a cross keeps. The high ones reach rules with many conditions. One that
+#: keeps all has the same values and one other size, so that a size is not blamed for what rare values do.
+_KEPT = (0.3, 0.3, 0.6, 0.6, 0.85, 0.85, 1)
 #: How often a cross has a tensor in a layout that is picked evenly among all, and not by the strategy's odds.
 _RELAID = 0.15
 #: In place of a shrinker's cap on the sizes. The draw then makes the same choices, and caps nothing.
@@ -55,11 +56,14 @@ class NewCases:
         kept = {group: random.random() < share for group in dict.fromkeys(at[:2] for at in record.choices)}
         choices = {at: choice for at, choice in record.choices.items() if kept[at[:2]]}
         sizes = {name: self._resized(name, size, parent, share) for name, size in record.sizes.items()}
+        if share == 1 and sizes:
+            name = random.choice([*sizes])
+            sizes = {**record.sizes, name: self._resized(name, record.sizes[name], parent, 0)}
         if _volume(sizes) > self._volume:
             return None
         longest = _UNCAPPED if record.longest else ()
         drawn = try_draw(self._op, self._skip, Chooser(choices, random), longest, sizes, is_aimed=record.is_aimed)
-        return self._dressed(drawn, parent, configs)
+        return self._dressed(drawn, parent, configs, is_twin=share == 1)
 
     def _resized(self, name: str, size: int | Shape, parent: Case, share: float) -> int | Shape:
         random = self._random
@@ -89,7 +93,9 @@ class NewCases:
         length = random.choice(options)
         return length if sizes.within(length, length) else sizes.choose(random.randrange(256), random.getrandbits(30))
 
-    def _dressed(self, drawn: DrawnCase | None, parent: Case | None, configs: Sequence[Configs]) -> NewCase | None:
+    def _dressed(
+        self, drawn: DrawnCase | None, parent: Case | None, configs: Sequence[Configs], *, is_twin: bool = False
+    ) -> NewCase | None:
         if drawn is None or drawn.input_elements > self._elements:
             return None
         random = self._random
@@ -100,7 +106,7 @@ class NewCases:
             own = own.with_tensor(label, self._laid_out(label, tensor, models.get(label)))
         case, is_plain = own, True
         for label, tensor in editable(own).items():
-            way = random.randrange(4) if label in self._sensitive else 0
+            way = (1 if is_twin else random.randrange(4)) if label in self._sensitive else 0
             is_plain &= way == 0
             if way == 0:
                 case = case.with_tensor(label, edit_tensor.with_ordinary_values(tensor, label))

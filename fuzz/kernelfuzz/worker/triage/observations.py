@@ -67,6 +67,9 @@ class Observations:
             self._outcomes[key] = self._trial(case, seed)
         return self._outcomes[key]
 
+    def has_run(self, case: Case) -> bool:
+        return (case.digest(), repr(case.configs), 0) in self._outcomes
+
     def record(self, case: Case, outcome: Outcome, *, was_empty: bool | None = None) -> Observation:
         """A case with an empty result passes without having met the bug, unless the finding's is empty too."""
         if outcome is Outcome.PASSES_EMPTY:

@@ -4,11 +4,12 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.case import UPSTREAM
 from kernelfuzz.model.trigger.features import UNUSED, Features
-from kernelfuzz.model.trigger.trigger import Need, Tally
+from kernelfuzz.model.trigger.trigger import Need, Tally, Trigger
 from kernelfuzz.strategies.drawn import DrawnCase, editable
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.generate import edit_tensor
@@ -21,11 +22,16 @@ from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observa
 _FRESH, _MEETING, _BREAKING, _DECIDING = 8, 10, 4, 6
 #: The most crosses that a round draws to find those. A draw costs a small part of a run.
 _DRAWS = 120
-_MIN_ROUNDS, _MAX_ROUNDS = 2, 7
+#: A rule that still changes after the most rounds gets one more, which only tests it.
+_MIN_ROUNDS, _MAX_ROUNDS = 2, 6
 #: A case of more volume takes seconds on the CPU, so its one round has a single case of each sort.
 _COSTLY_VOLUME = 1 << 18
 #: If more of the new cases that meet a rule pass, it is not the whole trigger.
 _MOST_PASSING = 0.1
+#: A rule is confirmed once this many cases that were drawn after it have met it and failed.
+_FEWEST_FAILING = 5
+#: How unlikely its passes must be for a need of such a rule to be stated. It was the best of about this many.
+_CHANCE = 1 / 1000
 
 
 class Verifier:
@@ -35,16 +41,15 @@ class Verifier:
         self._first_new = self._first_unfitted = len(runs.seen)
         self._retried: set[Observation] = set()
         self.rule = fit_rule(runs.seen, op.constants, few=few)
-        self.rounds = 0
 
     def run(self) -> None:
         """Leaves the best rule so far in `rule`, should time run out."""
         least, most = (1, 1) if self._is_costly else (_MIN_ROUNDS, _MAX_ROUNDS)
-        while self.rounds < most:
+        for rounds in range(1, most + 1):
             self._round()
-            self.rounds += 1
-            if not self.refit() and self.rounds >= least:
+            if not self.refit() and rounds >= least:
                 return
+        self._round()
 
     def refit(self) -> bool:
         """Whether the rule has changed."""
@@ -58,7 +63,7 @@ class Verifier:
         needs, scale = self.rule.needs, 0 if self._is_costly else 1
         configs = [*{repr(each.case.configs): each.case.configs for each in self._runs.seen}.values()]
         fresh = (self._cases.fresh(configs) for _ in range(2 * _FRESH))
-        for case in itertools.islice(filter(None, fresh), _FRESH):
+        for case in itertools.islice(filter(self._is_new, fresh), _FRESH):
             self._observe(case)
         wanted: dict[object, float] = dict.fromkeys(needs, _BREAKING**scale)
         wanted |= {"meeting": _MEETING**scale, "deciding": _DECIDING**scale * any(self.rule.rivals)}
@@ -68,7 +73,7 @@ class Verifier:
         for _ in range(_DRAWS):
             if max(wanted.values()) <= 0:
                 break
-            if (new := self._cases.cross(parents, configs)) is None:
+            if not self._is_new(new := self._cases.cross(parents, configs)):
                 continue
             sorts = _sorts(self.rule, self._runs.features_of(new.case))
             if sort := next((sort for sort in sorts if wanted[sort] > 0), None):
@@ -77,6 +82,9 @@ class Verifier:
         for each in [*self._runs.seen] if not self._is_costly else ():
             if each.outcome is Outcome.PASSES and each not in self._retried and _meets(needs, each.features):
                 self._retry(each)
+
+    def _is_new(self, new: NewCase | None) -> TypeGuard[NewCase]:
+        return new is not None and not self._runs.has_run(new.case)
 
     def _failing(self, seen: Sequence[Observation]) -> list[DrawnCase]:
         inside = (each for each in seen if each.outcome is Outcome.FAILS and _meets(self.rule.needs, each.features))
@@ -105,33 +113,59 @@ class Verifier:
                 passed.outcome = Outcome.HIDDEN
                 self._runs.record(ran, outcome)
 
-    def supported(self) -> tuple[Need, ...]:
-        """The rule's needs, less any that no new case has borne out by breaking just that need and passing.
-
-        A need that no new case has broken, as where it is hard to draw, rests on the finding's neighbours.
-        """
-        needs = self.rule.needs
+    def conclusion(self, *, is_cut_short: bool) -> Trigger:
+        """The needs that the new cases bear out, and how they did."""
+        needs, seen = self.rule.needs, self._runs.seen
+        new, unfitted = seen[self._first_new :], seen[self._first_unfitted :]
+        # A rule that kept changing, and that few cases have met since, was made to fit the cases before.
+        has_failed = _tally(needs, unfitted).failed >= _FEWEST_FAILING
+        is_chased = not (has_failed or is_cut_short or self._is_costly) and self._first_unfitted > self._first_new
+        is_partial = is_chased or _passes_often(needs, new) or _passes_often(needs, unfitted)
         for need in needs[::-1]:
             others = tuple(other for other in needs if other != need)
-            outcomes = Counter(
-                each.outcome
-                for each in self._runs.seen[self._first_new :]
-                if _meets(others, each.features) and not need.is_met(each.features)
+            needs = needs if _is_borne_out(need, others, new, is_partial=is_partial) else others
+        is_partial = is_partial or _passes_often(needs, new)
+        tally = _tally(needs, new if is_partial else unfitted)
+        is_tentative = is_cut_short and not (has_failed and all(_breaks(need, needs, new).passed for need in needs))
+        if is_tentative:  # Of the many facts about values, some always fit a few runs.
+            needs = tuple(
+                dict.fromkeys(Need(need.aspect) if _is_about_ordinary_values(need) else need for need in needs)
             )
-            needs = others if outcomes[Outcome.FAILS] and not outcomes[Outcome.PASSES] else needs
-        return needs
+        return Trigger(needs, (), is_tentative, is_partial, tally=tally if tally.meeting else None)
 
-    def is_partial(self, needs: Sequence[Need]) -> bool:
-        inside = Counter(each.outcome for each in self._runs.seen[self._first_new :] if _meets(needs, each.features))
-        return inside[Outcome.PASSES] > max(1, _MOST_PASSING * sum(inside[outcome] for outcome in FAILURES))
 
-    def tally(self, needs: Sequence[Need]) -> Tally | None:
-        """Counts only the cases that were drawn since the rule last changed."""
-        unfitted = self._runs.seen[self._first_unfitted :]
-        counts = Counter((_meets(needs, each.features), each.outcome) for each in unfitted)
-        failed, passed = counts[True, Outcome.FAILS], counts[False, Outcome.PASSES]
-        tally = Tally(failed, failed + counts[True, Outcome.PASSES], passed, passed + counts[False, Outcome.FAILS])
-        return tally if tally.meeting else None
+def _tally(needs: Sequence[Need], seen: Sequence[Observation]) -> Tally:
+    counts = Counter((_meets(needs, each.features), each.outcome) for each in seen)
+    failed, passed = counts[True, Outcome.FAILS], counts[False, Outcome.PASSES]
+    return Tally(failed, failed + counts[True, Outcome.PASSES], passed, passed + counts[False, Outcome.FAILS])
+
+
+def _breaks(need: Need, needs: Sequence[Need], seen: Sequence[Observation]) -> Tally:
+    """The tally of one need, among the cases that meet all the others."""
+    others = [other for other in needs if other != need]
+    return _tally([need], [each for each in seen if _meets(others, each.features)])
+
+
+def _passes_often(needs: Sequence[Need], seen: Sequence[Observation]) -> bool:
+    inside = Counter(each.outcome for each in seen if _meets(needs, each.features))
+    return inside[Outcome.PASSES] > max(1, _MOST_PASSING * sum(inside[outcome] for outcome in FAILURES))
+
+
+def _is_borne_out(need: Need, others: Sequence[Need], new: Sequence[Observation], *, is_partial: bool) -> bool:
+    """Whether new cases that break just this need have passed.
+
+    One that none has broken, as where that is hard to draw, rests on the finding's neighbours. Where cases that meet
+    the rule pass too, it takes so many passes that chance is ruled out, and next to no failure.
+    """
+    failed, meeting, passed, breaking = _breaks(need, others, new)
+    if not is_partial:
+        return passed > 0 or not breaking
+    rate = failed / (meeting + 1)
+    return breaking - passed <= _MOST_PASSING * rate * breaking and (1 - rate) ** passed < _CHANCE
+
+
+def _is_about_ordinary_values(need: Need) -> bool:
+    return need.aspect.category == "values" and not need.forms[0].feature.endswith(("NaN", "infinity", "-inf"))
 
 
 def _meets(needs: Sequence[Need], features: Features) -> bool:
