@@ -83,6 +83,15 @@ def _share_a_cause(first: Trigger, second: Trigger) -> bool:
     return bool(ours & theirs) or (are_sizes and SIZE in ours | theirs)
 
 
+def _repeats(trigger: Trigger, other: Trigger) -> bool:
+    """Whether the trigger has each of the other's causes: word for word, or for strides, those of the same tensor."""
+    return all(
+        str(need) in map(str, trigger.needs) or (need.aspect.category == "strides" and need.aspect in causes(trigger))
+        for need in other.needs
+        if need.is_cause
+    )
+
+
 def is_near(trigger: Trigger, features: Features, blamed: Set[Aspect] = frozenset()) -> bool:
     """Whether a case meets the trigger, but for circumstances.
 
@@ -111,7 +120,11 @@ def are_same_bug(old: Trigger, old_case: Features, new: Trigger, new_case: Featu
         return True
     if causes(old) and causes(new):
         near = is_near(old, new_case, causes(new)), is_near(new, old_case, causes(old))
-        return _share_a_cause(old, new) and (any(near) if likeness is Likeness.SIGNATURE else all(near))
+        if likeness is Likeness.SIGNATURE:  # A relation that no condition puts comes out as one piece after another.
+            return _share_a_cause(old, new) and (any(near) or (len(causes(old)) > 1 and causes(old) == causes(new)))
+        # One symptom may take more than the other, as a wrong value takes values that differ.
+        is_within = (near[0] and _repeats(new, old)) or (near[1] and _repeats(old, new))
+        return _share_a_cause(old, new) and (all(near) or (is_within and likeness is Likeness.KIND))
     if likeness is Likeness.SIGNATURE:
         return old.is_met(new_case) or (new.is_met(old_case) and old.is_partial >= new.is_partial)
     return likeness is Likeness.KIND and old.is_met(new_case) and new.is_met(old_case)

@@ -41,6 +41,10 @@ _PAIR_BITS = 5.2
 #: The price of a bound: at a small number, at a power of two or a constant of the op, where the shrinker stopped, and
 #: anywhere else.
 _SMALL_BITS, _LANDMARK_BITS, _OWN_BITS, _CHANCE_BITS = 1.0, 1.5, 2.0, 4.0
+#: A bug needs some value far more often than it needs the lack of one.
+_LACK_BITS = 2.0
+#: The price up to which a condition is a common one.
+_COMMON_BITS = 5.7
 #: The most features that are paired, since pairs grow quadratically, and the most bounds on each side of a feature.
 _MAX_PAIRED, _MAX_BOUNDS = 12, 10
 #: It takes this many values that fail to tell a remainder from chance.
@@ -83,6 +87,11 @@ class Candidates:
         column, relation, operands = self._parts[index]
         return Need(column.aspect, (Condition(column.feature, relation, operands, column.alias, column.second),))
 
+    def plain(self) -> "Candidates":
+        """Those that kernels commonly depend on. Where failures come and go, any other is more likely to be chance."""
+        kept = [index for index, bits in enumerate(self.bits) if bits <= _COMMON_BITS and _is_plain(self.need(index))]
+        return Candidates([self._parts[index] for index in kept], self.bits[kept], self.met[kept])
+
 
 class Conditions:
     """`constants` are the integers in the op's code. If runs are `few`, a divisor always fits, and is dear."""
@@ -102,7 +111,9 @@ class Conditions:
             for feature in dict.fromkeys(name for each in failures for name in each.get(aspect, ())):
                 numbers += self._read(aspect, feature, [row.get(feature) for row in rows])
         distinct: dict[object, _Column] = {}
-        for column in sorted(numbers, key=lambda column: (column.bits, column.aspect != SIZE)):
+        for column in sorted(
+            numbers, key=lambda column: (column.bits, column.aspect != SIZE, "numel" in column.feature)
+        ):
             group = column.aspect if column.aspect.category in ("strides", "offset", "values") else None
             distinct.setdefault((group, column.values.tobytes()), column)
         self._numbers = [*distinct.values()]
@@ -133,7 +144,10 @@ class Conditions:
         paired = [column for column in self._numbers if _may_pair(column)][:_MAX_PAIRED]
         paired.sort(key=lambda column: ("values", "size", "argument", "config").index(column.aspect.category))
         for left, right in itertools.combinations(paired, 2):
-            yield self._join(left, "-", right)
+            if left.aspect == right.aspect == SIZE and any("numel" in each.feature for each in (left, right)):
+                continue
+            if not {*left.alias.split(" * ")} & {*right.alias.split(" * ")} - {""}:  # Not `H < H * G`.
+                yield self._join(left, "-", right)
             if all(each.is_whole and np.nanmin(each.values) >= 0 for each in (left, right)):
                 yield self._join(left, "*", right)
                 yield from (self._join(a, op, b) for a, b in ((left, right), (right, left)) for op in _DIVISIONS)
@@ -180,7 +194,8 @@ class Conditions:
 
     def _of_fact(self, column: _Column, own: float) -> Iterator[_Test]:
         if own or not BLANK.search(column.feature):
-            yield "is", (bool(own),), 0.5 + self._surcharge / 2, column.values == own
+            is_lack = not own and column.aspect.category == "values"
+            yield "is", (bool(own),), 0.5 + _LACK_BITS * is_lack + self._surcharge / 2, column.values == own
 
     def _of_option(self, column: _Column, own: Value) -> Iterator[_Test]:
         price = 0.8 if isinstance(own, str) else 2.0
@@ -288,6 +303,19 @@ class Conditions:
 
 _DIVISIONS: tuple[Operator, ...] = ("%", "//")
 _SIDES: tuple[tuple[int, Relation, Relation], ...] = ((1, ">", ">="), (-1, "<", "<="))
+
+
+def _is_plain(need: Need) -> bool:
+    form, category = need.forms[0], need.aspect.category
+    if category == "values":
+        return is_about_special_values(need)
+    if category == "strides" and form.relation == "is":
+        return form.feature.endswith(("contiguous", "row-major", "far")) or form.operands == (True,)
+    return category != "size" or form.relation != "<=" or form.second is not None
+
+
+def is_about_special_values(need: Need) -> bool:
+    return need.forms[0].feature.endswith(("NaN", "infinity", "-inf")) and need.forms[0].operands == (True,)
 
 
 def _number(value: Value | None) -> float:

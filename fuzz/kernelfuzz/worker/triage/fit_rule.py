@@ -40,19 +40,20 @@ class Rule:
     rivals: tuple[tuple[Need, ...], ...]
 
 
-def fit_rule(seen: Sequence[Observation], constants: Sequence[int], *, few: bool = False) -> Rule:
+def fit_rule(seen: Sequence[Observation], constants: Sequence[int], *, few: bool = False, plain: bool = False) -> Rule:
     """The first observation is the finding's own case. With `few` runs, no pass is put down to chance.
 
     The rule is one that all failures meet, unless a few rules together tell them from the passes better. The
-    failures then have several causes, and it is the rule for that of the finding's case.
+    failures then have several causes, and it is the rule for that of the finding's case. A `plain` rule is always of
+    the first sort, and has only common conditions.
     """
     seen = [each for each in seen if each.outcome in _COUNTED]
     conditions = Conditions(seen, constants, few=few)
     classes = np.array([[each.outcome is outcome for each in seen] for outcome in _COUNTED])
-    candidates = conditions.met_by(0)
+    candidates = conditions.met_by(0).plain() if plain else conditions.met_by(0)
     search = _Search(candidates, classes, _strictly if few else _necessary)
     cost, chosen = search.best()
-    if not few and (search.inside(chosen) & classes[1]).sum() > 2:
+    if not (few or plain) and (search.inside(chosen) & classes[1]).sum() > 2:
         narrow = _Search(candidates, classes, _sufficient)
         if _cost_with_other_causes(conditions, seen, narrow, own := narrow.best()[1]) < cost:
             search, chosen = narrow, own
@@ -140,7 +141,7 @@ class _Search:
 
     def best(self) -> tuple[float, tuple[int, ...]]:
         best: tuple[float, tuple[int, ...]] = self._cost(()), ()
-        beam = [best]
+        beam = [best] if len(self._met) else []
         for _ in range(_MAX_NEEDS):
             longer: dict[bytes, tuple[float, tuple[int, ...]]] = {}
             for cost, rule in beam:

@@ -32,6 +32,7 @@ def name_trigger(
     trial: RunExperiment,
     confirm: Callable[[Case], None] = lambda case: None,
     *,
+    seed: int = 0,
     is_gradual: bool = False,
     is_pressed: Callable[[], bool] = lambda: False,
 ) -> Trigger:
@@ -53,7 +54,7 @@ def name_trigger(
         if not experimenter.has_begun_each_topic:
             raise
     neighbours = runs.seen[:]
-    verifier = Verifier(op, runs, NewCases(op, skip, case, experimenter.sensitive()), few=is_costly)
+    verifier = Verifier(op, runs, NewCases(op, skip, case, experimenter.sensitive(), seed), few=is_costly)
     if not (is_cut_short or is_gradual):
         try:
             verifier.run()

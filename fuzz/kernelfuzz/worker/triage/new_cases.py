@@ -38,10 +38,12 @@ class NewCase:
 
 
 class NewCases:
-    def __init__(self, op: Op, skip: frozenset[Kind], smallest: DrawnCase, sensitive: Container[str]) -> None:
+    def __init__(
+        self, op: Op, skip: frozenset[Kind], smallest: DrawnCase, sensitive: Container[str], seed: int
+    ) -> None:
         """`sensitive` has the labels of the tensors whose values matter."""
         self._op, self._skip, self._smallest, self._sensitive = op, skip, smallest, sensitive
-        self._random = Random(smallest.structure())
+        self._random = Random(f"new cases {seed}")
         #: A new case stays about as cheap as a small one, or as the finding's.
         self._elements = max(2 * TENSOR_ELEMENTS, 4 * smallest.input_elements)
         self._volume = max(8 * TENSOR_ELEMENTS, 4 * _volume(smallest.record.sizes))

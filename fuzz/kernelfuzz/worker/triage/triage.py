@@ -140,6 +140,7 @@ class Triage:
             pressed_from = now + _NEIGHBOUR_SHARE * (min(self._until, self._deadline) - now)
             trigger = name_trigger(
                 *(self._op, self._skip, case, self._trial, self._confirm_pass),
+                seed=self._job.seed,
                 is_gradual=is_gradual(case, shrunk.failure),
                 is_pressed=lambda: time.monotonic() > pressed_from,
             )

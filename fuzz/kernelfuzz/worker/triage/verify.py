@@ -13,6 +13,7 @@ from kernelfuzz.model.trigger.trigger import Need, Tally, Trigger
 from kernelfuzz.strategies.drawn import DrawnCase, editable
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.generate import edit_tensor
+from kernelfuzz.worker.triage.conditions import is_about_special_values
 from kernelfuzz.worker.triage.fit_rule import Rule, fit_rule
 from kernelfuzz.worker.triage.new_cases import NewCase, NewCases
 from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observations, Outcome
@@ -22,8 +23,9 @@ from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observa
 _FRESH, _MEETING, _BREAKING, _DECIDING = 8, 10, 4, 6
 #: The most crosses that a round draws to find those. A draw costs a small part of a run.
 _DRAWS = 120
-#: A rule that still changes after the most rounds gets one more, which only tests it.
-_MIN_ROUNDS, _MAX_ROUNDS = 2, 6
+#: A rule stands once it has held for this many rounds in a row. The search for one ends after the most rounds, or
+#: sooner if many cases that meet even the best rule pass.
+_HELD_ROUNDS, _MAX_ROUNDS, _HOPELESS_ROUNDS = 2, 8, 4
 #: A case of more volume takes seconds on the CPU, so its one round has a single case of each sort.
 _COSTLY_VOLUME = 1 << 18
 #: If more of the new cases that meet a rule pass, it is not the whole trigger.
@@ -44,12 +46,19 @@ class Verifier:
 
     def run(self) -> None:
         """Leaves the best rule so far in `rule`, should time run out."""
-        least, most = (1, 1) if self._is_costly else (_MIN_ROUNDS, _MAX_ROUNDS)
-        for rounds in range(1, most + 1):
+        if self._is_costly:
             self._round()
-            if not self.refit() and rounds >= least:
+            self.refit()
+            return
+        held = 0
+        for rounds in range(1, _MAX_ROUNDS + 1):
+            self._round()
+            held = 0 if self.refit() else held + 1
+            new = self._runs.seen[self._first_new :]
+            if held >= _HELD_ROUNDS or (rounds >= _HOPELESS_ROUNDS and _passes_often(self.rule.needs, new)):
                 return
-        self._round()
+        if not held:  # This round only tests it.
+            self._round()
 
     def refit(self) -> bool:
         """Whether the rule has changed."""
@@ -79,8 +88,10 @@ class Verifier:
             if sort := next((sort for sort in sorts if wanted[sort] > 0), None):
                 # Another finding's case says little, but a rule that lies within that finding must not run on and on.
                 wanted[sort] -= 1 if self._observe(new).outcome in (Outcome.FAILS, Outcome.PASSES) else 0.5
+        # Values that a tensor must lack are as a rule only values that hide the bug, so such a need is no excuse.
+        firm = [need for need in needs if need.aspect.category != "values" or need.forms[0].operands != (False,)]
         for each in [*self._runs.seen] if not self._is_costly else ():
-            if each.outcome is Outcome.PASSES and each not in self._retried and _meets(needs, each.features):
+            if each.outcome is Outcome.PASSES and each not in self._retried and _meets(firm, each.features):
                 self._retry(each)
 
     def _is_new(self, new: NewCase | None) -> TypeGuard[NewCase]:
@@ -105,8 +116,7 @@ class Verifier:
         case = with_free_upstream(passed.case, self._op.upstream_layouts)
         for label, tensor in editable(case).items():
             tensor = tensor if ("strides", label) in named else edit_tensor.without_overlap(tensor)
-            tensor = tensor if ("values", label) in named else edit_tensor.with_ordinary_values(tensor, label)
-            case = case.with_tensor(label, tensor)
+            case = case.with_tensor(label, edit_tensor.with_ordinary_values(tensor, label))
         if case.digest() != passed.case.digest() and _meets(self.rule.needs, self._runs.features_of(case)):
             ran, outcome = self._runs.run(case)
             if outcome in FAILURES:
@@ -121,6 +131,8 @@ class Verifier:
         has_failed = _tally(needs, unfitted).failed >= _FEWEST_FAILING
         is_chased = not (has_failed or is_cut_short or self._is_costly) and self._first_unfitted > self._first_new
         is_partial = is_chased or _passes_often(needs, new) or _passes_often(needs, unfitted)
+        if is_partial:
+            needs = fit_rule(seen, self._op.constants, plain=True).needs
         for need in needs[::-1]:
             others = tuple(other for other in needs if other != need)
             needs = needs if _is_borne_out(need, others, new, is_partial=is_partial) else others
@@ -165,7 +177,7 @@ def _is_borne_out(need: Need, others: Sequence[Need], new: Sequence[Observation]
 
 
 def _is_about_ordinary_values(need: Need) -> bool:
-    return need.aspect.category == "values" and not need.forms[0].feature.endswith(("NaN", "infinity", "-inf"))
+    return need.aspect.category == "values" and not is_about_special_values(need)
 
 
 def _meets(needs: Sequence[Need], features: Features) -> bool:
