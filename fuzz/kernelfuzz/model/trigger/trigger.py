@@ -206,7 +206,7 @@ class Trigger:
     @property
     def condition(self) -> str:
         parts = [*map(str, self.needs)]
-        if self.is_partial and all(need.forms for need in self.needs):
+        if self.is_partial:
             parts.append(f"{'more' if parts else 'something'} that no short rule describes")
         return " and ".join(parts) or "nothing special"
 

@@ -116,6 +116,8 @@ def _finding(settled: FindingSettled, summary: Summary) -> dict[str, object]:
         "title": failure.title,
         "trigger": finding.trigger,
         "tentative": finding.is_tentative,
+        "partial": bool(finding.triggers) and finding.triggers[0].is_partial,
+        "hidden_if": [*map(str, finding.triggers[0].hidden_by)] if finding.triggers else [],
         "passes": finding.triggers[0].passes if finding.triggers else [],
         "symptoms": [{"kind": each.kind, "title": each.title, "site": each.site} for each in finding.symptoms],
         "known": finding.known or None,

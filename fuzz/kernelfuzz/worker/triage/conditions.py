@@ -89,7 +89,7 @@ class Candidates:
 
     def plain(self) -> "Candidates":
         """Those that kernels commonly depend on. Where failures come and go, any other is more likely to be chance."""
-        kept = [index for index, bits in enumerate(self.bits) if bits <= _COMMON_BITS and _is_plain(self.need(index))]
+        kept = [index for index, bits in enumerate(self.bits) if bits <= _COMMON_BITS and is_plain(self.need(index))]
         return Candidates([self._parts[index] for index in kept], self.bits[kept], self.met[kept])
 
 
@@ -194,8 +194,8 @@ class Conditions:
 
     def _of_fact(self, column: _Column, own: float) -> Iterator[_Test]:
         if own or not BLANK.search(column.feature):
-            is_lack = not own and column.aspect.category == "values"
-            yield "is", (bool(own),), 0.5 + _LACK_BITS * is_lack + self._surcharge / 2, column.values == own
+            is_rare = not own and _names_a_lack(column.aspect, column.feature)
+            yield "is", (bool(own),), 0.5 + _LACK_BITS * is_rare + self._surcharge / 2, column.values == own
 
     def _of_option(self, column: _Column, own: Value) -> Iterator[_Test]:
         price = 0.8 if isinstance(own, str) else 2.0
@@ -305,17 +305,24 @@ _DIVISIONS: tuple[Operator, ...] = ("%", "//")
 _SIDES: tuple[tuple[int, Relation, Relation], ...] = ((1, ">", ">="), (-1, "<", "<="))
 
 
-def _is_plain(need: Need) -> bool:
+def _names_a_lack(aspect: Aspect, feature: str) -> bool:
+    return aspect.category == "values" or feature.endswith(("broadcast", "self-overlapping"))
+
+
+def is_lack(need: Need) -> bool:
+    """Whether it says which values a tensor must not have, or that its elements must not share addresses."""
+    form = need.forms[0]
+    return form.relation == "is" and not form.operands[0] and _names_a_lack(need.aspect, form.feature)
+
+
+def is_plain(need: Need) -> bool:
+    """Whether kernels commonly depend on the like. Of the many other facts about a case, some always fit a few runs."""
     form, category = need.forms[0], need.aspect.category
     if category == "values":
-        return is_about_special_values(need)
+        return form.feature.endswith(("NaN", "infinity", "-inf")) and not is_lack(need)
     if category == "strides" and form.relation == "is":
-        return form.feature.endswith(("contiguous", "row-major", "far")) or form.operands == (True,)
+        return form.feature.endswith(("contiguous", "row-major", ")")) or bool(form.operands[0])
     return category != "size" or form.relation != "<=" or form.second is not None
-
-
-def is_about_special_values(need: Need) -> bool:
-    return need.forms[0].feature.endswith(("NaN", "infinity", "-inf")) and need.forms[0].operands == (True,)
 
 
 def _number(value: Value | None) -> float:

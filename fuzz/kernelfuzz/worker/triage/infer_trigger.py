@@ -66,7 +66,8 @@ def name_trigger(
     # A large case's sizes are bisected, which is all that there may ever be time for.
     trigger = verifier.conclusion(is_cut_short=is_cut_short and not experimenter.has_bounds)
     needs = [*trigger.needs]
-    needs += _vague(neighbours, needs) if trigger.is_partial or not trigger.tally else ()
+    if trigger.is_partial or not trigger.tally:
+        needs += (need for need in _vague(neighbours, needs) if need.aspect.category == "values" or not trigger.tally)
     needs.sort(key=lambda need: (need.is_circumstance, _CATEGORIES.index(need.aspect.category), str(need)))
     smallest = with_free_upstream(case, op.upstream_layouts)
     return replace(
@@ -112,7 +113,7 @@ def _passes(
     lacking = (each for each in runs.seen if each.outcome is Outcome.PASSES and lacks(each))
     if (nearest := min(lacking, key=distance, default=None)) is None:
         return ""
-    shown = plain = nearest.case
+    shown = plain = with_free_upstream(nearest.case, ())
     models = editable(smallest)
     for label, tensor in editable(plain).items():
         if label in models and need.aspect != Aspect("values", label) and not needs_its_size(smallest):
@@ -121,8 +122,7 @@ def _passes(
         shown = plain if runs.run(plain)[1] in (Outcome.PASSES, Outcome.PASSES_EMPTY) else shown
     with contextlib.suppress(OutOfTime):
         confirm(shown)
-    kernels = {aspect.name for other in needs for aspect in other.aspects if aspect.category == "config"}
-    return differences(smallest, shown, kernels)
+    return differences(smallest, shown, {aspect for other in needs for aspect in other.aspects})
 
 
 def _other_strides(neighbours: Sequence[Observation], seen: Sequence[Observation]) -> list[Observation]:

@@ -13,7 +13,7 @@ from kernelfuzz.model.trigger.trigger import Need, Tally, Trigger
 from kernelfuzz.strategies.drawn import DrawnCase, editable
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.generate import edit_tensor
-from kernelfuzz.worker.triage.conditions import is_about_special_values
+from kernelfuzz.worker.triage.conditions import is_lack, is_plain
 from kernelfuzz.worker.triage.fit_rule import Rule, fit_rule
 from kernelfuzz.worker.triage.new_cases import NewCase, NewCases
 from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observations, Outcome
@@ -32,6 +32,8 @@ _COSTLY_VOLUME = 1 << 18
 _MOST_PASSING = 0.1
 #: A rule is confirmed once this many cases that were drawn after it have met it and failed.
 _FEWEST_FAILING = 5
+#: A bound on a tensor's values takes this many different ones that fail.
+_FEWEST_VALUES = 3
 #: How unlikely its passes must be for a need of such a rule to be stated. It was the best of about this many.
 _CHANCE = 1 / 1000
 
@@ -89,7 +91,7 @@ class Verifier:
                 # Another finding's case says little, but a rule that lies within that finding must not run on and on.
                 wanted[sort] -= 1 if self._observe(new).outcome in (Outcome.FAILS, Outcome.PASSES) else 0.5
         # Values that a tensor must lack are as a rule only values that hide the bug, so such a need is no excuse.
-        firm = [need for need in needs if need.aspect.category != "values" or need.forms[0].operands != (False,)]
+        firm = [need for need in needs if not is_lack(need)]
         for each in [*self._runs.seen] if not self._is_costly else ():
             if each.outcome is Outcome.PASSES and each not in self._retried and _meets(firm, each.features):
                 self._retry(each)
@@ -112,7 +114,7 @@ class Verifier:
     def _retry(self, passed: Observation) -> None:
         """Sees whether a case that meets the rule has passed only by its values, or as its elements share addresses."""
         self._retried.add(passed)
-        named = {aspect for need in self.rule.needs for aspect in need.aspects}
+        named = {aspect for need in self.rule.needs if not is_lack(need) for aspect in need.aspects}
         case = with_free_upstream(passed.case, self._op.upstream_layouts)
         for label, tensor in editable(case).items():
             tensor = tensor if ("strides", label) in named else edit_tensor.without_overlap(tensor)
@@ -130,7 +132,7 @@ class Verifier:
         # A rule that kept changing, and that few cases have met since, was made to fit the cases before.
         has_failed = _tally(needs, unfitted).failed >= _FEWEST_FAILING
         is_chased = not (has_failed or is_cut_short or self._is_costly) and self._first_unfitted > self._first_new
-        is_partial = is_chased or _passes_often(needs, new) or _passes_often(needs, unfitted)
+        is_partial = is_chased or _memorises(needs, new) or _passes_often(needs, new) or _passes_often(needs, unfitted)
         if is_partial:
             needs = fit_rule(seen, self._op.constants, plain=True).needs
         for need in needs[::-1]:
@@ -139,10 +141,9 @@ class Verifier:
         is_partial = is_partial or _passes_often(needs, new)
         tally = _tally(needs, new if is_partial else unfitted)
         is_tentative = is_cut_short and not (has_failed and all(_breaks(need, needs, new).passed for need in needs))
-        if is_tentative:  # Of the many facts about values, some always fit a few runs.
-            needs = tuple(
-                dict.fromkeys(Need(need.aspect) if _is_about_ordinary_values(need) else need for need in needs)
-            )
+        if is_tentative:
+            vague = (Need(need.aspect) for need in needs if need.aspect.category == "values" and not is_plain(need))
+            needs = (*filter(is_plain, needs), *dict.fromkeys(vague))
         return Trigger(needs, (), is_tentative, is_partial, tally=tally if tally.meeting else None)
 
 
@@ -176,8 +177,13 @@ def _is_borne_out(need: Need, others: Sequence[Need], new: Sequence[Observation]
     return breaking - passed <= _MOST_PASSING * rate * breaking and (1 - rate) ** passed < _CHANCE
 
 
-def _is_about_ordinary_values(need: Need) -> bool:
-    return need.aspect.category == "values" and not is_about_special_values(need)
+def _memorises(needs: Sequence[Need], new: Sequence[Observation]) -> bool:
+    """Whether bounds on a tensor's values only pick out the few tensors that crosses have copied from each other."""
+    failing = [each.features for each in new if each.outcome is Outcome.FAILS and _meets(needs, each.features)]
+    bounds = [need for need in needs if need.aspect.category == "values" and type(need.forms[0].operands[0]) is float]
+    seen = ({features[need.aspect][need.forms[0].feature] for features in failing} for need in bounds)
+    is_window = len({need.aspect for need in bounds}) < len(bounds)
+    return is_window or (len(failing) >= _FEWEST_FAILING and any(len(values) < _FEWEST_VALUES for values in seen))
 
 
 def _meets(needs: Sequence[Need], features: Features) -> bool:
