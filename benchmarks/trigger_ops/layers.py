@@ -132,10 +132,7 @@ plant(
 def pick_kernel(x_ptr, target_ptr, out_ptr, classes, BUG: tl.constexpr):
     row = tl.program_id(0)
     target = tl.load(target_ptr + row)
-    if BUG == "narrow_target":
-        at = target.to(tl.uint8).to(tl.int64)
-    else:
-        at = target
+    at = target.to(tl.uint8).to(tl.int64) if BUG == "narrow_target" else target
     tl.store(out_ptr + row, -tl.load(x_ptr + row * classes + at, mask=target >= 0, other=0.0))
 
 

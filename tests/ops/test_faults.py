@@ -53,7 +53,7 @@ CAUSES = {
     "tensor_pads": (r"pads has a tensor or NumPy scalar;", "dtype"),
     "circular_crop": (r"(?=.*mode == 'circular')(?=.*min\(pads\) <= -1)(?=.*max\(pads\) >= 1)", "strides"),
     "float32_fill": (r"value is not exact in float32", "strides"),
-    "aligned_load": (r"src1\.stride\(0\) (% \d+ != 0|== 1).* M >= 2", "op"),
+    "aligned_load": (r"src1\.stride\(0\) \* src1\.element_size\(\) % 32 != 0 .* M >= 2", "op"),
     "lane_mask": (r"src1\.stride\(0\) == 1 .*dtype not in \(float32, int32\) and N >= 2", "M"),
     "offset_assert": (r"offset >= 1;", "dtype"),
     "offset_dropped": (r"offset >= 2 and n >= 1;", "base"),

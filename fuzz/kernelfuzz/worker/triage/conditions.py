@@ -43,8 +43,8 @@ _PAIR_BITS = 5.2
 _SMALL_BITS, _LANDMARK_BITS, _OWN_BITS, _CHANCE_BITS = 1.0, 1.5, 2.0, 4.0
 #: A bug needs some value far more often than it needs the lack of one.
 _LACK_BITS = 2.0
-#: The price up to which a condition is a common one.
-_COMMON_BITS = 5.7
+#: The price up to which a condition is a common one. Of bounds, that takes in only those on a landmark.
+_COMMON_BITS, _COMMON_BOUND_BITS = 5.7, 4.8
 #: The most features that are paired, since pairs grow quadratically, and the most bounds on each side of a feature.
 _MAX_PAIRED, _MAX_BOUNDS = 12, 10
 #: It takes this many values that fail to tell a remainder from chance.
@@ -89,7 +89,8 @@ class Candidates:
 
     def plain(self) -> "Candidates":
         """Those that kernels commonly depend on. Where failures come and go, any other is more likely to be chance."""
-        kept = [index for index, bits in enumerate(self.bits) if bits <= _COMMON_BITS and is_plain(self.need(index))]
+        limits = (_COMMON_BOUND_BITS if how == ">=" and not of.second else _COMMON_BITS for of, how, _ in self._parts)
+        kept = [n for n, limit in enumerate(limits) if self.bits[n] <= limit and is_plain(self.need(n))]
         return Candidates([self._parts[index] for index in kept], self.bits[kept], self.met[kept])
 
 
