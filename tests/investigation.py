@@ -22,7 +22,9 @@ WRONG = Failure(Kind.WRONG_VALUE, "")
 MATRIX = {"x": kf.tensors("M N", allow_nan=True), "mode": st.sampled_from(["sum", "max", "min"])}
 
 
-def investigate(fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, is_empty=None, otherwise=None, **declared):
+def investigate(
+    fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, is_empty=None, otherwise=None, earlier=(), **declared
+):
     """`otherwise` says which inputs fail with a related kind instead."""
     op = kf.op(inputs=inputs, **{"dtypes": ["float32", "float16"], **declared})(lambda: 0)
     tried = [] if tried is None else tried
@@ -46,4 +48,6 @@ def investigate(fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, is_em
     run_passes(op, frozenset(), seed, shrinker)
     shrink_tensors(shrinker.best, shrinker.still_fails)
     case = shrinker.best
-    return Shrunk(plain_case(case), WRONG, True, trigger=name_trigger(op, frozenset(), case, trial))
+    return Shrunk(
+        plain_case(case), WRONG, True, trigger=name_trigger(op, frozenset(), case, trial, seed=seed, earlier=earlier)
+    )

@@ -82,7 +82,7 @@ def test_three_bugs_are_three_findings_and_a_second_run_adds_none(tmp_path):
     assert sorted((found["kind"], found["trigger"].partition(";")[0]) for found in run.findings) == [
         ("out-of-bounds-read", "needs: N >= 41"),
         ("wrong-value", "needs: x has a negative value and mode == 'abs' and dtype == float16"),
-        ("wrong-value", "needs: x.stride(0) == 0 and N >= 2"),
+        ("wrong-value", "needs: x is broadcast"),
     ], run.out
     assert 'failures="3"' in (tmp_path / "report.xml").read_text()
     files = {path: path.read_text() for path in corpus.files_in(tmp_path / "corpus")}

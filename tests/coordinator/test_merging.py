@@ -144,10 +144,8 @@ def test_a_bug_that_shows_in_two_layouts_is_one_finding_with_both_triggers(tmp_p
 )
 def test_a_second_symptom_is_merged_only_if_it_never_shows_without_the_first_ones_cause(tmp_path, first, second, count):
     wrong = investigate(first, otherwise=second)
-    outside = failing_as(
-        Kind.OUT_OF_BOUNDS_READ, investigate(second, otherwise=lambda **k: first(**k) and not second(**k))
-    )
-    files = files_after(tmp_path, wrong, outside)
+    outside = investigate(second, otherwise=lambda **k: first(**k) and not second(**k), earlier=[wrong.trigger])
+    files = files_after(tmp_path, wrong, failing_as(Kind.OUT_OF_BOUNDS_READ, outside))
     assert len(files) == count
     if count == 1:
         assert (files[0].failure.kind, [each.kind for each in files[0].symptoms]) == (

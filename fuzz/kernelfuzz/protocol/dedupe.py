@@ -95,12 +95,12 @@ def _repeats(trigger: Trigger, other: Trigger) -> bool:
 def is_near(trigger: Trigger, features: Features, blamed: Set[Aspect] = frozenset()) -> bool:
     """Whether a case meets the trigger, but for circumstances.
 
-    A kernel goes wrong in many ways once it misreads a tensor's strides, and at any place of a list. So there it is
-    enough that the tensor or the list is `blamed` too.
+    A kernel goes wrong in many ways once it misreads a tensor's strides or an argument's type, and at any place of a
+    list. So there it is enough that the tensor or the argument is `blamed` too.
     """
 
     def is_loose(need: Need) -> bool:
-        return need.aspect.category == "strides" or any(form.feature.endswith("]") for form in need.forms[:1])
+        return need.aspect.category in ("strides", "type") or any(form.feature.endswith("]") for form in need.forms[:1])
 
     return all(
         need.is_circumstance or need.is_met(features) or (need.aspect in blamed and is_loose(need))
@@ -127,6 +127,8 @@ def are_same_bug(old: Trigger, old_case: Features, new: Trigger, new_case: Featu
         return _share_a_cause(old, new) and (all(near) or (is_within and likeness is Likeness.KIND))
     if likeness is Likeness.SIGNATURE:
         return old.is_met(new_case) or (new.is_met(old_case) and old.is_partial >= new.is_partial)
+    if any(causes(one) and not (other.is_tentative or other.is_partial) for one, other in ((old, new), (new, old))):
+        return False  # The other has failed without that cause.
     return likeness is Likeness.KIND and old.is_met(new_case) and new.is_met(old_case)
 
 

@@ -163,7 +163,7 @@ def test_values_that_hide_a_bug_are_named_apart_from_its_needs(needs_values):
 def test_another_bug_with_the_same_signature_stays_out_of_the_trigger():
     trigger = investigate(lambda x, mode: x.shape[1] > 32 or mode == "min").trigger
     assert trigger.condition in ("N >= 33", "mode == 'min'") and not trigger.is_partial
-    assert trigger.tally.failed == trigger.tally.meeting and trigger.tally.passed < trigger.tally.breaking
+    assert trigger.tally.failed == trigger.tally.meeting >= 10
 
 
 @pytest.mark.parametrize(("needed", "words"), [(set(), "n=2"), ({Aspect("config", "k")}, "n=2; k's BLOCK=32")])

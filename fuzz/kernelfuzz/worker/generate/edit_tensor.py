@@ -77,6 +77,8 @@ def _ordinary(domain: Domain, tensor: DrawnTensor, label: str) -> Array:
     rng, count = np.random.default_rng(zlib.crc32(label.encode(errors="replace"))), tensor.layout.size
     steps = rng.permutation(count) + 1.0
     sizes = 0.5 + 2.3 * steps / (count + 1) if domain.is_float else steps % 100 + 1
+    if domain.is_float and domain.low < 0 < domain.high:  # Spread evenly over a narrow range, one would be zero.
+        sizes = sizes * min(1, -domain.low / 2.8, domain.high / 2.8)
     values = domain.simplest + sizes * np.where(np.arange(count) % 2, -1, 1)
     if domain.simplest in (domain.low, domain.high):
         values = domain.simplest + sizes * (1 if domain.simplest == domain.low else -1)

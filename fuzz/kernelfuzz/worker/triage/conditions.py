@@ -29,7 +29,8 @@ _FEATURE_BITS = tuple(
         (r"element_size|\) - |^max\(.*shape|\.shape == |\[\d+\]$|^abs\(| is a whole|^len\(upstream", 5.0),
         (r"\.(abs\(\)\.max|max|min)\(\)$", 5.5),
         (r" is (stepped|padded|permuted|self-overlapping)| has an unusual| is constant| row", 4.5),
-        (r"\.numel\(\)$|\.size\(0\)$| is row-major| == | is broadcast| has | is all", 3.8),
+        (r"\.numel\(\)$|\.size\(0\)$| is row-major| == | has | is all", 3.8),
+        (r" is broadcast", 3.6),
     )
 )
 #: Values that hide bugs of any kind. That a tensor has others is no need of one bug.
@@ -143,7 +144,7 @@ class Conditions:
     def _joined(self) -> Iterator[_Column]:
         """Relations among sizes, numeric arguments and autotuned constants, and a stride against its like."""
         paired = [column for column in self._numbers if _may_pair(column)][:_MAX_PAIRED]
-        paired.sort(key=lambda column: ("values", "size", "argument", "config").index(column.aspect.category))
+        paired.sort(key=lambda column: (_PAIR_ORDER.index(column.aspect.category), column.alias))
         for left, right in itertools.combinations(paired, 2):
             if left.aspect == right.aspect == SIZE and any("numel" in each.feature for each in (left, right)):
                 continue
@@ -235,7 +236,8 @@ class Conditions:
             yield from ((">=", (times,), 2.0, values >= times) for times in (2, 3, 4, 8) if times <= own)
             yield from (("<=", (times - 1,), 2.5, values < times) for times in (2, 4) if times > own)
         elif operator == "*":
-            yield from self._bounds(column, own)
+            # A low bound on a product only runs two plain ones together.
+            yield from (test for test in self._bounds(column, own) if float(test[1][0]) > ROOM**2)
             yield from self._multiples(values, int(own))
         else:
             yield from self._at(values, own, (0,), 0.2)
@@ -302,6 +304,7 @@ class Conditions:
             yield first, (_OWN_BITS if first == own or self._surcharge else _CHANCE_BITS) + extra
 
 
+_PAIR_ORDER = ("values", "size", "argument", "config")
 _DIVISIONS: tuple[Operator, ...] = ("%", "//")
 _SIDES: tuple[tuple[int, Relation, Relation], ...] = ((1, ">", ">="), (-1, "<", "<="))
 

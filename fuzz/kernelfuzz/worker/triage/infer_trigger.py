@@ -33,12 +33,14 @@ def name_trigger(
     confirm: Callable[[Case], None] = lambda case: None,
     *,
     seed: int = 0,
+    earlier: Sequence[Trigger] = (),
     is_gradual: bool = False,
     is_pressed: Callable[[], bool] = lambda: False,
 ) -> Trigger:
     """Runs all cases through `trial`. `confirm` gets each case that the trigger says passes.
 
-    Once `is_pressed`, the further neighbours are left out, so that there is time for new cases.
+    `earlier` has the triggers of the op's other findings. Once `is_pressed`, the further neighbours are left out, so
+    that there is time for new cases.
     """
     is_costly = needs_its_size(case)
     is_gradual &= is_costly
@@ -54,7 +56,7 @@ def name_trigger(
         if not experimenter.has_begun_each_topic:
             raise
     neighbours = runs.seen[:]
-    verifier = Verifier(op, runs, NewCases(op, skip, case, experimenter.sensitive(), seed), few=is_costly)
+    verifier = Verifier(op, runs, NewCases(op, skip, case, experimenter.sensitive(), seed), earlier, few=is_costly)
     if not (is_cut_short or is_gradual):
         try:
             verifier.run()
@@ -67,7 +69,11 @@ def name_trigger(
     trigger = verifier.conclusion(is_cut_short=is_cut_short and not experimenter.has_bounds)
     needs = [*trigger.needs]
     if trigger.is_partial or not trigger.tally:
-        needs += (need for need in _vague(neighbours, needs) if need.aspect.category == "values" or not trigger.tally)
+        needs += (
+            need
+            for need in _vague(neighbours, needs)
+            if need.aspect.category in ("strides", "values") or not trigger.tally
+        )
     needs.sort(key=lambda need: (need.is_circumstance, _CATEGORIES.index(need.aspect.category), str(need)))
     smallest = with_free_upstream(case, op.upstream_layouts)
     return replace(

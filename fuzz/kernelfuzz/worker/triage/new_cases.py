@@ -52,8 +52,8 @@ class NewCases:
         drawn = try_draw(self._op, self._skip, Chooser(random=self._random, copy_chance=COPY_CHANCE))
         return self._dressed(drawn, None, configs)
 
-    def cross(self, failing: Sequence[DrawnCase], configs: Sequence[Configs]) -> NewCase | None:
-        random, parent = self._random, self._random.choice(failing)
+    def cross(self, parents: Sequence[DrawnCase], configs: Sequence[Configs]) -> NewCase | None:
+        random, parent = self._random, self._random.choice(parents)
         record, share = parent.record, random.choice(_KEPT)
         kept = {group: random.random() < share for group in dict.fromkeys(at[:2] for at in record.choices)}
         choices = {at: choice for at, choice in record.choices.items() if kept[at[:2]]}
@@ -65,7 +65,7 @@ class NewCases:
             return None
         longest = _UNCAPPED if record.longest else ()
         drawn = try_draw(self._op, self._skip, Chooser(choices, random), longest, sizes, is_aimed=record.is_aimed)
-        return self._dressed(drawn, parent, configs, is_twin=share == 1)
+        return self._dressed(drawn, parent, configs, share)
 
     def _resized(self, name: str, size: int | Shape, parent: Case, share: float) -> int | Shape:
         random = self._random
@@ -96,7 +96,7 @@ class NewCases:
         return length if sizes.within(length, length) else sizes.choose(random.randrange(256), random.getrandbits(30))
 
     def _dressed(
-        self, drawn: DrawnCase | None, parent: Case | None, configs: Sequence[Configs], *, is_twin: bool = False
+        self, drawn: DrawnCase | None, parent: Case | None, configs: Sequence[Configs], share: float = 0
     ) -> NewCase | None:
         if drawn is None or drawn.input_elements > self._elements:
             return None
@@ -105,10 +105,10 @@ class NewCases:
         own: Case = replace(drawn.pinned_like(self._smallest), configs=config, stale=None)
         models = editable(parent) if parent else {}
         for label, tensor in editable(own).items() if parent else ():
-            own = own.with_tensor(label, self._laid_out(label, tensor, models.get(label)))
+            own = own.with_tensor(label, self._laid_out(label, tensor, models.get(label), share))
         case, is_plain = own, True
         for label, tensor in editable(own).items():
-            way = (1 if is_twin else random.randrange(4)) if label in self._sensitive else 0
+            way = (1 if share == 1 else random.randrange(4)) if label in self._sensitive else 0
             is_plain &= way == 0
             if way == 0:
                 case = case.with_tensor(label, edit_tensor.with_ordinary_values(tensor, label))
@@ -118,12 +118,12 @@ class NewCases:
         recipe = with_plain_noise(own.recipe, random.randrange(256)) if own.wants_gradients else own.recipe
         return NewCase(replace(case, has_specials=has_specials, recipe=recipe), own)
 
-    def _laid_out(self, label: str, tensor: DrawnTensor, model: DrawnTensor | None) -> DrawnTensor:
+    def _laid_out(self, label: str, tensor: DrawnTensor, model: DrawnTensor | None, share: float) -> DrawnTensor:
         """A failing case's layout may have come from an edit, which its choices do not hold."""
-        if (luck := self._random.random()) < _RELAID:
+        if self._random.random() < _RELAID:
             others = edit_tensor.other_strides(tensor, is_written=argument_of(label) in self._op.mutates)
             return self._random.choice([tensor, *others])
-        return edit_tensor.resembling(tensor, model) if model and luck < 3 * _RELAID else tensor
+        return edit_tensor.resembling(tensor, model) if model and self._random.random() < share else tensor
 
 
 def _volume(sizes: NamedSizes) -> int:

@@ -141,6 +141,7 @@ class Triage:
             trigger = name_trigger(
                 *(self._op, self._skip, case, self._trial, self._confirm_pass),
                 seed=self._job.seed,
+                earlier=[trigger for pattern in self._job.patterns for trigger in pattern.triggers],
                 is_gradual=is_gradual(case, shrunk.failure),
                 is_pressed=lambda: time.monotonic() > pressed_from,
             )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from kernelfuzz.declaration.op import Op
-from kernelfuzz.model.case.case import UPSTREAM
+from kernelfuzz.model.case.case import UPSTREAM, Configs
 from kernelfuzz.model.trigger.features import UNUSED, Features
 from kernelfuzz.model.trigger.trigger import Need, Tally, Trigger
 from kernelfuzz.strategies.drawn import DrawnCase, editable
@@ -21,6 +21,9 @@ from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observa
 #: A round runs this many fresh cases, crosses that meet the rule, crosses that break just one need (for each need),
 #: and crosses on which a rival differs from its need. More would find rarer exceptions, and each may cost a compile.
 _FRESH, _MEETING, _BREAKING, _DECIDING = 8, 10, 4, 6
+#: Where cases fail in other ways, a round has this many more that meet no other finding's trigger. Where
+#: some meet the rule and pass, it has as many crosses of those.
+_APART = 8
 #: The most crosses that a round draws to find those. A draw costs a small part of a run.
 _DRAWS = 120
 #: A rule stands once it has held for this many rounds in a row. The search for one ends after the most rounds, or
@@ -39,7 +42,9 @@ _CHANCE = 1 / 1000
 
 
 class Verifier:
-    def __init__(self, op: Op, runs: Observations, cases: NewCases, *, few: bool) -> None:
+    def __init__(self, op: Op, runs: Observations, cases: NewCases, earlier: Sequence[Trigger], *, few: bool) -> None:
+        """`earlier` has the triggers of the op's other findings."""
+        self._earlier = [trigger for trigger in earlier if trigger.needs]
         self._op, self._runs, self._cases, self._few = op, runs, cases, few
         self._is_costly = runs.seen[0].case.volume > _COSTLY_VOLUME
         self._first_new = self._first_unfitted = len(runs.seen)
@@ -90,11 +95,38 @@ class Verifier:
             if sort := next((sort for sort in sorts if wanted[sort] > 0), None):
                 # Another finding's case says little, but a rule that lies within that finding must not run on and on.
                 wanted[sort] -= 1 if self._observe(new).outcome in (Outcome.FAILS, Outcome.PASSES) else 0.5
+        self._run_apart(parents, configs)
         # Values that a tensor must lack are as a rule only values that hide the bug, so such a need is no excuse.
         firm = [need for need in needs if not is_lack(need)]
         for each in [*self._runs.seen] if not self._is_costly else ():
             if each.outcome is Outcome.PASSES and each not in self._retried and _meets(firm, each.features):
                 self._retry(each)
+        self._run_near_exceptions(configs)
+
+    def _run_near_exceptions(self, configs: Sequence[Configs]) -> None:
+        """A pass that meets the rule is too little to correct it by. Its crosses show whether there are more."""
+        needs = self.rule.needs
+        passed = (each for each in self._runs.seen if each.outcome is Outcome.PASSES and _meets(needs, each.features))
+        if self._is_costly or not (parents := [each.case for each in passed if isinstance(each.case, DrawnCase)]):
+            return
+        crosses = filter(self._is_new, (self._cases.cross(parents, configs) for _ in range(_DRAWS // 2)))
+        for new in itertools.islice((n for n in crosses if _meets(needs, self._runs.features_of(n.case))), _APART):
+            if (seen := self._observe(new)).outcome is Outcome.PASSES and _meets(needs, seen.features):
+                self._retry(seen)
+
+    def _run_apart(self, parents: list[DrawnCase], configs: Sequence[Configs]) -> None:
+        """Another bug may fail most cases that this one spares. Only those that it spares too tell the two apart."""
+        others = (each.case for each in self._runs.seen if each.outcome in FAILURES[1:])
+        if self._is_costly or not (otherwise := [case for case in others if isinstance(case, DrawnCase)]):
+            return
+        crosses = (self._cases.cross((parents, otherwise)[draw % 2], configs) for draw in range(_DRAWS))
+        apart = (
+            new
+            for new in filter(self._is_new, crosses)
+            if not any(trigger.is_met(self._runs.features_of(new.case)) for trigger in self._earlier)
+        )
+        for new in itertools.islice(apart, _APART):
+            self._observe(new)
 
     def _is_new(self, new: NewCase | None) -> TypeGuard[NewCase]:
         return new is not None and not self._runs.has_run(new.case)
