@@ -259,7 +259,7 @@ class Conditions:
         known, top, price = ~np.isnan(values), np.nanmax(np.abs(values)), 2.4 + self._surcharge
         price += _CHANCE_BITS * (np.unique(values[self._failing & known]).size < _PATTERN_VALUES)
         whole = np.where(known, values, 0).clip(-(2**62), 2**62).astype(np.int64)
-        for divisor in (divisor for divisor in self._divisors if divisor <= top):
+        for divisor in (divisor for divisor in self._divisors if divisor <= min(top, 2**62)):
             rests, rest = whole % divisor, own % divisor
             if rest:
                 yield "no multiple of", (divisor,), price, known & (rests != 0)

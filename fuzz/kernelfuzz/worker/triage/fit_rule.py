@@ -57,6 +57,8 @@ def fit_rule(seen: Sequence[Observation], constants: Sequence[int], *, few: bool
         narrow = _Search(candidates, classes, _sufficient)
         if _cost_with_other_causes(conditions, seen, narrow, own := narrow.best()[1]) < cost:
             search, chosen = narrow, own
+    # The search works in floats, which may have rounded an integer beyond 2^53.
+    chosen = tuple(index for index in chosen if candidates.need(index).is_met(seen[0].features))
     rivals = (search.rivals(chosen, index) for index in chosen)
     return Rule(tuple(map(candidates.need, chosen)), tuple(tuple(map(candidates.need, each)) for each in rivals))
 

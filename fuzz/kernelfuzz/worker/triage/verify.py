@@ -37,7 +37,7 @@ _MOST_PASSING = 0.1
 _FEWEST_FAILING = 5
 #: A bound on a tensor's values takes this many different ones that fail.
 _FEWEST_VALUES = 3
-#: How unlikely its passes must be for a need of such a rule to be stated. It was the best of about this many.
+#: How unlikely its passes must be for a need to be stated where no short rule holds. It was the best of as many.
 _CHANCE = 1 / 1000
 
 
@@ -78,9 +78,6 @@ class Verifier:
     def _round(self) -> None:
         needs, scale = self.rule.needs, 0 if self._is_costly else 1
         configs = [*{repr(each.case.configs): each.case.configs for each in self._runs.seen}.values()]
-        fresh = (self._cases.fresh(configs) for _ in range(2 * _FRESH))
-        for case in itertools.islice(filter(self._is_new, fresh), _FRESH):
-            self._observe(case)
         wanted: dict[object, float] = dict.fromkeys(needs, _BREAKING**scale)
         wanted |= {"meeting": _MEETING**scale, "deciding": _DECIDING**scale * any(self.rule.rivals)}
         # Neighbours are many and alike, so they are parents only until new cases have failed.
@@ -95,6 +92,9 @@ class Verifier:
             if sort := next((sort for sort in sorts if wanted[sort] > 0), None):
                 # Another finding's case says little, but a rule that lies within that finding must not run on and on.
                 wanted[sort] -= 1 if self._observe(new).outcome in (Outcome.FAILS, Outcome.PASSES) else 0.5
+        fresh = (self._cases.fresh(configs) for _ in range(2 * _FRESH))
+        for case in itertools.islice(filter(self._is_new, fresh), _FRESH):
+            self._observe(case)
         self._run_apart(parents, configs)
         # Values that a tensor must lack are as a rule only values that hide the bug, so such a need is no excuse.
         firm = [need for need in needs if not is_lack(need)]
