@@ -77,6 +77,8 @@ def _ordinary(domain: Domain, tensor: DrawnTensor, label: str) -> Array:
     rng, count = np.random.default_rng(zlib.crc32(label.encode(errors="replace"))), tensor.layout.size
     steps = rng.permutation(count) + 1.0
     sizes = 0.5 + 2.3 * steps / (count + 1) if domain.is_float else steps % 100 + 1
+    if domain.is_float and domain.low < 0 < domain.high:  # Spread evenly over a narrow range, one would be zero.
+        sizes = sizes * min(1, -domain.low / 2.8, domain.high / 2.8)
     values = domain.simplest + sizes * np.where(np.arange(count) % 2, -1, 1)
     if domain.simplest in (domain.low, domain.high):
         values = domain.simplest + sizes * (1 if domain.simplest == domain.low else -1)
@@ -122,6 +124,23 @@ def other_values(tensor: DrawnTensor, label: str, *, is_ordinary: bool) -> Itera
             changed = _with_values(tensor, _fitted(domain, np.asarray(wide)))
         if changed.data != tensor.data:
             yield changed
+
+
+def blank_values(tensor: DrawnTensor) -> Iterator[DrawnTensor]:
+    """The tensor as all zeros, as a constant, and constant along each of its last two axes: each less blank."""
+    if (domain := tensor.freedom.domain) is None or not tensor.layout.size:
+        return
+    own = values_of(tensor)
+    yield _with_values(tensor, domain.clip(np.zeros(own.shape)))
+    parts = [own.flat[-1], *(own.take([-1], axis) for axis in (-1, -2) if own.ndim > 1)]
+    yield from (_with_values(tensor, np.broadcast_to(part, own.shape)) for part in parts)
+
+
+def without_overlap(tensor: DrawnTensor) -> DrawnTensor:
+    """The tensor with contiguous strides, if it may have them and some of its elements share an address."""
+    if "contiguous" in tensor.freedom.layouts and tensor.layout.overlaps():
+        return _moved(tensor, replace(tensor.layout, strides=row_major(tensor.shape)))
+    return tensor
 
 
 def resembling(tensor: DrawnTensor, like: DrawnTensor) -> DrawnTensor:
