@@ -57,6 +57,27 @@ def column_sums(x, narrow=False):
 
 
 @triton.jit
+def _add_row(x_ptr, out_ptr, ATOMIC: tl.constexpr):
+    places, row = out_ptr + tl.arange(0, 2), tl.load(x_ptr + 2 * tl.program_id(0) + tl.arange(0, 2))
+    if ATOMIC:
+        tl.atomic_add(places, row)
+    else:
+        tl.store(places, tl.load(places) + row)
+
+
+def sums_in_memory(x, way, narrow=False):
+    out = x.new_zeros(2, dtype=x.dtype if narrow else torch.float32)
+    if way == "atomics":
+        _add_row[(len(x),)](x, out, True)
+    for row in x if way != "atomics" else ():
+        if way == "launches":
+            _add_row[(1,)](row, out, False)
+        else:
+            out = out.add_(row) if way == "in place" else (out.float() + row).to(out.dtype)
+    return out.to(x.dtype)
+
+
+@triton.jit
 def _variance(x_ptr, out_ptr, n, ONE_PASS: tl.constexpr, BLOCK: tl.constexpr):
     lanes = tl.arange(0, BLOCK)
     x = tl.load(x_ptr + lanes, lanes < n, 0)

@@ -104,14 +104,17 @@ def test_they_may_not_where_it_sums():
     def summed(source, index):
         return torch.stack([source[index == 0].sum(), source[index == 1].sum()])
 
-    assert cause(verdict(kf.op(inputs={}, torch_reference=summed)(rounding.scatter_sum), **SWAMPED)) is Cause.ROUNDING
+    assert cause(verdict(kf.op(inputs={}, torch_reference=summed)(rounding.scatter_sum), **SWAMPED)) is Cause.COARSE
 
 
 @pytest.mark.interpreter
-def test_a_loop_that_sums_in_16_bits_gets_no_more_than_each_elements_own_error():
+@pytest.mark.parametrize("way", ["registers", "atomics", "launches", "in place", "by casts"])
+def test_a_sum_in_16_bits_gets_no_more_than_each_elements_own_error(way):
+    kernel = rounding.column_sums if way == "registers" else partial(rounding.sums_in_memory, way=way)
+
     def judged(narrow, **options):
         declare = kf.op(inputs={}, torch_reference=lambda x: x.sum(0), **options)
-        return verdict(declare(partial(rounding.column_sums, narrow=narrow)), x=x)
+        return verdict(declare(partial(kernel, narrow=narrow)), x=x)
 
     x = tensor([[1, 100], *[[0.0004, 0]] * 40], "float16")
     assert judged(narrow=False).status == judged(narrow=True, precision="float16").status == "passed"

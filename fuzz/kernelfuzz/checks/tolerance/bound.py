@@ -77,6 +77,8 @@ class Tolerance:
         sizes: Mapping[str, float],
     ) -> None:
         """`sizes` has the largest magnitude of each input, and of each result's upstream gradient."""
+        #: As in StepPerturber, once the steps have been probed.
+        self.most_scattered = 0.0
         self._given = expected
         self._expected = {label: array.astype(np.float64) for label, array in expected.items()}
         self._gradients, self._precision, self._probe, self._sizes = gradients, precision, probe, sizes
@@ -169,6 +171,7 @@ class Tolerance:
     def _moved_by_steps(self, seed: int) -> Arrays:
         perturb_step = StepPerturber(self._precision, seed)
         results = self._comparable(self._probe(None, perturb_step))
+        self.most_scattered = perturb_step.most_scattered
         if not (results and perturb_step.saw_all):  # This stands in for the error of steps that cannot be traced.
             unseen = (self._precision.fine + self._precision.tiny) * max([1, *self._sizes.values()])
             self._widen(dict.fromkeys(self._expected, np.asarray(_OWN * unseen)))

@@ -55,6 +55,8 @@ class StepPerturber:
         self.saw_all = True
         #: Whether any step has rounded.
         self.has_rounded = False
+        #: The most terms that a scatter has added into one element.
+        self.most_scattered = 0.0
         self._precision, self._scale, self._is_harsh = precision, scale * (-1) ** seed, is_harsh
         self._rng = np.random.default_rng(seed // 2)
         #: Small terms that underflow may all be lost together, so in every other pair of runs they share that error.
@@ -72,6 +74,7 @@ class StepPerturber:
         xp, self.has_rounded = library.functions, True
         if step == SCATTER:
             terms, total = operands
+            self.most_scattered = max(self.most_scattered, float(terms.max()))
             worst = (self._precision.unit - self._precision.fine) * (terms - 1).clip(min=0) / 2 * total
             result += xp.where(xp.isfinite(worst), worst, 0) if self._is_harsh else 0
             return

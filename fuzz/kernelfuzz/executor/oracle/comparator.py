@@ -156,8 +156,8 @@ class Comparator:
         if self._find_cause is None or (allowed := self.by_element(output)[1]) is None:
             return None
         ceiling = self._tolerance.ceiling(self.source_of(output), output.got.dtype.name, lambda _: True)
-        precision = self._precision
-        return self._find_cause(output, allowed + _CONSTANTS * ceiling * precision.fine / precision.summed, precision)
+        allowed = allowed + _CONSTANTS * ceiling * self._precision.fine / self._precision.summed
+        return self._find_cause(output, allowed, self._precision, self._tolerance.most_scattered)
 
     def _up_to_the_ceiling(self, output: Output, allowed: Array, enough: float) -> Array:
         def is_enough(ceiling: Array) -> bool:

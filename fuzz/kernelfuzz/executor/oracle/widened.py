@@ -17,10 +17,11 @@ from kernelfuzz.model.case.dtypes import DTYPES, Array
 from kernelfuzz.model.result.cause import MAX_WIDENED, Cause
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.protocol.executor_messages import CaseOptions
-from kernelfuzz.sanitizer.shadow import ACCUMULATORS, Shadow
+from kernelfuzz.sanitizer.shadow import ACCUMULATORS, FEW_ADDITIONS, Shadow
 
-#: Gets an output, each element's allowed error, and the case's precision. None if the experiment cannot be made.
-FindCause = Callable[[Output, Array, Precision], Cause | None]
+#: Gets an output, each element's allowed error, the case's precision, and the most terms that the reference
+#: scatters into one element. None if the experiment cannot be made.
+FindCause = Callable[[Output, Array, Precision, float], Cause | None]
 
 _NARROW = frozenset(UNITS.keys() & DTYPES.keys() - {"float64"})
 #: An element's error has vanished if no more than this share of it is left. A float that went through a copy of its
@@ -38,11 +39,12 @@ def cause_finder(harness: Harness, op: Op, case: Case, options: CaseOptions, fir
         call = harness.answer(op, request, replace(options, skip=options.skip | {Kind.RACE}))
         return call if call.forms == first.forms and not call.follows_sample else None, shadow.spared
 
-    def find(output: Output, allowed: Array, precision: Precision) -> Cause | None:
+    def find(output: Output, allowed: Array, precision: Precision, scattered: float) -> Cause | None:
         dtypes = frozenset(name for name in _NARROW if UNITS[name] <= precision.unit)
         if harness.backend.runs_binaries or not (dtypes and harness.can_continue) or case.input_elements > MAX_WIDENED:
             return None
-        call, spared = widened(dtypes | {ACCUMULATORS} if op.precision else dtypes)
+        may_accumulate = op.precision is not None or scattered >= FEW_ADDITIONS
+        call, spared = widened(dtypes | {ACCUMULATORS} if may_accumulate else dtypes)
         if call is None:
             return None
         if _vanishes(output, call.arrays[output.label], allowed):

@@ -14,6 +14,8 @@ from kernelfuzz.sanitizer.shadow import Shadow
 
 #: These compute no values.
 _WITHOUT_VALUES = re.compile(r"(new_)?empty.*|set_|resize.*|_unsafe_view")
+#: These add to their first operands, or copy their last. Of `addmm` and its like, only the first is a sum so far.
+_ADDS, _COPIES = re.compile(r"(add|sub|b?addb?mm|addmv|addcmul|addcdiv)_?"), re.compile(r"_to_copy|copy_")
 #: A tensor of more elements is left as it is, since its shadow would take too long.
 _MAX_ELEMENTS = 1 << 23
 
@@ -28,13 +30,14 @@ class Widened(StepMode):
         if not _computes(func) or not any(map(self._has_shadow, tree_leaves((args, kwargs)))):
             return func(*args, **kwargs)
         wide_args, wide_kwargs = tree_map(self._widened, (args, kwargs))
+        additions = self._additions(func.overloadpacket.__name__, args)
         result = func(*args, **kwargs)
         try:
             wide = func(*wide_args, **wide_kwargs)
         except (RuntimeError, NotImplementedError):  # It takes no float64.
             return result
         for narrow, values in zip(tree_leaves(result), tree_leaves(wide), strict=True):
-            self._store(narrow, values)
+            self._store(narrow, values, additions)
         return wide if isinstance(result, float) else result
 
     def _has_shadow(self, leaf: object) -> bool:
@@ -50,15 +53,24 @@ class Widened(StepMode):
         if isinstance(leaf, torch.dtype):
             return torch.float64 if self._widens(leaf) else leaf
         if self._has_shadow(leaf):
-            return to_torch(self._shadow.read(_addresses(leaf), to_numpy(leaf)))
+            return to_torch(self._shadow.read(_addresses(leaf), to_numpy(leaf))[0])
         return torch.ops.aten.clone(leaf) if isinstance(leaf, torch.Tensor) else leaf
 
-    def _store(self, narrow: object, wide: Any) -> None:
+    def _additions(self, name: str, args: Any) -> int | None:
+        """How often the sum that this function carries on has been rounded to 16 bits. None if it carries none on."""
+        if not (_ADDS.fullmatch(name) or _COPIES.fullmatch(name)):
+            return None
+        carried = args[1:2] if name == "copy_" else args[:2] if name.rstrip("_") in ("add", "sub") else args[:1]
+        counts = (self._shadow.read(_addresses(each), to_numpy(each))[1] for each in filter(self._has_shadow, carried))
+        return max((int(each.max(initial=0)) for each in counts), default=0)
+
+    def _store(self, narrow: object, wide: Any, additions: int | None) -> None:
         if not (isinstance(narrow, torch.Tensor) and narrow.shape == wide.shape and narrow.layout is torch.strided):
             return
         if self._has_shadow(narrow):
             values = to_numpy(wide).astype(np.float64)
-            wide = to_torch(self._shadow.write(_addresses(narrow), values, DTYPES[_name(narrow.dtype)]))
+            count = 0 if additions is None else additions + (narrow.element_size() <= 2)
+            wide = to_torch(self._shadow.write(_addresses(narrow), values, DTYPES[_name(narrow.dtype)], count))
         if all(stride or size < 2 for size, stride in zip(narrow.shape, narrow.stride(), strict=True)):
             narrow.copy_(wide)
 

@@ -17,8 +17,8 @@ _FUNCTIONS_ON_BITS = re.compile(r"_as_|nextafter|_r[zdu]$")
 #: A loop's sum goes through these.
 _ADDING = ("arith.addf", "arith.subf", "math.fma", "tt.dot")
 _CARRYING = (*_ADDING, "arith.mulf", "arith.select", "arith.extf", "arith.truncf", "tt.fp_to_fp")
-#: An attribute of our own, on an operation that is not widened.
-_STAYS = "kernelfuzz.stays"
+#: Attributes of our own: on an operation that is not widened, and on a store of a sum with what its place held.
+_STAYS, ADDS_IN_PLACE = "kernelfuzz.stays", "kernelfuzz.adds_in_place"
 _FLOATS = {element: dtype.name for element, dtype in ELEMENTS.items() if not element.startswith("i")}
 
 
@@ -32,7 +32,13 @@ def floats_in(module: Operation) -> frozenset[str]:
 def widen(module: Operation, dtypes: frozenset[str]) -> None:
     for operation in [] if ACCUMULATORS in dtypes else _narrow_sums(module):
         operation.attributes[_STAYS] = ""
-    for operation in module.walk():
+    operations = [*module.walk()]
+    for load in (operation for operation in operations if operation.name == "tt.load"):
+        stores = [each for each in operations if each.name == "tt.store" and each.operands[0] == load.operands[0]]
+        for store in stores:
+            if _sum_from(load.results[0], store.operands[1], operations):
+                store.attributes[ADDS_IN_PLACE] = ""
+    for operation in operations:
         operation.operand_types, operation.result_types = (
             tuple(replace(each, is_widened=_FLOATS.get(each.element) in dtypes) for each in types)
             for types in (operation.operand_types, operation.result_types)
@@ -44,13 +50,17 @@ def _narrow_sums(module: Operation) -> Iterator[Operation]:
     for loop in (operation for operation in module.walk() if operation.name == "scf.for"):
         body = loop.regions[0][0]
         for given, yielded in zip(body.arguments[1:], body.operations[-1].operands, strict=True):
-            paths: dict[int, list[Operation]] = {given: []}
-            for step in (step for step in body.operations if step.name in _CARRYING):
-                carried = step.operands[2:] if step.name == "tt.dot" else step.operands
-                if (source := next((value for value in carried if value in paths), None)) is not None:
-                    paths[step.results[0]] = [*paths[source], step]
-            if any(step.name in _ADDING for step in paths.get(yielded, [])):
-                yield from (step for step in paths[yielded] if step.result.target.itemsize <= 2)
+            yield from (step for step in _sum_from(given, yielded, body.operations) if step.result.target.itemsize <= 2)
+
+
+def _sum_from(start: int, end: int, operations: list[Operation]) -> list[Operation]:
+    """The operations that carry one value into another. Empty unless one of them adds to it."""
+    paths: dict[int, list[Operation]] = {start: []}
+    for step in (step for step in operations if step.name in _CARRYING):
+        carried = step.operands[2:] if step.name == "tt.dot" else step.operands
+        if (source := next((value for value in carried if value in paths), None)) is not None:
+            paths[step.results[0]] = [*paths[source], step]
+    return paths[end] if any(step.name in _ADDING for step in paths.get(end, [])) else []
 
 
 def keeping_bits(rule: Callable[[Operation], Evaluate], operation: Operation) -> Evaluate:

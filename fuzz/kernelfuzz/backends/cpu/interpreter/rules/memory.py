@@ -15,6 +15,7 @@ from kernelfuzz.backends.cpu.interpreter.parser import Operation
 from kernelfuzz.backends.cpu.interpreter.rounding import flushed
 from kernelfuzz.backends.cpu.interpreter.rules.arithmetic import as_unsigned
 from kernelfuzz.backends.cpu.interpreter.state import AccessChecker, AccessInfo, Evaluate, LaunchState, at
+from kernelfuzz.backends.cpu.interpreter.widening import ADDS_IN_PLACE
 from kernelfuzz.model.case.dtypes import bits
 from kernelfuzz.model.errors import Trap
 from kernelfuzz.model.result.access import Verb
@@ -77,14 +78,17 @@ class Access(AccessInfo):
 
     def _go_through_shadow(self) -> None:
         launch, get, put, stored = self._launch, self._get, self._set, self.dtype
+        adds = self.accumulates or ADDS_IN_PLACE in self.operation.attributes
 
         def read(indices: Any) -> Any:
             assert launch.shadow is not None
-            return launch.shadow.read((indices + 1) << self._shift, get(indices))[()]
+            return launch.shadow.read((indices + 1) << self._shift, get(indices))[0][()]
 
         def write(indices: Any, values: Any) -> None:
             assert launch.shadow is not None
-            put(indices, launch.shadow.write(np.asarray((indices + 1) << self._shift), values, stored))
+            addresses = np.asarray((indices + 1) << self._shift)
+            additions = launch.shadow.read(addresses, get(indices))[1] + 1 if adds else 0
+            put(indices, launch.shadow.write(addresses, values, stored, additions))
 
         self._get, self._set, self.dtype = read, write, np.dtype(np.float64)
 
