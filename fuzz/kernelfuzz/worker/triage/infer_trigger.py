@@ -36,11 +36,12 @@ def name_trigger(
     earlier: Sequence[Trigger] = (),
     is_gradual: bool = False,
     is_pressed: Callable[[], bool] = lambda: False,
+    is_slow: Callable[[], bool] = lambda: False,
 ) -> Trigger:
     """Runs all cases through `trial`. `confirm` gets each case that the trigger says passes.
 
     `earlier` has the triggers of the op's other findings. Once `is_pressed`, the further neighbours are left out, so
-    that there is time for new cases.
+    that there is time for new cases. Once it `is_slow`, fewer rounds of those settle a rule.
     """
     is_costly = needs_its_size(case)
     is_gradual &= is_costly
@@ -59,7 +60,7 @@ def name_trigger(
     verifier = Verifier(op, runs, NewCases(op, skip, case, experimenter.sensitive(), seed), earlier, few=is_costly)
     if not (is_cut_short or is_gradual):
         try:
-            verifier.run()
+            verifier.run(is_slow)
             if not is_costly:
                 try_blank_values(op, runs, verifier.rule.needs)
         except (ExperimentTimeUp, OutOfTime):
@@ -109,9 +110,10 @@ def _passes(
     has been run as described.
     """
 
-    def distance(each: Observation) -> tuple[bool, int, int, float]:
+    def distance(each: Observation) -> tuple[bool, bool, int, int, float]:
         broken = sum(not other.is_met(each.features) for other in needs)
-        return not each.aspects, broken, len(each.aspects), each.rank if each.aspects else each.case.input_elements
+        rank = each.rank if each.aspects else each.case.input_elements
+        return not each.aspects, not need.aspects & each.aspects, broken, len(each.aspects), rank
 
     def lacks(each: Observation) -> bool:
         return not need.is_met(each.features) if need.forms else need.aspect in each.aspects
