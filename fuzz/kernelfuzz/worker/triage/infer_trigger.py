@@ -36,12 +36,11 @@ def name_trigger(
     earlier: Sequence[Trigger] = (),
     is_gradual: bool = False,
     is_pressed: Callable[[], bool] = lambda: False,
-    is_slow: Callable[[], bool] = lambda: False,
 ) -> Trigger:
     """Runs all cases through `trial`. `confirm` gets each case that the trigger says passes.
 
     `earlier` has the triggers of the op's other findings. Once `is_pressed`, the further neighbours are left out, so
-    that there is time for new cases. Once it `is_slow`, fewer rounds of those settle a rule.
+    that there is time for new cases.
     """
     is_costly = needs_its_size(case)
     is_gradual &= is_costly
@@ -60,7 +59,7 @@ def name_trigger(
     verifier = Verifier(op, runs, NewCases(op, skip, case, experimenter.sensitive(), seed), earlier, few=is_costly)
     if not (is_cut_short or is_gradual):
         try:
-            verifier.run(is_slow)
+            verifier.run()
             if not is_costly:
                 try_blank_values(op, runs, verifier.rule.needs)
         except (ExperimentTimeUp, OutOfTime):

@@ -28,8 +28,6 @@ from kernelfuzz.worker.triage.observations import ExperimentTimeUp, Outcome
 _SHRINK_SECONDS, _EXPERIMENT_SECONDS = 180.0, 20.0
 #: The share of the experiments' time after which new cases take over from the smallest case's neighbours.
 _NEIGHBOUR_SHARE = 0.35
-#: After this many seconds of experiments, a second round for a rule that has held for one is not worth the wait.
-_PATIENT_SECONDS = 2.0
 #: A case that needs its size gets this many times as long for its experiments.
 _COSTLY_FACTOR = 2
 #: Seconds kept back from the budget for a GPU to confirm what the CPU has shrunk.
@@ -146,7 +144,6 @@ class Triage:
                 earlier=[trigger for pattern in self._job.patterns for trigger in pattern.triggers],
                 is_gradual=is_gradual(case, shrunk.failure),
                 is_pressed=lambda: time.monotonic() > pressed_from,
-                is_slow=lambda: time.monotonic() > now + _PATIENT_SECONDS,
             )
             shrunk = replace(shrunk, trigger=trigger)
         self._send(shrunk)

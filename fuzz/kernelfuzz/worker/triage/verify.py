@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
@@ -27,7 +27,7 @@ _APART = 8
 #: The most crosses that a round draws to find those. A draw costs a small part of a run.
 _DRAWS = 120
 #: A rule stands once it has held for this many rounds in a row. The search for one ends after the most rounds, or
-#: sooner if many cases that meet even the best rule pass. Where runs are slow, half as many rounds do for either.
+#: sooner if many cases that meet even the best rule pass.
 _HELD_ROUNDS, _MAX_ROUNDS, _HOPELESS_ROUNDS = 2, 8, 4
 #: A case of more volume takes seconds on the CPU, so its one round has a single case of each sort.
 _COSTLY_VOLUME = 1 << 18
@@ -51,7 +51,7 @@ class Verifier:
         self._retried: set[Observation] = set()
         self.rule = fit_rule(runs.seen, op.constants, few=few)
 
-    def run(self, is_slow: Callable[[], bool]) -> None:
+    def run(self) -> None:
         """Leaves the best rule so far in `rule`, should time run out."""
         if self._is_costly:
             self._round()
@@ -62,10 +62,7 @@ class Verifier:
             self._round()
             held = 0 if self.refit() else held + 1
             new = self._runs.seen[self._first_new :]
-            ease = 2 if is_slow() else 1
-            if held >= _HELD_ROUNDS / ease or (
-                rounds >= _HOPELESS_ROUNDS / ease and _passes_often(self.rule.needs, new)
-            ):
+            if held >= _HELD_ROUNDS or (rounds >= _HOPELESS_ROUNDS and _passes_often(self.rule.needs, new)):
                 return
         if not held:  # This round only tests it.
             self._round()
