@@ -52,7 +52,7 @@ CAUSES = {
     "local_index": (r"[ab]\.stride\(\) is not row-major|[ab] is not contiguous|[ab]\.stride\(-1\) != 1", "dtype"),
     "tensor_pads": (r"pads has a (tensor|NumPy scalar)", "dtype"),
     "circular_crop": (r"(?=.*mode == 'circular')(?=.*min\(pads\) <= -1)(?=.*max\(pads\) >= 1)", "strides"),
-    "float32_fill": (r"value is not exact in float32", "strides"),
+    "float32_fill": (r".*(value is not exact in float32|abs\(value\) >= 1\.67772e\+07)", "strides"),
     "aligned_load": (r"src1\.stride\(0\) \* src1\.element_size\(\) % 32 != 0 .* M >= 2", "op"),
     "lane_mask": (r"src1\.stride\(0\) == 1 .*dtype not in \(float32, int32\) and N >= 2", "M"),
     "offset_assert": (r"offset >= 1;", "dtype"),

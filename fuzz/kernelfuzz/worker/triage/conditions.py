@@ -22,6 +22,7 @@ from kernelfuzz.worker.triage.observations import Observation, Outcome
 
 #: Block sizes and alignments are powers of two. The widest condition comes first, and wins a tie.
 _DIVISORS = tuple(1 << power for power in range(12, 0, -1))
+_MAX_ALIGNMENT = 128
 #: The price of naming a feature, by the first pattern that its name has.
 _FEATURE_BITS = tuple(
     (re.compile(pattern), bits)
@@ -221,7 +222,10 @@ class Conditions:
             yield from self._bounds(column, own)
             if column.is_whole and category != "values":
                 yield "in", (int(own),), _CHANCE_BITS + self._surcharge, values == own
-        if column.is_whole and category != "values":
+        if category == "strides":  # A larger divisor only tells the strides of 0 from the rest.
+            tests = self._multiples(values, int(own))
+            yield from (test for test in tests if test[1] and int(test[1][0]) <= _MAX_ALIGNMENT)
+        elif column.is_whole and category != "values":
             yield from self._multiples(values, int(own))
 
     def _of_pair(self, column: _Column, own: float) -> Iterator[_Test]:
