@@ -43,6 +43,8 @@ class CaseOptions:
     seconds: float = math.inf
     #: On a GPU, whether a pass is believed only after many runs.
     suspects_race: bool = False
+    #: On a GPU, whether only the builds that ship are run.
+    is_plain: bool = False
     #: Whether a pass comes with its largest errors.
     measures: bool = False
     #: The most that a large case is checked for. A failure that shows with less is shrunk more quickly.

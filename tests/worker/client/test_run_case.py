@@ -10,8 +10,8 @@ from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.cause import Cause
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.model.result.verdict import CHECKED_BUILD_CRASHES, Check, Failure, Status, Suspect, Verdict, failed
 from kernelfuzz.model.result.verdict import IN_DOUBT as DOUBT
-from kernelfuzz.model.result.verdict import Check, Failure, Status, Suspect, Verdict, failed
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.worker.client.run_case import CaseRunner
 
@@ -76,3 +76,18 @@ def test_an_error_that_only_the_gpu_has_is_no_rounding(on_cpu, expected):
 def test_a_gpus_wrong_value_gets_its_cause_from_the_cpu():
     verdict = judged(wrong("ours"), wrong("theirs", Cause.ROUNDING), CaseOptions())
     assert verdict.failure.details == ("ours", Cause.ROUNDING)
+
+
+CHECKED_CRASH = failed(Failure(Kind.CRASH, "", (CHECKED_BUILD_CRASHES,)))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("as_shipped", [Verdict(Status.PASSED), failed(Failure(Kind.CRASH, ""))])
+def test_a_crash_counts_only_if_the_builds_that_ship_have_it(as_shipped, count):
+    gpu = SimpleNamespace(
+        run=lambda op, case, options, *limits: as_shipped if options.is_plain else CHECKED_CRASH,
+        run_together=lambda *arguments: ([None] * count, failed(Failure(Kind.CRASH, "one of the batch"))),
+    )
+    runner = CaseRunner(gpu, None, frozenset(), math.inf, None)
+    verdicts = [verdict for _, verdict in runner.judge_together(OP, [(Case({}), CaseOptions())] * count)]
+    assert verdicts == [as_shipped if as_shipped.failure else replace(as_shipped, reason=CHECKED_BUILD_CRASHES)] * count

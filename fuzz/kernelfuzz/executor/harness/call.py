@@ -14,7 +14,7 @@ from kernelfuzz.model.result.access import OutOfBounds, Race
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.pitfall import Pitfall
-from kernelfuzz.model.result.verdict import Check, Cost, Failure, Verdict
+from kernelfuzz.model.result.verdict import CHECKED_BUILD_CRASHES, Check, Cost, Failure, Verdict
 from kernelfuzz.patches.triton.autotune import Key, Remedy, TunerLog
 from kernelfuzz.sanitizer.call_report import CallReport
 from kernelfuzz.sanitizer.poison import Poison
@@ -101,7 +101,7 @@ class Call:
         kernel, cause = self.latest_kernel, self.fatal or ""
         site = kernel and user_site([(kernel.__code__.co_filename, kernel.__code__.co_firstlineno)])
         details = (f"the last kernel launched was {kernel.__name__}",) if kernel else ()
-        return Failure(Kind.CRASH, cause, details, site, group=cause)
+        return Failure(Kind.CRASH, cause, details + (CHECKED_BUILD_CRASHES,) * self.was_sanitized, site, group=cause)
 
 
 @dataclass

@@ -146,7 +146,7 @@ class Harness:
         fetch = functools.partial(self._hold, case) if case.is_large else self.backend.fetch
         passes = ForwardBackward(op, case, stats, functools.partial(self._place, memory), fetch, self.tell)
         self._pins.begin(case, options.seed, options.turn, stats.remedy)
-        is_sanitized = request.mode in (Mode.CHECKED, Mode.BACKWARDS)
+        is_sanitized = request.mode in (Mode.CHECKED, Mode.BACKWARDS) and not options.is_plain
         self.backend.begin(report if is_sanitized else None, seconds=options.seconds, waits=options.waits)
         launches.reset(request.flipped)
         with Widened(request.shadow) if request.shadow else contextlib.nullcontext():

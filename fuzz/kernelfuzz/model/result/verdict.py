@@ -27,6 +27,8 @@ WRONG_NUMBERS = (Kind.WRONG_VALUE, Kind.WRONG_GRADIENT)
 
 #: The caveat on a pass that `is_in_doubt`.
 IN_DOUBT = "a value was within the rounding of the largest ones only, and was not run again in float64"
+#: The detail of a crash in a call with checked builds, and the caveat if the case then passes without them.
+CHECKED_BUILD_CRASHES = "it crashes with the bounds checks built into its kernels"
 
 Signature = tuple[Kind, str]
 

@@ -4,6 +4,7 @@
 |-----------------------------------|---------------------------------------------------------------------------|
 | was in a batch that died          | Its own. The batch's death goes to the last case if none repeats it alone |
 | is the op's first hang            | That of a second executor                                                 |
+| crashes in a checked build        | That of the builds that ship, which are other machine code                |
 | fails with a far layout           | An offset overflow, if it passes with near rows and then fails again      |
 | has wrong values on a GPU         | The race or the pitfall that the CPU backend sees in it, if any           |
 | passed in doubt on a GPU          | The CPU's, if the difference stays with the floats widened                |
@@ -27,7 +28,7 @@ from kernelfuzz.model.result.cause import MAX_WIDENED
 from kernelfuzz.model.result.coverage import Coverage
 from kernelfuzz.model.result.finding import Finding, OpRef
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import Check, Failure, Status, Verdict, not_checked
+from kernelfuzz.model.result.verdict import CHECKED_BUILD_CRASHES, Check, Failure, Status, Verdict, not_checked
 from kernelfuzz.process.out_of_resources import MAYBE_NO_MEMORY, NO_MEMORY
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.strategies.drawn import plain_case
@@ -123,7 +124,8 @@ class CaseRunner:
         left = [number for number, verdict in enumerate(verdicts) if verdict is None]
         for number in left:
             verdict = self.judge(op, *runs[number], stalled=stalled)
-            death_verdict = None if verdict.failure and verdict.failure.kind in _FATAL_KINDS else death_verdict
+            if verdict.failure.kind in _FATAL_KINDS if verdict.failure else verdict.reason == CHECKED_BUILD_CRASHES:
+                death_verdict = None
             if death_verdict and death_verdict.failure and number == left[-1]:
                 if verdict.failure:  # The last case takes the blame, but its own failure is reported too.
                     yield number, verdict
@@ -206,6 +208,10 @@ class CaseRunner:
         timeout: float | None = None,
     ) -> Verdict:
         """A pass is looked into if it is in doubt, or if a race is suspected: a small case seldom shows one."""
+        if verdict.failure and CHECKED_BUILD_CRASHES in verdict.failure.details:
+            options = replace(options, is_plain=True)
+            verdict = self.executor.run(op, case, options, deadline, timeout)
+            verdict = replace(verdict, reason=CHECKED_BUILD_CRASHES) if verdict.status is Status.PASSED else verdict
         failure, start = verdict.failure, time.monotonic()
         is_sampled = verdict.is_in_doubt and not failure and self._may_widen(op, verdict, options)
         if not (failure or is_sampled or (options.suspects_race and verdict.status is Status.PASSED)):
