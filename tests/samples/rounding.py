@@ -111,3 +111,17 @@ class _Attend(torch.autograd.Function):
 
 def attend(scores, v, fault=0):
     return _Attend.apply(scores, v, fault)
+
+
+@triton.jit
+def square_kernel(x_ptr, out_ptr, THROUGH_FLOAT16: tl.constexpr):
+    at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    x = tl.load(x_ptr + at)
+    square = tl.dot(x, x, input_precision="tf32")
+    tl.store(out_ptr + at, square.to(tl.float16).to(tl.float32) if THROUGH_FLOAT16 else square)
+
+
+def matrix_square(x, through_float16=False):
+    out = torch.empty_like(x)
+    square_kernel[(1,)](x, out, through_float16)
+    return out

@@ -119,3 +119,10 @@ def test_a_sum_in_16_bits_gets_no_more_than_each_elements_own_error(way):
     x = tensor([[1, 100], *[[0.0004, 0]] * 40], "float16")
     assert judged(narrow=False).status == judged(narrow=True, precision="float16").status == "passed"
     assert cause(judged(narrow=True)) is Cause.COARSE
+
+
+@pytest.mark.interpreter
+def test_a_tf32_dot_does_not_excuse_float16s_range():
+    declare, x = kf.op(inputs={}, torch_reference=lambda x: x @ x), tensor(np.diag([0.03] + [1e-4] * 15))
+    assert outcome(declare(rounding.matrix_square), x=x) == "passed"
+    assert cause(verdict(declare(partial(rounding.matrix_square, through_float16=True)), x=x)) is Cause.COARSE

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from kernelfuzz.model.case.dtypes import float_info
+from kernelfuzz.model.case.dtypes import DTYPES, float_info
 
 #: The relative error of one step in an accumulator. A GPU divides, and takes roots and powers, to within a few ulps,
 #: and a float64 reference errs as much as a float64 kernel does.
@@ -37,6 +37,8 @@ class Precision:
     largest: float
     #: `unit`, plus the error that the case's longest sum may add.
     summed: float
+    #: The unit of the coarsest dtype. A tf32 dot does not raise it, since float16 has tf32's digits but not its range.
+    of_dtypes: float
 
 
 def precision_of(formats: Collection[str], terms: int) -> Precision:
@@ -45,7 +47,11 @@ def precision_of(formats: Collection[str], terms: int) -> Precision:
     fine = _FINE[accumulator]
     unit = max([fine, *(UNITS[name] for name in formats)])
     tiny = underflow_of("float16" if "float16" in formats else accumulator)
-    return Precision(unit, tiny, fine, float(float_info(accumulator).max), unit + fine * terms / _TERMS_PER_STEP)
+    summed, of_dtypes = (
+        unit + fine * terms / _TERMS_PER_STEP,
+        max([fine, *map(UNITS.__getitem__, DTYPES.keys() & formats)]),
+    )
+    return Precision(unit, tiny, fine, float(float_info(accumulator).max), summed, of_dtypes)
 
 
 def underflow_of(dtype: str) -> float:

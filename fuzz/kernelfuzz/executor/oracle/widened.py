@@ -40,7 +40,7 @@ def cause_finder(harness: Harness, op: Op, case: Case, options: CaseOptions, fir
         return call if call.forms == first.forms and not call.follows_sample else None, shadow.spared
 
     def find(output: Output, allowed: Array, precision: Precision, scattered: float) -> Cause | None:
-        dtypes = frozenset(name for name in _NARROW if UNITS[name] <= precision.unit)
+        dtypes = frozenset(name for name in _NARROW if UNITS[name] <= precision.of_dtypes)
         if harness.backend.runs_binaries or not (dtypes and harness.can_continue) or case.input_elements > MAX_WIDENED:
             return None
         may_accumulate = op.precision is not None or scattered >= FEW_ADDITIONS
