@@ -43,7 +43,7 @@ from kernelfuzz.model.result.finding import Source
 from kernelfuzz.patches.triton.compile_cache import hash_compiler
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.sanitizer.poison import Poison
-from kernelfuzz.sanitizer.redzones import place_input
+from kernelfuzz.sanitizer.redzones import place_inputs
 from kernelfuzz.strategies.drawn import plain_case
 from kernelfuzz.util.cgroups import usable_cores
 from kernelfuzz.worker.generate.fresh import fresh_cases
@@ -142,8 +142,8 @@ def part_far(options: argparse.Namespace) -> None:
 
     def place(rows: int, stride: int) -> object:
         values = torch.zeros(rows, 64).numpy()
-        return place_input(
-            "x", Tensor.of(values, Layout(values.shape, (stride, 1))), backend, Poison(), guard_page=False
+        return place_inputs(
+            {"x": Tensor.of(values, Layout(values.shape, (stride, 1)))}, backend, Poison(), guard_page=False
         )
 
     place(3, 64)  # Warms up: what a first call loads is not part of the cost.

@@ -24,15 +24,25 @@ def builtin_sources(fault: str | None) -> dict[str, Source]:
     }
 
 
-def resolve(specs: Iterable[str], fault: str | None, search_path: tuple[str, ...] = ()) -> tuple[Source, ...]:
-    builtins = builtin_sources(fault)
-    sources: list[Source] = []
+def resolve(
+    specs: Iterable[str], fault: str | None, search_path: tuple[str, ...] = (), configured: Iterable[str] = ()
+) -> tuple[Source, ...]:
+    """A bare name that is no built-in's is that of an op in one of the `configured` specs."""
+    builtins, homes = builtin_sources(fault), [spec for spec in configured if not _is_bare(spec)]
+    sources, names = list[Source](), list[str]()
     for spec in specs:
         if spec == "all":
             sources += builtins.values()
+        elif homes and _is_bare(spec) and spec not in builtins:
+            names.append(spec)
         else:
             sources.append(builtins.get(spec) or _users(Source(spec, search_path=search_path)))
-    return tuple(sources)
+    searched = (_users(Source(spec, search_path=search_path, only=tuple(names))) for spec in homes if names)
+    return (*sources, *searched)
+
+
+def _is_bare(spec: str) -> bool:
+    return not set(spec) & set(".:/")
 
 
 def check_fault_applies(fault: str | None, sources: Iterable[Source]) -> None:
@@ -71,6 +81,7 @@ def _users(source: Source) -> Source:
     elif not all(part.isidentifier() for part in location.split(".")) or (name is None and "." not in location):
         raise UsageError(
             f"op {spec}: no such built-in op. {choose_from(spec, [*BUILTINS, 'all'])} "
-            "Your own ops are named as file.py, file.py:name or package.module:name."
+            "Your own ops are named as file.py, file.py:name or package.module:name, "
+            "or by name alone if their file is among the ops in pyproject.toml."
         )
     return source

@@ -162,7 +162,7 @@ def _seed(settings: Settings) -> int:
 
 def _options(settings: Settings) -> Options:
     options = Options(
-        sources=resolve(settings.ops or (), settings.fault, settings.search_path),
+        sources=resolve(settings.ops or (), settings.fault, settings.search_path, settings.configured_ops),
         corpus=settings.corpus_folder,
         device=settings.device or "auto",
         workers=settings.workers,

@@ -55,7 +55,7 @@ def _settings(table: object, file: Path) -> Settings:
     given |= {folder: root / given[folder] for folder in ("corpus", "committed") if folder in given}
     if "report" in given:
         given["report"] = tuple(root / path for path in given["report"])
-    return Settings(**given, root=root, search_path=(str(root.resolve()),))
+    return Settings(**given, root=root, search_path=(str(root.resolve()),), configured_ops=given.get("ops", ()))
 
 
 def _specs(pattern: str, root: Path) -> list[str]:

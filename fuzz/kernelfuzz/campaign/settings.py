@@ -76,6 +76,8 @@ class Settings:
     root: Path | None = None
     #: Where the imports of the ops' files look first.
     search_path: tuple[str, ...] = ()
+    #: The `ops` of the configuration file, among which a bare name is looked for.
+    configured_ops: tuple[str, ...] = ()
 
     @property
     def corpus_folder(self) -> Path:
@@ -94,7 +96,9 @@ class Settings:
 
 
 _OPTIONS = {
-    field.name: get_args(field.type)[0] for field in fields(Settings) if field.name not in ("root", "search_path")
+    field.name: get_args(field.type)[0]
+    for field in fields(Settings)
+    if field.name not in ("root", "search_path", "configured_ops")
 }
 _CHOICES: dict[object, list[str]] = {_Kind: [kind.value for kind in Kind], _Target: list(TARGETS)}
 

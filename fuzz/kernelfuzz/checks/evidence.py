@@ -36,6 +36,8 @@ class Memory:
     fill: int | None = None
     #: Whether it has only a large buffer's changed parts. `owned` is then flat.
     is_excerpt: bool = False
+    #: As `owned`, for each other input that is a view of this buffer.
+    neighbours: tuple[Array, ...] = ()
 
     @property
     def holds_poison(self) -> bool:

@@ -14,7 +14,8 @@ def check_redzones(memory: Memory) -> Failure | None:
     if memory.is_intact:
         return None
     oob = memory.changed.copy()
-    oob[memory.owned] = False
+    for elements in (memory.owned, *memory.neighbours):
+        oob[elements] = False
     if not oob.any():
         return None
     indices = np.flatnonzero(oob)

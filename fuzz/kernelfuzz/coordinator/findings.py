@@ -78,6 +78,8 @@ class _StoredFinding:
         limit = _FEW_MERGES if is_placed or self.finding.flaky else _MANY_MERGES
         is_costly = self.merges >= limit or self.merged_seconds > _DUPLICATE_SHARE * elapsed
         matches_all = is_costly and (is_placed or self.finding.flaky or not self.finding.known)
+        # What earlier calls have left behind spoils any input, and no trigger is looked for.
+        matches_all |= self.finding.case.before is not None and not self.finding.known
         # An earlier run's tentative trigger matches nothing until this run has triaged the failure itself.
         needs_recheck = self.is_old and self.is_ours and self.finding.is_tentative and not self.merges
         return FailurePattern(frozenset(self.signatures), self.finding.triggers[int(needs_recheck) :], matches_all)
@@ -205,10 +207,25 @@ class FindingStore:
             flaky=shrunk.flaky,
             triggers=triggers,
         )
+        if shrunk.case.before is not None:
+            self._refile(entry)
         if shrunk.finished and entry.shrunk_at is None:
             entry.shrunk_at = self._elapsed()
             if entry.is_announced and not entry.is_old:  # The experiments may take many seconds more.
                 self._save(entry)
+
+    def _refile(self, entry: _StoredFinding) -> None:
+        """For a failure that has turned out to need other calls. Its file, whose name has the kind, is moved."""
+        finding, gone = entry.finding, entry.path
+        if finding.failure.signature in entry.signatures:
+            return
+        entry.signatures.add(finding.failure.signature)
+        if not entry.is_old:
+            entry.path = corpus.new_path(self._folder, finding, self.committed.get(finding.op, ()))
+        if entry.is_announced and not entry.is_old:
+            self._save(entry)
+            self._emit(FindingSeen(entry.path, finding, gone))
+            corpus.remove(gone)
 
     def settle(self, worker: Hashable) -> None:
         """Ends the worker's triage, however its round ended. The failure becomes a finding, or is merged into one."""
@@ -266,6 +283,8 @@ class FindingStore:
         finding, signature = entry.finding, entry.finding.failure.signature
         others = [other for other in self._settled[finding.op] if other.is_related(finding)]
         alike = [other for other in others if signature in other.signatures]
+        if finding.case.before is not None:
+            return next(iter(alike), None)
         if finding.triggers:
             same = (other for other in (*alike, *others, *self._settled[finding.op]) if _is_same_bug(other, finding))
             return next(same, alike[0] if alike and dedupe.has_source_line(signature) else None)
@@ -292,6 +311,7 @@ class FindingStore:
         target.merged_seconds += self._elapsed() - entry.first_seen
         self._count -= entry.is_announced
         gone = entry.path if entry.is_announced else None
+        target.signatures |= entry.signatures if new.case.before is not None and not old.known else set()
         if new.triggers:
             kept = old
             if not target.is_old and _finishes(new, old) and _is_same_bug(target, new):

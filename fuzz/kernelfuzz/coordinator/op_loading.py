@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
-from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError
+from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError, choose_from
 from kernelfuzz.model.events import Emit, ErrorReported, OpsLeft
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.shard import Shard
@@ -24,6 +24,7 @@ class OpLoader:
         #: For each source that has loaded or failed, how long that took.
         self.seconds: dict[Source, float] = {}
         self.has_ops = False
+        self._names: list[str] = []
         #: Whether no source has made its worker unfit to be forked.
         self.is_fork_safe = True
 
@@ -45,11 +46,20 @@ class OpLoader:
         return has_work and seconds > max(patience, 2 * max(self.seconds.values(), default=0))
 
     def loaded(self, source: Source, loaded: OpsLoaded, seconds: float) -> None:
-        ops = loaded.ops
+        ops = [op for op in loaded.ops if op.id.name in (source.only or [op.id.name])]
         self.is_fork_safe &= loaded.is_fork_safe
         if source not in self.seconds:
             self.seconds[source], self._untaken[source] = seconds, ops
             self.has_ops |= any(self._is_ours(op, ops) for op in ops)
+            self._names += (op.id.name for op in loaded.ops)
+            self._check_names(source)
+
+    def _check_names(self, source: Source) -> None:
+        """Once the last source that was searched for names has loaded, reports those that none has."""
+        if all(each in self.seconds for each in self._sources if each.only):
+            for name in (name for name in source.only if name not in self._names):
+                message = f"op {name}: it is neither built in nor configured. {choose_from(name, self._names)}"
+                self._emit(ErrorReported(message, UsageError.exit_status))
 
     def failed(self, source: Source, error: KernelfuzzError) -> None:
         if source not in self.seconds:

@@ -160,6 +160,7 @@ class Scheduler:
             run_seed=self._seed,
             large_steps=steps,
             is_timed=is_timed,
+            tries_first_calls=True,
         )
         share.is_sampled = True
         share.cases -= job.cases

@@ -12,20 +12,23 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from kernelfuzz.declaration.op import Op, Strategies, check_mutated
-from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, leaves
+from kernelfuzz.declaration.op import Op, Strategies, check_inputs
+from kernelfuzz.model.case.case import UPSTREAM, Arguments, Case, SecondCall, TorchDtype, argument_of, leaves
 from kernelfuzz.model.case.codec import encode
 from kernelfuzz.model.case.dtypes import dtype_name
 from kernelfuzz.model.case.layout import Layout, row_major
 from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.trap import OPEN_TRAPS
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.sanitizer.redzones import layout_of, to_numpy
 from kernelfuzz.strategies.byte_choices import BYTES, pick, sometimes
-from kernelfuzz.strategies.drawn import DrawnCase, DrawRecord, NamedSizes
+from kernelfuzz.strategies.drawn import DrawnCase, DrawRecord, NamedSizes, editable
 from kernelfuzz.strategies.hypothesis.provider import Chooser, current_chooser, draw_with
-from kernelfuzz.strategies.scope import SCOPE
+from kernelfuzz.strategies.paged_cache import with_usable_pages
+from kernelfuzz.strategies.scope import SCOPE, Scope
 from kernelfuzz.strategies.shapes import TENSOR_ELEMENTS
+from kernelfuzz.strategies.sharing import with_aliases
 from kernelfuzz.strategies.special_values import with_special_values
 from kernelfuzz.strategies.upstream import with_backward
 
@@ -35,6 +38,9 @@ _PLAIN_SHARE = 0.12
 SMALL_VOLUME = 1 << 12
 #: Only small cases compare an op with itself, so an op without a reference has them for tensors of this many elements.
 _SELF_COMPARED = 1 << 18
+#: The share of small cases that have a second call, which costs half as much again. An op that asks for a CUDA graph
+#: has more, since those are the ones that are captured.
+_SECOND_SHARE, _GRAPH_SHARE = 0.08, 0.5
 _MOSTLY_SHORT = (4, 8, 16, 1 << 62)
 
 
@@ -70,10 +76,15 @@ def cases(
     else:
         scope.dtype = draw(st.sampled_from(op.dtypes))
         scope.plain = sometimes(draw(BYTES), 1 - _PLAIN_SHARE) is None
-    case = Case(_draw(draw, "inputs", op.inputs, op), _draw(draw, "tuning", op.tuning, op), picks_autotuning=True)
+    case = Case(
+        draw_arguments(draw, "inputs", op.inputs), draw_arguments(draw, "tuning", op.tuning), picks_autotuning=True
+    )
     if both := case.inputs.keys() & case.tuning.keys():
         raise DeclarationError(f"{min(both)!r} is in both inputs and tuning. Keep it in one.")
-    check_mutated(op.mutates, [*case.inputs, *fixed_arguments(op)["inputs"]])
+    if not op.has_steps:
+        check_inputs([*case.inputs, *fixed_arguments(op)["inputs"]], mutates=op.mutates - {UPSTREAM})
+    case = with_aliases(draw, replace(case, traps=scope.traps), op.may_alias, op.mutates)
+    case = with_usable_pages(case, op.mutates)
     tensors = case.tensors()
     is_large = not all(isinstance(tensor.data, bytes) for tensor in tensors.values())
     if is_aimed:
@@ -90,10 +101,44 @@ def cases(
             "grad=True needs a reference that torch can differentiate. Give torch_reference= in place of reference=."
         )
     case = with_backward(draw, scope, case, op.upstream_layouts) if wants_gradients else case
-    if not (is_aimed or is_large or op.check):  # A check could not tell whether such values leave an answer.
+    if any(case.traps.get(trap) for trap in OPEN_TRAPS):
+        case = replace(case, has_specials=True)
+    elif not (is_aimed or is_large or op.check):  # A check could not tell whether such values leave an answer.
         case = with_special_values(draw, scope, case, op.thresholds, finds_stale=op.torch_reference is not None)
-    record = DrawRecord(chooser.made if chooser else {}, tuple(longest), {**scope.bound, **scope.groups}, is_aimed)
+    sizes: NamedSizes = {**scope.bound, **scope.groups}
+    if not (is_aimed or is_large):
+        case = _with_second_call(draw, scope, case, op)
+    record = DrawRecord(chooser.made if chooser else {}, tuple(longest), sizes, is_aimed)
     return DrawnCase(**vars(case), record=record)
+
+
+def _with_second_call(draw: st.DrawFn, scope: Scope, case: Case, op: Op) -> Case:
+    """Tensors that cannot hold just any values, such as offsets, take theirs from a second draw, if that fits."""
+    shares = [_GRAPH_SHARE] * (op.cuda_graph and Kind.CUDA_GRAPH not in scope.skip)
+    shares += [_SECOND_SHARE] * (Kind.STATE not in scope.skip)
+    if (code := sometimes(draw(BYTES), max(shares, default=0))) is None or case.is_far:
+        return case
+    free = {label for label, tensor in editable(case).items() if tensor.freedom.domain}
+    tied = [label for label in replace(case, tuning={}).tensors() if label not in free]
+    data: dict[str, bytes] = {}
+    if tied and not op.has_steps:
+        strategies = op.inputs
+        if isinstance(strategies, Mapping):  # Its entries do not depend on each other, but for the parts of a whole.
+            strategies = {name: given for name, given in strategies.items() if name in map(argument_of, tied)}
+        scope.traps, scope.wholes = {}, {}
+        other = Case(draw_arguments(draw, "inputs", strategies))
+        tensors = other.tensors()
+        if _outline(other.inputs) == _outline({name: case.inputs.get(name) for name in other.inputs}):
+            data = {at: values for at in tied if at in tensors and isinstance(values := tensors[at].data, bytes)}
+            data = data if len(data) == len(tied) else {}
+    return replace(case, second=SecondCall(data, goes_back_first=code % 2 == 0))
+
+
+def _outline(arguments: Arguments) -> list[tuple[str, object]]:
+    """Equal for arguments that differ in their tensors' layouts and values alone."""
+    return [
+        (at, (leaf.dtype, leaf.shape) if isinstance(leaf, Tensor) else repr(leaf)) for at, leaf in leaves(arguments)
+    ]
 
 
 def small_cases(op: Op, count: int) -> Iterator[Case]:
@@ -105,10 +150,10 @@ def small_cases(op: Op, count: int) -> Iterator[Case]:
         yield from filter(None, [case])
 
 
-def _draw(draw: st.DrawFn, role: str, strategies: Strategies, op: Op) -> Arguments:
+def draw_arguments(draw: st.DrawFn, role: str, strategies: Strategies) -> Arguments:
+    """Leaves out the constants that a case cannot hold."""
     if isinstance(strategies, Mapping):
-        kept = fixed_arguments(op)
-        declared = {name: value for name, value in strategies.items() if name not in kept[role]}
+        declared = {name: value for name, value in strategies.items() if not is_opaque(value)}
     else:
         declared = draw(strategies)
     if not isinstance(declared, Mapping) or not all(isinstance(name, str) for name in declared):
@@ -152,12 +197,14 @@ def fixed_arguments(op: Op) -> dict[str, Arguments]:
     They are in no case and no corpus file. The executor takes them from the declaration.
     """
     return {
-        role: {name: value for name, value in given.items() if _is_opaque(value)} if isinstance(given, Mapping) else {}
+        role: {name: value for name, value in given.items() if is_opaque(value)} if isinstance(given, Mapping) else {}
         for role, given in (("inputs", op.inputs), ("tuning", op.tuning))
     }
 
 
-def _is_opaque(constant: object) -> bool:
+def is_opaque(constant: object) -> bool:
+    if isinstance(constant, st.SearchStrategy | np.ndarray | torch.Tensor):
+        return False
     if any(isinstance(leaf, st.SearchStrategy) for _, leaf in leaves(constant)):
         return False
     try:

@@ -3,7 +3,7 @@
 import inspect
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Never
@@ -11,13 +11,14 @@ from typing import Any, Never
 from hypothesis import strategies as st
 
 from kernelfuzz.checks.tolerance.precision import UNITS
-from kernelfuzz.declaration.code_constants import constants_of, thresholds_of
+from kernelfuzz.declaration.code_constants import constants_of, names_in, thresholds_of
 from kernelfuzz.model.case.case import UPSTREAM, leaves
 from kernelfuzz.model.case.dtypes import dtype_name
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.strategies.layouts import parse_layouts
 from kernelfuzz.strategies.scope import kind_named
+from kernelfuzz.strategies.shapes import is_shape
 from kernelfuzz.strategies.sizes import DEFAULT_SIZES, Sizes
 from kernelfuzz.strategies.tensors import Layouts, parse_dtypes
 from kernelfuzz.strategies.upstream import upstream_layouts as usable_layouts
@@ -48,6 +49,9 @@ class Op:
     atol: float | None
     rtol: float | None
     mutates: frozenset[str]
+    #: By argument, the one that it is in some cases.
+    may_alias: Mapping[str, str]
+    cuda_graph: bool
     refuses: tuple[type[BaseException], ...]
     skip: frozenset[Kind]
     precision: str | None
@@ -57,6 +61,8 @@ class Op:
     #: The user's line that declares the op, and the name of the module that was being imported then.
     site: str | None
     module: str
+    #: Whether its arguments are those of a sequence of steps, so that a case has only some of `mutates`.
+    has_steps: bool = False
 
     @property
     def has_reference(self) -> bool:
@@ -66,6 +72,11 @@ class Op:
     def checks_gradients(self) -> bool:
         """Whether `check` takes `upstream` and `gradients`."""
         return self.check is not None and "gradients" in inspect.signature(self.check).parameters
+
+    @cached_property
+    def may_reject(self) -> bool:
+        """Whether its reference's code can say that an input is invalid or has no answer."""
+        return bool({"Invalid", "Unspecified"} & names_in(self.reference or self.torch_reference))
 
     @property
     def where(self) -> str:
@@ -111,6 +122,8 @@ def op(
     atol: float | None = None,
     rtol: float | None = None,
     mutates: str | Iterable[str] = (),
+    may_alias: Mapping[str, str] | None = None,
+    cuda_graph: bool = False,
     refuses: type[BaseException] | tuple[type[BaseException], ...] = (),
     skip: str | Iterable[str] = (),
     precision: object = None,
@@ -134,6 +147,8 @@ def op(
         atol: With `rtol`, replaces the allowed error.
         rtol: With `atol`, replaces the allowed error.
         mutates: Arguments that the op may write to; "upstream" stands for the upstream gradients.
+        may_alias: Argument name to the input that it is in some cases, such as `{"out": "x"}`.
+        cuda_graph: On a GPU, it is also captured in a CUDA graph, which is replayed with new values.
         refuses: Exceptions by which the op declines a valid input before any launch.
         skip: Kinds of finding to leave out.
         precision: A format coarser than its tensors' that the op works in by design, such as "tf32" or "bfloat16".
@@ -144,7 +159,7 @@ def op(
     if misplaced or inputs is None:
         raise DeclarationError('kf.op takes keywords, and needs inputs: @kf.op(inputs={"x": kf.tensors("N")}, ...).')
     tuning = {} if tuning is None else tuning
-    _check_strategies(inputs=inputs, tuning=tuning)
+    check_strategies(inputs=inputs, tuning=tuning)
     _check_references(reference=reference, torch_reference=torch_reference, check=check)
     if check is not None and (exact or any(each is not None for each in (atol, rtol, precision, result_dtypes))):
         raise DeclarationError(
@@ -156,10 +171,12 @@ def op(
     if name is not None and not (isinstance(name, str) and name):
         raise DeclarationError(f"name={name!r} is not a name. Give a string that is not empty.")
     ranges = {key: Sizes.parse(key, given) for key, given in (sizes or {}).items()}
-    names, kinds = parse_dtypes(dtypes), frozenset(map(kind_named, _several("skip", skip)))
-    written, declined = frozenset(_several("mutates", mutates)), _exception_types(refuses)
+    names, kinds = parse_dtypes(dtypes), frozenset(map(kind_named, several("skip", skip)))
+    written, declined = frozenset(several("mutates", mutates)), _exception_types(refuses)
+    aliases = _aliases(may_alias)
     if isinstance(inputs, Mapping):
-        check_mutated(written, inputs)
+        check_inputs(inputs, mutates=written - {UPSTREAM}, may_alias=[*aliases, *aliases.values()])
+        check_no_bare_shape(inputs, ranges)
     coarsest = None if precision is None else str(precision).removeprefix("torch.")
     if coarsest is not None and coarsest not in UNITS:
         raise DeclarationError(f"precision={precision!r} is not a float format. {choose_from(coarsest, UNITS)}")
@@ -186,6 +203,8 @@ def op(
             atol=atol,
             rtol=rtol,
             mutates=written,
+            may_alias=aliases,
+            cuda_graph=bool(cuda_graph),
             refuses=declined,
             skip=kinds,
             precision=coarsest,
@@ -198,7 +217,7 @@ def op(
     return declare
 
 
-def _several(argument: str, names: object) -> list[str]:
+def several(argument: str, names: object) -> list[str]:
     if not isinstance(names, Iterable):
         raise DeclarationError(f"{argument}={names!r} names nothing. Give a name, or a list of names.")
     return [names] if isinstance(names, str) else list(names)
@@ -210,7 +229,7 @@ def _result_dtypes(given: object) -> tuple[str | None, ...] | str | None:
     return None if given is None else dtype_name(given)
 
 
-def _check_strategies(**arguments: object) -> None:
+def check_strategies(**arguments: object) -> None:
     for name, given in arguments.items():
         if not isinstance(given, Mapping | st.SearchStrategy):
             hint = " Call it: a composite becomes a strategy only then." if callable(given) else ""
@@ -246,7 +265,32 @@ def _exception_types(refuses: object) -> tuple[type[BaseException], ...]:
     return types
 
 
-def check_mutated(mutates: Iterable[str], inputs: Iterable[str]) -> None:
-    for name in mutates:
-        if name not in inputs and name != UPSTREAM:
-            raise DeclarationError(f"mutates: {name!r} is not an input. {choose_from(name, inputs)}")
+def _aliases(given: object) -> dict[str, str]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or any(not isinstance(other, str) or other in given for other in given.values()):
+        raise DeclarationError(
+            f'may_alias={given!r} does not say which input an argument may be. Write it as {{"out": "x"}}, '
+            "with no name on both sides."
+        )
+    return dict(given)
+
+
+def check_inputs(inputs: Iterable[str], **named: Iterable[str]) -> None:
+    """Raises unless each name that an argument of `kf.op` lists is an input."""
+    for argument, names in named.items():
+        for name in (name for name in names if name not in inputs):
+            raise DeclarationError(f"{argument}: {name!r} is not an input. {choose_from(name, inputs)}")
+
+
+def check_no_bare_shape(inputs: Mapping[str, Any], sizes: Container[str]) -> None:
+    """One word is mostly a mode, so it counts as a shape only if it has a range, or is all that an op could draw."""
+    draws = any(isinstance(leaf, st.SearchStrategy) for _, leaf in leaves(dict(inputs)))
+    for name, text in inputs.items():
+        if not (isinstance(text, str) and is_shape(text)):
+            continue
+        if len(text.split()) > 1 or text.startswith("*") or text in sizes or (text.isupper() and not draws):
+            raise DeclarationError(
+                f"inputs: {name} is the string {text!r}. For a tensor of that shape write kf.tensors({text!r}), "
+                f"and for the string itself st.just({text!r})."
+            )

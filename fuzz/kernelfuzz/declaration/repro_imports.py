@@ -8,15 +8,32 @@ import sys
 import textwrap
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.loading import load_op, module_of
 from kernelfuzz.declaration.op import Op
+from kernelfuzz.declaration.standalone import run_module, run_steps
 from kernelfuzz.model.repro import ReproImports
 from kernelfuzz.model.result.finding import OpRef
 
 #: Packages that a user's file imports only to declare ops. A repro script replaces them with stubs.
 _DECLARING = ("kernelfuzz", "hypothesis")
+#: By the function that runs such an op, what stands in for its declaration in a script.
+_RUNNER_STUBS: dict[Any, tuple[str, ...]] = {
+    run_module: (
+        "stub.module = lambda **declared: lambda factory: mock.Mock(",
+        "    wraps=functools.partial(run_module, factory, [*declared['inputs']]), declared=declared",
+        ")",
+    ),
+    run_steps: (
+        "stub.rule = lambda precondition=None, **_: lambda step: (step.__name__, (step, precondition))",
+        "stub.initialize = stub.rule",
+        "stub.state_machine = lambda *rules, state=(), invariant=None, **declared: mock.Mock(",
+        "    wraps=functools.partial(run_steps, dict(rules), invariant, [*state]), declared=declared",
+        ")",
+    ),
+}
 
 
 def repro_imports_of(ref: OpRef) -> ReproImports:
@@ -36,7 +53,11 @@ def repro_imports_of(ref: OpRef) -> ReproImports:
     declaring = {name for module in _users_modules() for name in _declaring_imports(module)}
     stubs = tuple(sorted({"kernelfuzz", *declaring}))
     path = _search_path([home, *_users_modules()])
-    return ReproImports(tuple(imports), name, "", path, stubs, constants, bool(op.check), op.checks_gradients)
+    runner: Any = getattr(op.function, "func", None)
+    source, lines = (inspect.getsource(runner), _RUNNER_STUBS[runner]) if runner in _RUNNER_STUBS else ("", ())
+    return ReproImports(
+        tuple(imports), name, "", path, stubs, constants, source, lines, bool(op.check), op.checks_gradients
+    )
 
 
 def _imported(op: Op) -> ReproImports | None:

@@ -7,6 +7,7 @@ from kernelfuzz.checks.in_kernel import race_failure
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.autotuning import with_autotuners
 from kernelfuzz.executor.circumstances import with_circumstances
+from kernelfuzz.executor.cuda_graph import judge_in_graph
 from kernelfuzz.executor.harness.call import Call, CallRequest, Judgement, Mode
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.judge_call import (
@@ -28,6 +29,7 @@ from kernelfuzz.executor.oracle.self_reference import contiguous, expected_from
 from kernelfuzz.executor.oracle.special_values import stale_values
 from kernelfuzz.executor.oracle.widened import cause_finder
 from kernelfuzz.executor.repeats import repeat
+from kernelfuzz.executor.sequences import judge_in_sequence, with_second_call
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.model.result.kind import Kind
@@ -56,7 +58,11 @@ def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Jud
         case, stats.filled = replace(case.with_data(filled), has_specials=True), filled
         harness.tell(filled=filled)
     judge = partial(_judge_within_rights, harness, op, options)
-    verdict = yield from with_autotuners(judge, stats, op, case, options, lambda: harness.can_continue)
+    if case.before is not None:
+        verdict = yield from judge_in_sequence(judge, harness, op, case, options)
+    else:
+        judge = partial(with_second_call, judge, harness, op, options)
+        verdict = yield from with_autotuners(judge, stats, op, case, options, lambda: harness.can_continue)
     return (
         replace(verdict, failure=with_circumstances(verdict.failure, case, stats.unused))
         if verdict.failure
@@ -121,7 +127,7 @@ def _judge_by_itself(harness: Harness, op: Op, options: CaseOptions, case: Case)
     A case that is already contiguous is compared with a run without poison.
     """
     plain = contiguous(case)
-    is_plain = plain == case and not case.recipe.transforms
+    is_plain = plain == case.alone() and not case.recipe.transforms
     poison = Poison(outside=False, fresh=False) if is_plain else Poison()
     baseline = yield CallRequest(plain, Mode.CHECKED, poison)
     plain = replace(plain, upstream=baseline.upstream)
@@ -145,8 +151,12 @@ def _judge_checked(harness: Harness, comparator: Comparator, call: Call, options
     if fault := next((fault for fault in faults if fault.kind not in skip), None):
         return failed(fault)
     verdict = judge_call(harness, comparator, call, options)
+    if comparator.case.before is not None:  # Any further call would find other state.
+        return verdict
     if harness.backend.runs_binaries and not faults:
         verdict = yield from _judge_as_shipped(harness, comparator, call, options, verdict)
+    if comparator.op.cuda_graph and verdict.status is Status.PASSED:
+        verdict = judge_in_graph(harness, comparator, options) or verdict
     if verdict.failure and verdict.failure.kind in _SYMPTOMS:
         causes = [fault for fault in faults if fault.kind not in BESIDE_THE_RESULTS]
         if not causes and call.races and _order_matters(harness, comparator, call, options):
@@ -190,6 +200,7 @@ def _judge_as_shipped(
             verdict = judge_call(harness, comparator, call, options)
         if earlier:  # The checked build's failure. A caveat is shown only if the plain builds pass.
             harness.stats.caveat = f"it fails with {earlier.kind} where its kernels are checked, and not as they ship"
+            verdict = replace(verdict, first_failure=earlier)
     if verdict.status is Status.PASSED or (verdict.failure and verdict.failure.kind in WRONG_NUMBERS):
         return (yield from repeat(harness, comparator, call, options, verdict, suspect=earlier is not None))
     return verdict

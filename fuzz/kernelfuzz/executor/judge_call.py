@@ -13,6 +13,7 @@ from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.oracle.accuracy import accuracy_of
+from kernelfuzz.executor.oracle.aliasing import aliased_output
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.compare import compare
 from kernelfuzz.executor.oracle.completion import uncompared_writes
@@ -37,7 +38,13 @@ from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.util.stack_frames import condition_at, own_raise, raised_at, user_site
 
 #: When a failure of one of these kinds is skipped, the results are still worth comparing.
-BESIDE_THE_RESULTS = (Kind.OUT_OF_BOUNDS_WRITE, Kind.INPUT_MODIFIED, Kind.WRONG_DTYPE, Kind.WRONG_GRADIENT)
+BESIDE_THE_RESULTS = (
+    Kind.OUT_OF_BOUNDS_WRITE,
+    Kind.INPUT_MODIFIED,
+    Kind.ALIASED_OUTPUT,
+    Kind.WRONG_DTYPE,
+    Kind.WRONG_GRADIENT,
+)
 #: One drawn case in this many is thorough: if it passes with poison left in fresh memory, it runs again with zeros
 #: there, which costs a call. Shrinking and replays have the seed 0, so they are always thorough.
 _THOROUGH_EVERY = 4
@@ -139,6 +146,7 @@ def _judge_results(harness: Harness, comparator: Comparator, call: Call, options
             is_thorough=options.seed % _THOROUGH_EVERY == 0,
             varies=harness.backend.runs_binaries,
         )
+        yield aliased_output(op, case, call, expected)
 
     verdict, has_grad = None, any(tensor.grad for tensor in case.tensors().values())
     if not expected.arrays and not op.mutates:

@@ -15,6 +15,7 @@ from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.large.comparison import check_forms, sampled_comparator, with_gradients
 from kernelfuzz.executor.large.reference import LargeReference, Unaffordable
 from kernelfuzz.executor.large.rows import in_rows
+from kernelfuzz.executor.oracle.aliasing import wrong_views
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.completion import completed
 from kernelfuzz.executor.oracle.expected import Expected
@@ -76,7 +77,13 @@ def answers(harness: Harness, op: Op, case: Case, options: CaseOptions, *, may_c
     found = tuple(_answer(comparator, like, output) for output in comparator.outputs(like))
     results = (output for output in comparator.outputs(like) if output.label in like.returned)
     through = (output.label for output in results if comparator.source_of(output) in expected.differentiable)
-    return replace(known, answers=found, is_labelled=is_labelled, differentiable=tuple(through))
+    return replace(
+        known,
+        answers=found,
+        is_labelled=is_labelled,
+        differentiable=tuple(through),
+        unshared=tuple(wrong_views(op, case, call, expected).items()),
+    )
 
 
 def _sampled_answers(

@@ -126,10 +126,12 @@ class ReproData:
 
 @dataclass(frozen=True)
 class FindingSeen:
-    """A new failure is on disk, unshrunk. A FindingSettled or a FindingMerged for the same path always follows."""
+    """A new failure is on disk, unshrunk. One of these, a FindingSettled or a FindingMerged for its path follows."""
 
     path: Path
     finding: Finding
+    #: Its file so far, if it has turned out to be of another kind.
+    gone: Path | None = None
 
 
 @dataclass(frozen=True)

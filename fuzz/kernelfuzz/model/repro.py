@@ -20,6 +20,9 @@ class ReproImports:
     stubs: tuple[str, ...] = ()
     #: Constant arguments that a case cannot hold, each as its role (`inputs` or `tuning`) and its name.
     constants: tuple[tuple[str, str], ...] = ()
+    #: The source of the function that runs a module or a sequence of steps, and the lines that make the stubs use it.
+    runner: str = ""
+    runner_stubs: tuple[str, ...] = ()
     #: Whether the op has a `check` function, and whether that takes the gradients.
     has_check: bool = False
     checks_gradients: bool = False
@@ -50,3 +53,5 @@ class ExpectedResults:
     #: The results that must require grad.
     differentiable: tuple[str, ...] = ()
     mutates: frozenset[str] = frozenset()
+    #: The results and inputs that share memory, and must not.
+    unshared: tuple[tuple[str, str], ...] = ()

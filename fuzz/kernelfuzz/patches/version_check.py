@@ -61,15 +61,18 @@ _INTERNALS = {
     ),
     TORCH: _Internals(
         signatures={
+            "torch.amp.autocast_mode:_cast": "value device_type dtype",
             "torch.jit._builtins:_register_builtin": "fn op",
             "torch.library:get_kernel": "op dispatch_key",
             "torch.utils._pytree:tree_leaves": "tree",
+            "torch.utils._pytree:tree_map_only": "",
             "torch.utils._python_dispatch:TorchDispatchMode.__torch_dispatch__": "self func types args kwargs",
         },
         names=(
             "torch:Tensor._version",
             "torch:_is_functional_tensor",
             "torch:_C._dispatch_has_kernel_for_dispatch_key",
+            "torch:_C._dispatch_get_registrations_for_dispatch_key",
             "torch:_C._functorch.is_functorch_wrapped_tensor",
             "torch:_C.DisableTorchFunctionSubclass",
             "torch:_C._EnableTorchFunction",

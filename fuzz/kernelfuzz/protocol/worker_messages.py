@@ -77,6 +77,8 @@ class Search:
     #: Whether the run's budget is time alone. The round then has siblings, and as many of those steps as their share of
     #: the time allows. If not, all its cases are fresh, and the seed decides them.
     is_timed: bool = False
+    #: Whether some of its passing cases are also run as the first call in a new process.
+    tries_first_calls: bool = False
 
 
 @dataclass(frozen=True)

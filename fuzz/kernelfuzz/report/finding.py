@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 from rich.text import Text
 
-from kernelfuzz.model.case.case import config_text, leaves, upstream_label
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.case import Case, config_text, leaves, upstream_label
+from kernelfuzz.model.case.tensor import Tensor, as_placed, whole_pool
 from kernelfuzz.model.result.finding import Finding
+from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.trigger.trigger import Tally
 from kernelfuzz.report.escaping import text
 from kernelfuzz.report.maps import map_lines
@@ -72,27 +73,54 @@ def _checked(tally: Tally) -> str:
 
 
 def argument_rows(finding: Finding) -> list[tuple[str, str]]:
-    rows = []
-    upstream = {upstream_label(label): tensor for label, tensor in finding.case.upstream.items()}
-    for name, value in (finding.case.arguments | upstream).items():
+    case, rows = finding.case, []
+    for number, earlier in enumerate(case.before or (), 1):
+        rows.append((f"call {number}", "" if earlier else "with the arguments below"))
+        rows += _arguments(earlier) if earlier else []
+    if case.before is not None:
+        rows.append((f"call {len(case.before) + 1}", "fails"))
+    rows += _arguments(case)
+    if case.second and finding.failure.kind in (Kind.STATE, Kind.CUDA_GRAPH):
+        others = case.with_data(case.second.data).tensors()
+        role = "second call" if finding.failure.kind is Kind.STATE else "captured"
+        rows.append((role, "with the same arguments" + ", but for these values" * bool(case.second.data)))
+        for label in case.second.data:
+            rows += [(label * (not n), line) for n, line in enumerate(_values(others[label]).splitlines())]
+        if case.upstream and finding.failure.kind is Kind.STATE:
+            rows.append(("backward", f"the second call's comes {'first' if case.second.goes_back_first else 'last'}"))
+    return rows + _circumstances(case)
+
+
+def _arguments(case: Case) -> list[tuple[str, str]]:
+    rows, fused = [], dict[int, str]()
+    upstream = {upstream_label(label): tensor for label, tensor in case.upstream.items()}
+    for name, value in (case.arguments | upstream).items():
         parts = list(leaves(value, name))
         if not any(isinstance(leaf, Tensor) for _, leaf in parts):
             parts = [(name, value)]
         for label, leaf in parts:
             if isinstance(leaf, Tensor):
-                offset = f", offset {leaf.offset}" if leaf.offset else ""
-                grad = ", requires grad" if leaf.wants_gradient else ""
-                rows.append((label, f"{leaf.dtype}, shape {leaf.shape}, strides {leaf.strides}{offset}{grad}"))
-                rows += [("", line) for line in _values(leaf).splitlines() if line]
+                placed, first = as_placed(leaf), fused.setdefault(leaf.storage, label)
+                words = [leaf.dtype, f"shape {whole_pool(placed).shape}", f"strides {leaf.strides}"]
+                words += [f"offset {leaf.offset}"] if leaf.offset else []
+                words += [f"in the buffer of {first}"] if leaf.storage and first != label else []
+                words += [f"from page {leaf.pages_before} on"] if leaf.pages_before else []
+                rows.append((label, ", ".join(words + ["requires grad"] * leaf.wants_gradient)))
+                rows += [("", line) for line in _values(placed).splitlines() if line]
             else:
                 rows.append((label, repr(leaf)))
-    for kernel, config in finding.case.configs.items():
+    return rows
+
+
+def _circumstances(case: Case) -> list[tuple[str, str]]:
+    rows = []
+    for kernel, config in case.configs.items():
         rows.append(("autotune", f"{kernel}: {config_text(config)}"))
-        for trial in finding.case.autotuning.trials.get(kernel, ()):
+        for trial in case.autotuning.trials.get(kernel, ()):
             rows.append(("", f"after a trial launch with {'the same' if trial == config else config_text(trial)}"))
-    if finding.case.retains_graph:
+    if case.retains_graph:
         rows.append(("backward", "twice, with retain_graph=True"))
-    if earlier := finding.case.autotuning.earlier:
+    if earlier := case.autotuning.earlier:
         rows.append(("called before", ", ".join(f"{name}={value!r}" for name, value in earlier.arguments.items())))
     return rows
 

@@ -32,6 +32,8 @@ _CHECKS = {
     Check.PLAIN_BUILD: "values of the plain build",
     Check.REPEATS: "repeats",
     Check.FAR: "offsets past 2^31",
+    Check.SECOND_CALL: "a second call",
+    Check.GRAPH: "replay of a CUDA graph",
 }
 _PHASES = {phase: phase.value for phase in Phase} | {Phase.REFERENCE: "in the reference"}
 _FILE_VERDICTS = {

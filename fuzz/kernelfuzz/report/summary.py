@@ -81,6 +81,7 @@ class Summary:
                 self.files[event.path] = event
                 self.ops[event.op].replayed += 1
             case events.FindingSeen():
+                self.shrinking.pop(event.gone or event.path, None)
                 self.shrinking[event.path] = event
             case events.FindingSettled():
                 self.shrinking.pop(event.path, None)

@@ -8,6 +8,7 @@ argument's tensor, unless it lands in an exposed tensor: one whose `data_ptr()` 
 import contextlib
 import functools
 import gc
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -56,7 +57,8 @@ class AllowedMemory:
     def __init__(self) -> None:
         #: Gets a storage before the op learns its address.
         self.align: Callable[[torch.UntypedStorage], None] = lambda storage: None
-        self._inputs: dict[int, Region] = {}
+        #: By the address of their storage, which only the views of a fused buffer share.
+        self._inputs: dict[int, list[Region]] = {}
         self._launched: _Storages = {}
         self._exposed: _Storages = {}
         self._exposures = 0
@@ -67,7 +69,8 @@ class AllowedMemory:
         self._launched, self._exposed = _alive(self._launched), _alive(self._exposed)
 
     def admit(self, inputs: list[Region]) -> None:
-        self._inputs |= {region.low: region for region in inputs if region.high > region.low}
+        for region in (region for region in inputs if region.high > region.low):
+            self._inputs.setdefault(region.low, []).append(region)
 
     def expose(self, storage: torch.UntypedStorage) -> None:
         self._exposed[id(storage)] = weakref.ref(storage)
@@ -83,7 +86,7 @@ class AllowedMemory:
             if len(path) > 1 or not isinstance(given := arguments[path[0]], torch.Tensor):
                 return None
             storage = given.untyped_storage()
-            key += (_tensor_address(given), weakref.ref(storage), storage.nbytes())
+            key += (_tensor_address(given), weakref.ref(storage), storage.nbytes(), given.shape)
         return key
 
     def pointers(self, names: dict[Path, str], arguments: Sequence[Any]) -> list[Pointer] | None:
@@ -98,7 +101,7 @@ class AllowedMemory:
             if isinstance(given, torch.Tensor):
                 storage = given.untyped_storage()
                 self._launched[id(storage)] = weakref.ref(storage)
-                pointers.append(Pointer(name, _tensor_address(given), given.element_size(), self._region(storage)))
+                pointers.append(Pointer(name, _tensor_address(given), given.element_size(), self._region_of(given)))
             elif pointer := self._look_up(name, given):
                 pointers.append(pointer)
             else:
@@ -111,7 +114,8 @@ class AllowedMemory:
 
     def everything(self) -> list[Region]:
         """The regions that an address of unknown provenance may land in."""
-        return list(dict.fromkeys([*self._inputs.values(), *self._regions(self._launched | self._exposed)]))
+        inputs = itertools.chain(*self._inputs.values())
+        return list(dict.fromkeys([*inputs, *self._regions(self._launched | self._exposed)]))
 
     def keeps_any(self, addresses: set[int]) -> bool:
         """Whether a storage at one of `addresses` is still alive and is not an input.
@@ -135,12 +139,23 @@ class AllowedMemory:
             return None
         return Pointer(name, address, getattr(getattr(given, "dtype", None), "itemsize", 1), region)
 
-    def _region(self, storage: torch.UntypedStorage) -> Region:
+    def _region_of(self, tensor: torch.Tensor) -> Region:
+        """In a fused buffer it is the view that the tensor lies in. One that spans several may reach all of them."""
+        regions = self._regions_in(storage := tensor.untyped_storage())
+        if len(regions) == 1:
+            return regions[0]
+        first, itemsize = _tensor_address(tensor), tensor.element_size()
+        last = first + itemsize * sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        within = (region for region in regions if region.holds(first, 1) and region.holds(last, 1))
+        return next(within, Region.whole(regions[0].low, storage.nbytes()))
+
+    def _regions_in(self, storage: torch.UntypedStorage) -> list[Region]:
         low = _storage_address(storage)
-        return self._inputs.get(low) or Region.whole(low, storage.nbytes())
+        return self._inputs.get(low) or [Region.whole(low, storage.nbytes())]
 
     def _regions(self, storages: _Storages) -> list[Region]:
-        return [self._region(storage) for ref in storages.values() if (storage := ref()) is not None]
+        alive = (storage for ref in storages.values() if (storage := ref()) is not None)
+        return [region for storage in alive for region in self._regions_in(storage)]
 
 
 def _alive(storages: _Storages) -> _Storages:

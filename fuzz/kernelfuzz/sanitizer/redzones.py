@@ -4,7 +4,7 @@ A buffer is red zone, storage, red zone. The op sees the storage alone, so `stor
 they would be without us.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,7 +13,7 @@ import torch
 
 from kernelfuzz.model.case.dtypes import DTYPES, Array, bits, dtype_name
 from kernelfuzz.model.case.layout import Layout
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.tensor import Tensor, whole_pool
 from kernelfuzz.model.errors import CannotCheck
 from kernelfuzz.model.result.region import Region
 from kernelfuzz.sanitizer.poison import Poison
@@ -63,8 +63,11 @@ def redzone_bytes(storage_bytes: int, alignment: int, *, guard_page: bool) -> tu
 
 
 def view_of(raw: torch.Tensor, span: slice, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
-    storage = raw.untyped_storage()[span]
-    return torch.empty(0, dtype=dtype, device=raw.device).set_(storage, layout.offset, layout.shape, layout.strides)
+    return _view_in(raw.untyped_storage()[span], dtype, layout)
+
+
+def _view_in(storage: torch.UntypedStorage, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, layout.offset, layout.shape, layout.strides)
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:
@@ -100,7 +103,13 @@ class PlacedInput:
     @property
     def region(self) -> Region:
         itemsize = DTYPES[self.drawn.dtype].itemsize
-        return Region.of_view(self.raw.data_ptr() + self.start * itemsize, self.drawn.layout, itemsize, self.label)
+        return Region.of_view(self.raw.data_ptr() + self.start * itemsize, whole_pool(self.drawn), itemsize, self.label)
+
+    def argument(self) -> torch.Tensor:
+        """What the op gets."""
+        if not self.drawn.pages_before:
+            return self.tensor
+        return _view_in(self.tensor.untyped_storage(), self.tensor.dtype, whole_pool(self.drawn))
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,8 @@ class InputBuffer(PlacedInput):
     held: Array | None
     #: `held`, on the device.
     index: torch.Tensor | None
+    #: Where the elements of the buffer's other views are.
+    neighbours: tuple[Array, ...]
 
     def download(self, allocator: Allocator) -> Array:
         held = self.raw if self.index is None else _words(self.raw, self.before)[self.index]
@@ -137,25 +148,39 @@ def _surroundings(positions: Array) -> Array:
     return np.asarray(np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum()))
 
 
-def place_input(label: str, drawn: Tensor, allocator: Allocator, poison: Poison, *, guard_page: bool) -> InputBuffer:
-    itemsize, layout = DTYPES[drawn.dtype].itemsize, drawn.layout
-    size = layout.storage_size * itemsize
-    front, back = redzone_bytes(size, _VARIANT_ALIGNMENT, guard_page=guard_page and not layout.is_far)
+def place_inputs(
+    views: Mapping[str, Tensor], allocator: Allocator, poison: Poison, *, guard_page: bool
+) -> list[InputBuffer]:
+    """Builds one buffer for all of `views`, which come from `as_placed`. A far one must come alone."""
+    first = next(iter(views.values()))
+    itemsize, is_far = DTYPES[first.dtype].itemsize, first.layout.is_far
+    size = max(view.layout.storage_size for view in views.values()) * itemsize
+    front, back = redzone_bytes(size, _VARIANT_ALIGNMENT, guard_page=guard_page and not is_far)
     start, total = front // itemsize, front + size + back
-    owned = start + layout.positions()
-    held = _surroundings(owned) if layout.is_far else None
-    if held is not None:
-        owned = np.searchsorted(held, owned)
-    before = poison.gaps(drawn.dtype, total // itemsize if held is None else len(held))
-    before[owned] = bits(drawn.numpy())
+    owned = {label: start + view.layout.positions() for label, view in views.items()}
+    held = None
+    if is_far:
+        ((label, positions),) = owned.items()
+        # A kernel may load page 0 for a lane that it masks later, so that page must not hold poison.
+        page_0 = positions[: bool(first.pages_before)] - first.pages_before * first.layout.strides[0]
+        held = _surroundings(np.concatenate([page_0, positions]))
+        owned[label] = np.searchsorted(held, positions)
+    before = poison.gaps(first.dtype, total // itemsize if held is None else len(held))
+    for label, view in views.items():
+        before[owned[label]] = bits(view.numpy())
     if held is None:
         raw, index = allocator.allocate(total, guard_page=guard_page), None
         allocator.upload(raw, before.view(np.uint8))
     else:
+        before[np.searchsorted(held, page_0)] = 0
         raw, index = allocator.allocate_far(total, held * itemsize), _uploaded(held, allocator)
         _words(raw, before)[index] = _uploaded(before, allocator)
-    tensor = view_of(raw, slice(front, front + size), getattr(torch, drawn.dtype), layout)
-    return InputBuffer(label, drawn, tensor, raw, start, before, owned, held, index)
+    storage, placed = raw.untyped_storage()[front : front + size], []
+    for label, view in views.items():
+        tensor = _view_in(storage, getattr(torch, view.dtype), view.layout)
+        neighbours = tuple(positions for other, positions in owned.items() if other != label)
+        placed.append(InputBuffer(label, view, tensor, raw, start, before, owned[label], held, index, neighbours))
+    return placed
 
 
 def verify_placement(buffer: PlacedInput, device: torch.device) -> None:

@@ -2,13 +2,16 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
-from kernelfuzz.model.case.case import Autotuning, Case, Config, Configs
+from kernelfuzz.model.case.case import Autotuning, Case, Config, Configs, SameAs, SecondCall, leaves
 from kernelfuzz.model.case.codec import Buffers, DecodeBudget, decode, encode
 from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.trap import Trap
 from kernelfuzz.model.result.finding import Environment, Finding, OpId
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.maps import MAX_COLUMNS, MAX_ROWS, StorageMap, WrongMap
@@ -20,6 +23,7 @@ from kernelfuzz.store.triggers import SavedTrigger, loaded_trigger, saved_trigge
 FORMAT = 2
 #: A JSON object or list that fits in this many columns is written on one line.
 _LINE_WIDTH = 110
+_MAX_BEFORE = 256
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Shape = Annotated[tuple[_Count, ...], msgspec.Meta(max_length=64)]
@@ -76,6 +80,11 @@ class _Found(msgspec.Struct):
     fault: str | None = None
 
 
+class _SecondCall(msgspec.Struct, forbid_unknown_fields=True):
+    values: dict[str, Any] = {}
+    backward_first: bool = True
+
+
 class _Case(msgspec.Struct, forbid_unknown_fields=True):
     inputs: dict[str, Any]
     tuning: dict[str, Any] = {}
@@ -89,6 +98,8 @@ class _Case(msgspec.Struct, forbid_unknown_fields=True):
     large: bool | msgspec.UnsetType = msgspec.UNSET
     sizes: Annotated[dict[str, _Count], msgspec.Meta(max_length=256)] | msgspec.UnsetType = msgspec.UNSET
     buffers: Buffers | msgspec.UnsetType = msgspec.UNSET
+    traps: tuple[Trap, ...] | msgspec.UnsetType = msgspec.UNSET
+    second_call: _SecondCall | msgspec.UnsetType = msgspec.UNSET
 
 
 class _File(msgspec.Struct, kw_only=True):
@@ -103,6 +114,7 @@ class _File(msgspec.Struct, kw_only=True):
     note: str = ""
     known: str = ""
     earlier: _Case | msgspec.UnsetType = msgspec.UNSET
+    before: Annotated[list[_Case | None], msgspec.Meta(max_length=_MAX_BEFORE)] | msgspec.UnsetType = msgspec.UNSET
     case: _Case
     symptoms: list[_Symptom] | msgspec.UnsetType = msgspec.UNSET
     triggers: list[SavedTrigger] | msgspec.UnsetType = msgspec.UNSET
@@ -128,6 +140,7 @@ def dumps(finding: Finding) -> str:
         symptoms=[_Symptom(each.kind, each.title, each.site) for each in finding.symptoms] or msgspec.UNSET,
         triggers=[*map(saved_trigger, finding.triggers)] or msgspec.UNSET,
         earlier=_saved(case.autotuning.earlier) if case.autotuning.earlier else msgspec.UNSET,
+        before=msgspec.UNSET if case.before is None else [_saved(each) if each else None for each in case.before],
         case=_saved(case),
     )
     return _indented(msgspec.to_builtins(file), "") + "\n"
@@ -150,7 +163,12 @@ def _saved(case: Case) -> _Case:
         "large": case.is_large,
         "sizes": case.sizes,
         "buffers": buffers,
+        "traps": tuple(trap for trap, is_there in case.traps.items() if is_there),
     }
+    if case.second:
+        others = case.with_data(case.second.data).tensors()
+        values = {label: encode(others[label], buffers) for label in case.second.data}
+        optional["second_call"] = _SecondCall(values, case.second.goes_back_first)
     return _Case(inputs, tuning, **{key: value for key, value in optional.items() if value})
 
 
@@ -189,9 +207,14 @@ def loads(text: str | bytes) -> Finding:
     failure, found = file.failure, file.found
     rate = (failure.reproduces.failed, failure.reproduces.runs) if failure.reproduces else None
     room = DecodeBudget()
+    case = _loaded(file.case, room, _loaded(file.earlier, room, None) if file.earlier else None)
+    if file.before is not msgspec.UNSET:
+        case = replace(case, before=tuple(_loaded(each, room, None) if each else None for each in file.before))
+        if any(each and (each.is_large or each.second) for each in (case, *(case.before or ()))):
+            raise ValueError('"before" is for small cases without a "second_call". Remove one or the other')
     return Finding(
         op=OpId(file.op.name, file.op.builtin),
-        case=_loaded(file.case, room, _loaded(file.earlier, room, None) if file.earlier else None),
+        case=case,
         failure=Failure(
             failure.kind,
             failure.title,
@@ -237,11 +260,47 @@ def _loaded(saved: _Case, room: DecodeBudget, earlier: Case | None) -> Case:
         always_compared=saved.always_compared or (),
         is_large=bool(saved.large or saved.buffers),
         sizes=saved.sizes or {},
+        traps=dict.fromkeys(saved.traps or (), True),
     )
+    _check_sharing(case)
+    if saved.second_call:
+        case = replace(case, second=_second_call(saved.second_call, case, room))
     without_grad = [label for label, tensor in case.tensors().items() if not tensor.grad]
     if unknown := [label for label in case.frozen if label not in without_grad]:
         raise ValueError(f'"frozen" has {unknown[0]!r}, which is not a tensor without "grad". Remove it there')
     return case
+
+
+def _check_sharing(case: Case) -> None:
+    for role, given in (("inputs", case.inputs), ("tuning", case.arguments)):
+        known = dict(leaves(given))
+        for label, leaf in known.items():
+            if isinstance(leaf, SameAs) and not isinstance(known.get(leaf.label), Tensor):
+                raise ValueError(
+                    f'{label} is "same_as" {leaf.label!r}, which is no tensor of the {role}. Name one that is'
+                )
+    fused: dict[int, dict[str, Tensor]] = {}
+    for label, tensor in case.tensors().items():
+        fused.setdefault(tensor.storage, {})[label] = tensor
+    for views in (views for storage, views in fused.items() if storage):
+        positions = np.concatenate([np.unique(view.layout.positions()) for view in views.values()])
+        if len({view.dtype for view in views.values()}) > 1 or len(np.unique(positions)) < len(positions):
+            raise ValueError(
+                f'{" and ".join(views)} have one "storage", so they need one dtype and elements that do not overlap'
+            )
+
+
+def _second_call(saved: _SecondCall, case: Case, room: DecodeBudget) -> SecondCall:
+    if case.is_large:
+        raise ValueError('a large case is called once. Remove "second_call"')
+    tensors, data = replace(case, upstream={}).tensors(), {}
+    for label, other in _arguments(saved.values, room, {}).items():
+        own = tensors.get(label)
+        if not (own and isinstance(other, Tensor) and (other.dtype, other.layout) == (own.dtype, own.layout)):
+            raise ValueError(f'in "second_call", {label} must be like the tensor of that name in all but its values')
+        assert isinstance(other.data, bytes)
+        data[label] = other.data
+    return SecondCall(data, saved.backward_first)
 
 
 def _arguments(saved: dict[str, Any], room: DecodeBudget, buffers: Buffers) -> dict[str, Any]:

@@ -1,16 +1,16 @@
 """A tensor that remembers which of its parts may still be changed, and a case that remembers how it was drawn."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Layout, Shape
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.tensor import Tensor, values_of
 from kernelfuzz.strategies.hypothesis.provider import Choices, Group
 from kernelfuzz.strategies.layouts import DrawnTransforms
-from kernelfuzz.strategies.values import Domain
+from kernelfuzz.strategies.values import NORMAL_BYTE, Domain, values_from
 
 _READABLE_ELEMENTS = 512
 
@@ -108,6 +108,37 @@ def needs_its_size(case: Case) -> bool:
 
 def plain_case(case: Case) -> Case:
     """Strips the draw record and the tensors' freedoms, so that the case can go to another process or the corpus."""
-    return Case(*(getattr(case, each.name) for each in fields(Case))).map(
-        lambda _, leaf: Tensor(leaf.dtype, leaf.layout, leaf.data, leaf.grad) if isinstance(leaf, DrawnTensor) else leaf
+    plain = Case(*(getattr(case, each.name) for each in fields(Case))).map(_plain_leaf)
+    return (
+        replace(plain, second=replace(case.second, data=_other_values(case, case.second.data)))
+        if case.second
+        else plain
     )
+
+
+def _plain_leaf(label: str, leaf: object) -> object:
+    if not isinstance(leaf, DrawnTensor):
+        return leaf
+    place = {"storage": leaf.storage, "pages_before": leaf.pages_before, "shift": leaf.shift}
+    return Tensor(leaf.dtype, leaf.layout, leaf.data, leaf.grad, **place)
+
+
+def _other_values(case: Case, drawn: dict[str, bytes]) -> dict[str, bytes]:
+    """For the second call. They are made last, so that they fit however the case's own tensors have been edited.
+
+    The `drawn` ones are valid only together, so all are dropped if one does not fit.
+    """
+    tensors = case.tensors()
+
+    def fits(label: str) -> bool:
+        own = tensors.get(label)
+        is_as_long = own is not None and isinstance(own.data, bytes) and len(own.data) == len(drawn[label])
+        return own is not None and is_as_long and own.layout.holds(values_of(replace(own, data=drawn[label])))
+
+    data = dict(drawn) if all(map(fits, drawn)) else {}
+    for number, (label, tensor) in enumerate(editable(replace(case, upstream={})).items()):
+        if label not in data and (domain := tensor.freedom.domain) and isinstance(tensor.data, bytes):
+            data[label] = tensor.layout.as_stored(
+                values_from(domain, tensor.shape, NORMAL_BYTE, 0, (256, number))
+            ).tobytes()
+    return data

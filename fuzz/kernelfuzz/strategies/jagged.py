@@ -1,7 +1,5 @@
 """Jagged offsets and `cu_seqlens`. Random integers would not be valid offsets, so lengths are drawn and summed."""
 
-import ast
-
 import numpy as np
 from hypothesis import reject
 from hypothesis import strategies as st
@@ -12,8 +10,8 @@ from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, BYTES
 from kernelfuzz.strategies.layouts import parse_layouts
 from kernelfuzz.strategies.scope import SCOPE, Scope
-from kernelfuzz.strategies.shapes import ShapeSpec, draw_shape, parse_size
-from kernelfuzz.strategies.sizes import DEFAULT_SIZES, Sizes
+from kernelfuzz.strategies.shapes import ShapeSpec, draw_shape, draw_size, parse_size
+from kernelfuzz.strategies.sizes import Sizes
 from kernelfuzz.strategies.tensors import Layouts, parse_integer_dtypes, views
 
 #: This many lengths are drawn, and so shrunk, one by one. Later ones come from a seed, which keeps the draw cheap.
@@ -64,11 +62,26 @@ def _offsets(
     scope = draw(SCOPE)
     (count,) = draw_shape(draw, scope, segments)
     longest = None if max_length is None else draw_shape(draw, scope, max_length)[0]
-    end = None if total is None else _draw_total(draw, scope, total, count, shortest, longest)
+    most = count * (1 << 62 if longest is None else longest)
+    end = None if total is None else draw_size(draw, scope, total, count * shortest, most)
     if longest is None:
         longest = max(_DEFAULT_MAX_LENGTH if end is None else end, shortest)
-    if longest < shortest or (end is not None and not count * shortest <= end <= count * longest):
-        reject()  # Sizes that were bound before leave no such lengths.
+    if longest < shortest:
+        reject()
+    lengths = draw_lengths(draw, scope, count, shortest, longest)
+    if end is not None:
+        lengths = shortest + rescale(lengths - shortest, end - count * shortest, longest - shortest)
+    dtype = draw(st.sampled_from(dtypes))
+    if lengths.sum() > np.iinfo(dtype).max:
+        reject()
+    return draw(views(offsets_of(lengths).astype(dtype), layouts=layouts))
+
+
+def offsets_of(lengths: Array) -> Array:
+    return np.concatenate([[0], np.cumsum(lengths)])
+
+
+def draw_lengths(draw: st.DrawFn, scope: Scope, count: int, shortest: int, longest: int) -> Array:
     choices = scope.choose(draw, "lengths", (BYTE_VALUES,) * min(count, _DRAWN_LENGTHS))
     rng = np.random.default_rng(draw(BYTES))
     # The seeded choices never exceed the drawn ones. Otherwise the shrinker would empty the drawn segments, and then
@@ -76,13 +89,7 @@ def _offsets(
     choices = choices + rng.integers(max(choices, default=0) + 1, size=count - len(choices)).tolist()
     sizes = scope.limited(Sizes(shortest, longest))
     fines = rng.integers(BYTE_VALUES, size=count).tolist()
-    lengths = np.array([_length(sizes, *pair) for pair in zip(choices, fines, strict=True)], np.int64)
-    if end is not None:
-        lengths = shortest + _rescale(lengths - shortest, end - count * shortest, longest - shortest)
-    dtype = draw(st.sampled_from(dtypes))
-    if lengths.sum() > np.iinfo(dtype).max:
-        reject()
-    return draw(views(np.concatenate([[0], np.cumsum(lengths)]).astype(dtype), layouts=layouts))
+    return np.array([_length(sizes, *pair) for pair in zip(choices, fines, strict=True)], np.int64)
 
 
 def _length(sizes: Sizes, byte: int, fine: int) -> int:
@@ -91,19 +98,7 @@ def _length(sizes: Sizes, byte: int, fine: int) -> int:
     return sizes.choose((byte - _SHORTEST_OUTCOMES) * (BYTE_VALUES - 1) // (BYTE_VALUES - 1 - _SHORTEST_OUTCOMES), fine)
 
 
-def _draw_total(draw: st.DrawFn, scope: Scope, total: ShapeSpec, count: int, shortest: int, longest: int | None) -> int:
-    """Returns the total. If it is an unbound name, it is drawn among the sizes that the lengths can add up to."""
-    term = total.terms[0]
-    if isinstance(term, ast.Name) and term.id not in scope.bound:
-        sizes = scope.sizes.get(term.id, DEFAULT_SIZES)
-        most = count * (sizes.high if longest is None else longest)
-        if (fitting := sizes.within(count * shortest, most)) is None:
-            reject()
-        scope.bound[term.id] = scope.wanted.get(term.id, scope.limited(fitting).choose(draw(BYTES), draw(BYTES)))
-    return draw_shape(draw, scope, total)[0]
-
-
-def _rescale(weights: Array, total: int, cap: int) -> Array:
+def rescale(weights: Array, total: int, cap: int) -> Array:
     """Lengths of at most `cap` that add up to `total`, in about the weights' proportions."""
     lengths: Array = np.minimum(weights * total // max(int(weights.sum()), 1), cap)
     missing = total - int(lengths.sum())

@@ -44,6 +44,9 @@ _UNIT_STRIDES = (2, 0, 3, 16, 7, 64, 1000)
 #: costs a page of memory, so an axis longer than `_FEW_ROWS` is made far only a third as often.
 _FAR_ROWS, _FEW_ROWS = range(3, 8193), 512
 
+#: The layouts of a server's index tensors, which are slices of buffers that it keeps.
+SLICES = ("contiguous", "offset", "padded")
+
 #: The code of each transform that applies, by its name.
 Transforms = Mapping[str, int]
 

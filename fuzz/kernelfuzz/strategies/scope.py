@@ -1,18 +1,23 @@
 """The state that a case's strategies share: the drawn dtype, and the size bound to each name."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+from hypothesis import reject
 from hypothesis import strategies as st
 
 from kernelfuzz.model.case.layout import Shape
+from kernelfuzz.model.case.trap import Trap
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, BYTES, sometimes
 from kernelfuzz.strategies.hypothesis.provider import Classify, Group
 from kernelfuzz.strategies.sizes import DEFAULT_SIZES, Sizes
+
+T = TypeVar("T")
 
 #: The share of cases for which `provoke` is true. It is rare enough to leave the budget to valid inputs, and common
 #: enough to try every mistake within seconds.
@@ -48,6 +53,12 @@ class Scope:
     for_long_sums: bool = False
     #: A tensor of more elements keeps its recipe.
     max_literal: int = MAX_LITERAL
+    #: The traps that the strategies so far know, and whether they have drawn each.
+    traps: dict[Trap, bool] = field(default_factory=dict)
+    #: What several strategies are parts of, such as a paged cache, by the strategy that drew it.
+    wholes: dict[st.SearchStrategy[Any], Any] = field(default_factory=dict)
+    #: The fused buffers so far.
+    storages: int = 0
     #: Replaces `draw` in `choose` when a worker's `Chooser` makes the choices.
     choose_group: Callable[[str, Sequence[int], Classify | None], Group] | None = None
     #: By role, the latest group that it made.
@@ -60,6 +71,32 @@ class Scope:
             return group.values
         return [draw(BYTES if count == BYTE_VALUES else st.integers(0, count - 1)) for count in counts]
 
+    @contextlib.contextmanager
+    def step(self, sizes: Mapping[str, Sizes]) -> Iterator[None]:
+        """Within the block these names have these ranges, and are drawn anew. So is any whole that it draws first."""
+        outer, own = replace(self), {*sizes, *(f"*{name}" for name in sizes)}
+        self.sizes, self.wholes = {**self.sizes, **sizes}, dict(self.wholes)
+        self.bound, self.groups = _without(own, self.bound), _without(own, self.groups)
+        self.wanted = _without(own, self.wanted)
+        try:
+            yield
+        finally:
+            self.bound, self.groups = outer.bound | _without(own, self.bound), outer.groups | _without(own, self.groups)
+            self.sizes, self.wholes, self.wanted = outer.sizes, outer.wholes, outer.wanted
+
+    def note(self, trap: Trap, is_there: object, *, is_allowed: bool = True) -> None:
+        """Rejects the case if its sizes have forced a trap on it that is turned off."""
+        if is_there and not is_allowed:
+            reject()
+        self.traps[trap] = self.traps.get(trap, False) or bool(is_there)
+
+    def whole(self, draw: st.DrawFn, strategy: st.SearchStrategy[T]) -> T:
+        """Draws it once for all of its parts. Unlike `st.shared`, a second call or a later step can get another."""
+        if strategy not in self.wholes:
+            self.wholes[strategy] = draw(strategy)
+        drawn: T = self.wholes[strategy]
+        return drawn
+
     def limited(self, sizes: Sizes) -> Sizes:
         """`sizes` with the op's constants as landmarks, capped at `longest`."""
         sizes = Sizes(sizes.low, sizes.high, sizes.values, self.constants)
@@ -69,8 +106,24 @@ class Scope:
         return self.limited(self.sizes.get(name, DEFAULT_SIZES))
 
 
+def _without(names: Container[str], given: Mapping[str, T]) -> dict[str, T]:
+    return {name: value for name, value in given.items() if name not in names}
+
+
 SCOPE = st.shared(st.builds(Scope), key="kernelfuzz.scope")
 _DTYPE = SCOPE.map(lambda scope: scope.dtype)
+
+
+@st.composite
+def part_of(draw: st.DrawFn, whole: st.SearchStrategy[Any], part: Callable[[Any], Any]) -> Any:
+    """`part` gets what `whole` is in this case, and returns a value or a strategy for it."""
+    value = part(draw(SCOPE).whole(draw, whole))
+    return draw(value) if isinstance(value, st.SearchStrategy) else value
+
+
+def tries(draw: st.DrawFn, is_allowed: bool, chance: float) -> bool:
+    """Whether to aim for a trap. It shrinks to False, so that a finding keeps only the traps that it needs."""
+    return sometimes(draw(BYTES), chance) is not None and is_allowed
 
 
 def kind_named(name: str) -> Kind:

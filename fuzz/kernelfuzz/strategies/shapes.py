@@ -15,7 +15,7 @@ from kernelfuzz.model.case.layout import Shape, nonzero_numel
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.strategies.byte_choices import BYTE_VALUES, BYTES, integer_class, pick, sometimes
 from kernelfuzz.strategies.scope import SCOPE, Scope
-from kernelfuzz.strategies.sizes import DEFAULT_RANKS, Sizes
+from kernelfuzz.strategies.sizes import DEFAULT_RANKS, DEFAULT_SIZES, Sizes
 
 #: The element budget of one tensor: several blocks of any common size, and still milliseconds for a reference. A wide
 #: declared range raises it up to `_STRETCHED_ELEMENTS`, so that one axis can be long. Large cases go further.
@@ -59,6 +59,23 @@ def parse_shape(shape: object) -> ShapeSpec:
     if all(isinstance(item, str) or (isinstance(item, int | np.integer) and item >= 0) for item in items):
         return _parse(" ".join(map(str, items)))
     raise DeclarationError(f'shape={shape!r} is not a shape. Give a tuple of sizes or a string such as "B D".')
+
+
+def joined(*specs: ShapeSpec) -> ShapeSpec:
+    names = dict.fromkeys(name for spec in specs for name in spec.names)
+    return ShapeSpec(tuple(term for spec in specs for term in spec.terms), tuple(names))
+
+
+def last_axis(spec: ShapeSpec) -> ShapeSpec:
+    last = spec.terms[-1]
+    return _parse(last if isinstance(last, str) else ast.unparse(last).replace(" ", ""))
+
+
+def is_shape(text: str) -> bool:
+    try:
+        return bool(_parse(text).terms)
+    except DeclarationError:
+        return False
 
 
 @lru_cache(maxsize=4096)
@@ -171,6 +188,28 @@ def parse_size(argument: str, given: object) -> ShapeSpec:
     if len(spec.terms) != 1 or isinstance(spec.terms[0], str):
         raise DeclarationError(f'{argument}={given!r} is not one size. Give a number or a name such as "D".')
     return spec
+
+
+def draw_size(draw: st.DrawFn, scope: Scope, spec: ShapeSpec, low: int = 0, high: int = 1 << 62) -> int:
+    """One size from `low` to `high`. An unbound name is drawn there. Any other rejects a case that misses."""
+    if isinstance(term := spec.terms[0], ast.Name) and term.id not in scope.bound:
+        if (fitting := scope.sizes.get(term.id, DEFAULT_SIZES).within(low, high)) is None:
+            reject()
+        scope.bound[term.id] = scope.wanted.get(term.id, scope.limited(fitting).choose(draw(BYTES), draw(BYTES)))
+    (drawn,) = draw_shape(draw, scope, spec)
+    if not low <= drawn <= high:
+        reject()
+    return drawn
+
+
+def draw_ordered(draw: st.DrawFn, scope: Scope, smaller: ShapeSpec, larger: ShapeSpec, low: int = 0) -> tuple[int, int]:
+    """Two sizes from `low` on, the first at most the second, whichever of them other strategies have bound."""
+    if all(name in scope.bound for name in smaller.names):
+        first = draw_size(draw, scope, smaller, low)
+        return first, draw_size(draw, scope, larger, first)
+    least = smaller.evaluate({name: scope.sizes_of(name).low for name in smaller.names} | scope.bound, {})[0]
+    second = draw_size(draw, scope, larger, max(least, low))
+    return draw_size(draw, scope, smaller, low, second), second
 
 
 def size(name: str) -> st.SearchStrategy[Any]:

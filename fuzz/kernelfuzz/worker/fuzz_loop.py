@@ -28,6 +28,7 @@ from kernelfuzz.util.stopwatch import STOPWATCH
 from kernelfuzz.worker.client.executor_handle import OutOfTime
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import BACK_END_KINDS, CaseRunner, bare
+from kernelfuzz.worker.first_calls import FirstCalls
 from kernelfuzz.worker.generate.fresh import draw_like, fresh_cases
 from kernelfuzz.worker.large_cases import LargeCases
 from kernelfuzz.worker.triage.triage import Triage
@@ -57,6 +58,7 @@ class FuzzLoop:
         self._ref, self._op, self._case_runner, self._outbox = op, load_op(op), case_runner, outbox
         self._trigger_filter = TriggerFilter()
         self._planner = Planner(self._op, case_runner.skip, self._ask_scout, batches_fresh=case_runner.is_on_gpu)
+        self._first_calls = FirstCalls(case_runner, op)
         self._large = LargeCases(self._op, case_runner.skip)
         #: Cases of a batch that were still to be dealt with when their round ended.
         self._leftovers: list[Member] = []
@@ -156,10 +158,15 @@ class FuzzLoop:
                 member, verdicts[number], hit = members[number], verdict, len(self._hit)
                 if verdict.failure and isinstance(member, Sibling) and not self._planner.siblings.is_genuine(member):
                     continue
-                final = self._record(job, *runs[number], verdict)
+                case = member.case
+                if job.tries_first_calls and (
+                    found := self._first_calls.look_into(case, verdict, is_timed=job.is_timed)
+                ):
+                    case, verdict = found
+                final = self._record(job, case, runs[number][1], verdict)
                 self._trigger_filter.learn(triggers_by_run[number], failed=final.failure is not None)
                 try:
-                    self._triage(job, member.case, final)
+                    self._triage(job, case, final)
                 finally:  # Learning may wait for the scout, which a new failure must not.
                     if member.case.is_ordinary:
                         self._planner.learn(member, verdict, has_new_coverage=len(self._hit) > hit)

@@ -33,6 +33,8 @@ class Mode(Enum):
     PLAIN = auto()
     #: As PLAIN, but each storage ends at a guard page instead of a red zone.
     GUARD_PAGE = auto()
+    #: As PLAIN, from a CUDA graph that was captured with the values of the case's second call.
+    GRAPH = auto()
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Call:
     #: The results that are Python or NumPy numbers, and those that require grad.
     scalars: frozenset[str] = frozenset()
     differentiable: frozenset[str] = frozenset()
+    #: By result, the input that it is a view of, if that is not under `mutates`.
+    views: dict[str, str] = field(default_factory=dict)
     #: The final contents of the arguments under `mutates`.
     mutated: dict[str, Array] = field(default_factory=dict)
     memories: list[Memory] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """Gives one call's inputs and allocations their red zones, and reads back what the checks need of them."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,7 @@ from kernelfuzz.backends.base import Backend
 from kernelfuzz.checks.evidence import Memory
 from kernelfuzz.model.case.dtypes import DTYPES
 from kernelfuzz.model.case.fill import Fill
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.tensor import Tensor, as_placed
 from kernelfuzz.model.result.region import Region
 from kernelfuzz.sanitizer.filled_buffers import FilledBuffer, place_filled
 from kernelfuzz.sanitizer.poison import Poison
@@ -19,7 +20,7 @@ from kernelfuzz.sanitizer.redzones import (
     InputBuffer,
     PlacedInput,
     copy_between_redzones,
-    place_input,
+    place_inputs,
     to_numpy,
     verify_placement,
 )
@@ -41,14 +42,18 @@ class CallMemory:
     moves_values: bool = True
     allocated: list[Allocation] = field(default_factory=list)
 
-    def place(self, label: str, tensor: Tensor) -> PlacedInput:
-        buffer: PlacedInput
-        if isinstance(tensor.data, Fill):
-            buffer = place_filled(label, tensor, tensor.data, self.backend, self.poison)
-        else:
-            buffer = place_input(label, tensor, self.backend, self.poison, guard_page=self.guard_page)
-        verify_placement(buffer, self.backend.device)
-        return buffer
+    def place(self, tensors: Mapping[str, Tensor]) -> dict[str, PlacedInput]:
+        placed: dict[str, PlacedInput] = {}
+        for label, tensor in tensors.items():
+            if isinstance(tensor.data, Fill):
+                placed[label] = place_filled(label, tensor, tensor.data, self.backend, self.poison)
+            elif label not in placed:
+                views = {at: each for at, each in tensors.items() if tensor.storage and each.storage == tensor.storage}
+                views = views or {label: as_placed(tensor)}
+                buffers = place_inputs(views, self.backend, self.poison, guard_page=self.guard_page)
+                placed |= {buffer.label: buffer for buffer in buffers}
+            verify_placement(placed[label], self.backend.device)
+        return placed
 
     def add_redzones(self, tensor: torch.Tensor, uninitialised: bool) -> None:
         """Moves a tensor that the op has just allocated."""
@@ -85,7 +90,8 @@ class CallMemory:
     def _input(self, buffer: PlacedInput) -> Memory:
         head = buffer.label, None, buffer.drawn.dtype, buffer.drawn.layout, buffer.start
         if isinstance(buffer, InputBuffer):
-            return Memory(*head, buffer.owned, buffer.before, buffer.download(self.backend), buffer.held)
+            after = buffer.download(self.backend)
+            return Memory(*head, buffer.owned, buffer.before, after, buffer.held, neighbours=buffer.neighbours)
         assert isinstance(buffer, FilledBuffer)
         held, before, after = buffer.changes()
         owned = np.flatnonzero(Region.of_view(buffer.start, buffer.drawn.layout, 1, "").holds(held, 1))

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 
@@ -23,6 +23,7 @@ from kernelfuzz.model.case.layout import MAX_DENSE
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import KernelfuzzError
 from kernelfuzz.model.result.coverage import Coverage
+from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Check, Depth
 from kernelfuzz.patches.install import install_patches
 from kernelfuzz.patches.torch.dynamo import watch_compiled_functions
@@ -140,6 +141,8 @@ class Harness:
     def _call(self, op: Op, request: CallRequest, options: CaseOptions, started: PendingCall) -> None:
         call, report, stats, launches = started.call, started.report, started.stats, self._launches
         case, guard_page = request.case, request.mode is Mode.GUARD_PAGE
+        if case.second and Kind.STATE in options.skip and request.mode is not Mode.GRAPH:
+            case = case.alone()
         self._allowed_memory.reset([])
         memory = CallMemory(self.backend, request.poison, guard_page, self.large_bytes if case.is_large else 0)
         memory.moves_values = request.shadow is None
@@ -150,7 +153,7 @@ class Harness:
         self.backend.begin(report if is_sanitized else None, seconds=options.seconds, waits=options.waits)
         launches.reset(request.flipped)
         with Widened(request.shadow) if request.shadow else contextlib.nullcontext():
-            call.error = self._run(passes, memory)
+            call.error = self._run(passes, memory, in_graph=request.mode is Mode.GRAPH)
         self.backend.end()
         call.launches, call.latest_kernel, call.upstream = launches.count, launches.latest, passes.upstream
         stats.tuners, stats.earlier = self._pins.log, case.autotuning.earlier
@@ -159,6 +162,8 @@ class Harness:
         stats.checks.add(Check.GUARD_PAGE if guard_page else Check.RED_ZONES)
         if any(buffer.drawn.layout.storage_size > MAX_DENSE for buffer in passes.inputs.values()):
             stats.checks.add(Check.FAR)
+        if case.second:
+            stats.checks.add(Check.GRAPH if request.mode is Mode.GRAPH else Check.SECOND_CALL)
         if request.mode is Mode.CHECKED:
             stats.covered = functools.reduce(operator.or_, report.launch_coverage, stats.covered | self._launched())
         if call.error is not None:
@@ -166,16 +171,17 @@ class Harness:
                 check_keywords(op, "op", op.function, passes.arguments)
             # The error keeps this frame alive, and a batch may hold many errors. Far buffers and buffers with guard
             # pages are scarce, so release them.
-            for held in (passes.inputs, passes.arguments, memory.allocated):
+            for held in (passes.inputs, passes.arguments, passes.second_inputs, memory.allocated):
                 held.clear()
             traceback.clear_frames(call.error.__traceback__)
             return
         call.returned, call.mutated, call.gradients = passes.returned, passes.mutated, passes.gradients
         call.scalars, call.differentiable, call.structure = passes.scalars, passes.differentiable, passes.structure
+        call.views = passes.views
         call.memories = [] if report.sampled_grids else memory.read_back([*passes.inputs.values()])
         call.layouts = {label: layout_of(buffer.tensor) for label, buffer in passes.inputs.items()}
-        call.adds_atomically = launches.adds_atomically
-        call.formats, call.rounded_scalars = launches.formats | self.backend.formats, tuple(launches.rounded_scalars)
+        call.adds_atomically, call.rounded_scalars = launches.adds_atomically, tuple(launches.rounded_scalars)
+        call.formats = launches.formats | self.backend.formats | {*filter(None, [case.autocast])}
 
     def _complete(self, started: PendingCall, fatal: str | None) -> Call:
         call, report, stats = started.call, started.report, started.stats
@@ -213,11 +219,11 @@ class Harness:
             configs_run=frozenset((kernel, config_text(config)) for kernel, config in self._pins.log.configs.items()),
         )
 
-    def _place(self, memory: CallMemory, label: str, tensor: Tensor) -> PlacedInput:
+    def _place(self, memory: CallMemory, tensors: Mapping[str, Tensor]) -> dict[str, PlacedInput]:
         with self._allocations.unwatched():
-            buffer = memory.place(label, tensor)
-        self._allowed_memory.admit([buffer.region])
-        return buffer
+            placed = memory.place(tensors)
+        self._allowed_memory.admit([buffer.region for buffer in placed.values()])
+        return placed
 
     def _hold(self, case: Case, tensor: torch.Tensor) -> Array:
         """Leaves a large case's result on the device. Backward may reuse its memory, so it is copied if that fits."""
@@ -226,16 +232,16 @@ class Harness:
             is_copied = case.wants_gradients and tensor.nbytes <= self.large_bytes // 4
             return Held.of(tensor.detach().clone() if is_copied else tensor.detach())
 
-    def _run(self, passes: ForwardBackward, memory: CallMemory) -> BaseException | None:
+    def _run(self, passes: ForwardBackward, memory: CallMemory, *, in_graph: bool) -> BaseException | None:
         watch_compiled_functions(self._launches)
         if not self._is_calling:
             self._is_calling = True
             self._signal(Signal.OP_CALLED)
         with self.watchdog.watching():
-            self._allocations.listener = memory.add_redzones
+            self._allocations.listener = None if in_graph else memory.add_redzones
             self._allocations.substitute = None if self.backend.runs_binaries else memory.substitute
             try:
-                passes.run()
+                passes.replay() if in_graph else passes.run()
             except BaseException as error:
                 return error
             finally:

@@ -64,7 +64,7 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
             results = reference.results(REFERENCE_SHARE * options.seconds) if op.has_reference else None
         except Unaffordable as error:
             reason = str(error)
-            if reference.may_reject:
+            if op.may_reject:
                 reference.glance()
             # Any other result may be one that the reference detaches.
             case = replace(case, recipe=replace(case.recipe, unused=_ALL_BUT_THE_FIRST))
@@ -87,7 +87,7 @@ def judge_large(harness: Harness, op: Op, options: CaseOptions, case: Case) -> J
     if verdict := judge_mishap(harness, call, options.skip):
         return verdict
     if call.error is not None:
-        if not (results or call.launches) and reference.may_reject and own_raise(call.error):
+        if not (results or call.launches) and op.may_reject and own_raise(call.error):
             return not_checked(f"the op raised {describe(call.error)}, which may be right, but {reason}")
         return judge_error(harness, op, call, options)
 

@@ -16,14 +16,13 @@ from kernelfuzz.checks.tolerance.perturb_steps import ArrayLibrary, StepPerturbe
 from kernelfuzz.checks.tolerance.selections import Selector
 from kernelfuzz.checks.tolerance.trace_numpy import call_traced
 from kernelfuzz.declaration.case_strategy import fixed_arguments
-from kernelfuzz.declaration.code_constants import names_in
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.flatten_results import labelled, results_of
 from kernelfuzz.executor.harness.gradients import backward, differentiable, gradients_of, tracked
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.harness.held import Held, Rows
 from kernelfuzz.executor.oracle.reference import writable_in
-from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, map_leaves
+from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, map_leaves, realised
 from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
 from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.case.tensor import Tensor, distinct_values
@@ -101,11 +100,6 @@ class LargeReference:
         if device != _HOST and self.op.torch_reference and elements * _BYTES_PER_ELEMENT <= self.harness.large_bytes:
             self._devices.insert(len(self._devices) * self.op.exact, device)
 
-    @property
-    def may_reject(self) -> bool:
-        """Whether its code can say that an input is invalid or has no answer."""
-        return bool({"Invalid", "Unspecified"} & names_in(self.op.reference or self.op.torch_reference))
-
     def results(self, seconds: float) -> Results:
         """Raises Invalid or Unspecified as the reference does, and Unaffordable for anything else."""
         reason = "the reference would take too much memory or time"
@@ -161,7 +155,7 @@ class LargeReference:
                 return DTYPES[leaf.name] if self.op.reference else getattr(torch, leaf.name)
             return build(label, leaf) if isinstance(leaf, Tensor) else leaf
 
-        return {**map_leaves(convert, self.case.inputs), **fixed_arguments(self.op)["inputs"]}
+        return realised(convert, self.case.inputs) | fixed_arguments(self.op)["inputs"]
 
     def call(self, arguments: Arguments, perturb_step: StepPerturber | None, select: Selector | None = None) -> object:
         if self.op.reference and (perturb_step or select):

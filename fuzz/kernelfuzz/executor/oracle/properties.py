@@ -10,7 +10,7 @@ from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.harness.held import tensor_of
-from kernelfuzz.model.case.case import Case, TorchDtype, map_leaves
+from kernelfuzz.model.case.case import Case, TorchDtype, map_leaves, realised
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.model.phase import Phase
@@ -29,7 +29,7 @@ def broken_property(op: Op, case: Case, call: Call) -> Failure | None:
     """Raises Unspecified as the check does, and DeclarationError for anything else but a failed assertion."""
     assert op.check is not None
     result = map_leaves(lambda _, label: label and tensor_of(call.returned[label]).cpu(), call.structure)
-    arguments = map_leaves(_on_host, case.inputs) | fixed_arguments(op)["inputs"]
+    arguments = realised(_on_host, case.inputs) | fixed_arguments(op)["inputs"]
     if op.checks_gradients:
         gradients = {at.removesuffix(".grad"): array for at, array in call.gradients.items() if SECOND not in at}
         arguments["upstream"] = map_leaves(_on_host, call.upstream)

@@ -19,8 +19,9 @@ from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.flatten_results import labelled, results_of
 from kernelfuzz.executor.harness.gradients import backward, differentiable, gradients_of, tracked
 from kernelfuzz.executor.oracle.expected import Expected
-from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, leaves, map_leaves
+from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, argument_of, leaves, realised
 from kernelfuzz.model.case.dtypes import DTYPES, Array, dtype_name, family_of
+from kernelfuzz.model.case.layout import Layout
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.model.phase import Phase
@@ -39,6 +40,8 @@ class Reference:
     is_wide: bool
     #: The upstream gradients, by the labels of the reference's own results.
     upstream: Mapping[str, Tensor] = field(default_factory=dict)
+    #: Whether it gets the case's strides, and not contiguous copies.
+    keeps_layouts: bool = False
 
     @classmethod
     def of(cls, op: Op, case: Case) -> Self:
@@ -79,6 +82,15 @@ class Reference:
             return {label: dtype_name(leaf.dtype) for label, leaf in results if isinstance(leaf, torch.Tensor)}
         except (Invalid, Unspecified, DeclarationError):
             return {}
+
+    def views(self) -> set[tuple[str, str]]:
+        """The pairs of a result and an input that share memory. Empty if it cannot run."""
+        arguments, tracks = self._arguments()
+        try:
+            results = labelled(self.op, self._run(arguments, tracks)[0])
+        except (Invalid, Unspecified, DeclarationError):
+            return set()
+        return {(at, label) for at in results for label, given in leaves(arguments) if _shares(results[at], given)}
 
     def works_in_float32(self) -> bool:
         """Whether a torch reference does arithmetic in float32 though it gets float64, as after `x.float()`."""
@@ -177,14 +189,14 @@ class Reference:
             if not isinstance(leaf, Tensor):
                 return leaf
             array = self._values(leaf, perturb_input)
+            array = _laid_out(array, leaf.layout) if self.keeps_layouts else array
             array.flags.writeable = label != read_only
             if op.reference or not leaf.wants_gradient:
                 return array if op.reference else to_torch(array)
             given, tracks[label] = tracked(to_torch(array), is_written=argument_of(label) in op.mutates)
             return given
 
-        arguments: Arguments = map_leaves(convert, self.case.inputs)
-        return arguments | fixed_arguments(op)["inputs"], tracks
+        return realised(convert, self.case.inputs) | fixed_arguments(op)["inputs"], tracks
 
     def _needs_to_write(self, label: str) -> bool:
         """Whether a NumPy reference writes to this argument. NumPy counts no writes, so try a read-only array."""
@@ -213,6 +225,20 @@ def writable_in(op: Op, case: Case, arguments: Arguments) -> dict[str, Any]:
     """By label, what the reference was given for the case's tensors under `mutates`."""
     given = dict(leaves(arguments))
     return {at: given[at] for at in case.tensors() if argument_of(at) in op.mutates and at in given}
+
+
+def _laid_out(array: Array, layout: Layout) -> Array:
+    near = layout.with_near_rows()
+    storage = np.zeros(near.storage_size + 1, array.dtype)
+    storage[near.positions()] = array
+    strides = [stride * array.itemsize for stride in near.strides]
+    return np.ndarray(near.shape, array.dtype, storage.view(np.uint8).data, near.offset * array.itemsize, strides)
+
+
+def _shares(result: object, given: object) -> bool:
+    if isinstance(result, torch.Tensor) and isinstance(given, torch.Tensor):
+        return result.untyped_storage() is given.untyped_storage()
+    return isinstance(result, np.ndarray) and isinstance(given, np.ndarray) and np.may_share_memory(result, given)
 
 
 def _array(value: Any) -> Array:

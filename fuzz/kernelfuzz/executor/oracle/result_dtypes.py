@@ -37,6 +37,8 @@ def allowed_dtypes(comparator: Comparator, call: Call, output: Output) -> Allowe
         return only(expected, "like the reference's")
     if output.label in call.scalars:
         return any_like(expected)
+    if (low := comparator.case.autocast) and family_of(expected) == "float":
+        return replace(only(low, "or float32, under autocast"), names=(low, "float32"))
     if own := comparator.expected.dtypes.get(comparator.source_of(output)):
         allowed = only(own, "which the reference gives for these inputs", _ADVICE)
         if (got := output.got.dtype.name) != own and _is_only_promoted(comparator, output, got):

@@ -27,9 +27,13 @@ _PERTURBATION_SCALE = 3.0
 
 def contiguous(case: Case) -> Case:
     def straightened(label: str, leaf: object) -> object:
-        return replace(leaf, layout=Layout.contiguous(leaf.shape)) if isinstance(leaf, Tensor) else leaf
+        return (
+            Tensor(leaf.dtype, Layout.contiguous(leaf.shape), leaf.data, leaf.grad)
+            if isinstance(leaf, Tensor)
+            else leaf
+        )
 
-    return replace(case.map(straightened), recipe=replace(case.recipe, is_laid_out=False))
+    return replace(case.map(straightened).alone(), recipe=replace(case.recipe, is_laid_out=False))
 
 
 def expected_from(harness: Harness, op: Op, plain: Case, call: Call, options: CaseOptions) -> Expected:

@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from kernelfuzz.model.case.layout import nonzero_numel
 from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.trap import Trap
 
 Arguments = dict[str, Any]
 #: An autotune config: its constants, `num_warps` and the like.
@@ -15,6 +16,8 @@ Config = dict[str, bool | int | float | str | None]
 Configs = dict[str, Config]
 #: The argument name that stands for the upstream gradients, in labels and under `mutates`.
 UPSTREAM = "upstream"
+#: An op that has an argument of this name with a torch dtype runs under autocast to that dtype.
+AUTOCAST = "autocast"
 _CONTAINERS = (dict, list, tuple)
 
 
@@ -26,6 +29,16 @@ class TorchDtype:
 
     def __repr__(self) -> str:
         return f"torch.{self.name}"
+
+
+@dataclass(frozen=True)
+class SameAs:
+    """Stands for an argument that is the very tensor which has this label. Of two, the one that is written has it."""
+
+    label: str
+
+    def __repr__(self) -> str:
+        return f"the same tensor as {self.label}"
 
 
 def _children(container: Any, label: str) -> list[tuple[str, Any]]:
@@ -51,6 +64,15 @@ def map_leaves(convert: Callable[[str, Any], Any], value: Any, label: str = "") 
     if isinstance(value, dict):
         return dict(zip(value, items, strict=True))
     return tuple(items) if isinstance(value, tuple) else items
+
+
+def realised(convert: Callable[[str, Any], Any], arguments: Arguments) -> Arguments:
+    """As `map_leaves`, and each SameAs becomes the object that its tensor became."""
+    made: Arguments = {}
+    converted: Arguments = map_leaves(lambda at, leaf: made.setdefault(at, convert(at, leaf)), arguments)
+    if not any(isinstance(leaf, SameAs) for leaf in made.values()):
+        return converted
+    return dict(map_leaves(lambda _, leaf: made[leaf.label] if isinstance(leaf, SameAs) else leaf, converted))
 
 
 def config_text(config: Config) -> str:
@@ -87,6 +109,19 @@ class Stale:
 
     labels: tuple[str, ...]
     value: float
+
+
+@dataclass(frozen=True)
+class SecondCall:
+    """Another call with the same arguments but for their values. It comes right after the case's forward pass.
+
+    Having the same shapes and layouts, it needs no other variant, and it meets any buffer that is cached by them.
+    """
+
+    #: The other values, by label. A case that was just drawn has none yet for the tensors that may hold any.
+    data: dict[str, bytes] = field(default_factory=dict, repr=False)
+    #: Whether its backward pass comes before the case's own, as in one loss, or after it, as in a pipeline.
+    goes_back_first: bool = True
 
 
 class Turn(NamedTuple):
@@ -138,6 +173,11 @@ class Case:
     is_large: bool = False
     #: The value of each named size, if the case was drawn to have these. A `*name` has the product of its axes.
     sizes: dict[str, int] = field(default_factory=dict)
+    #: The traps that its strategies know, and whether it has each.
+    traps: dict[Trap, bool] = field(default_factory=dict)
+    second: SecondCall | None = None
+    #: Unless None, the case runs in a new process, after calls on these alone. A None among them is the case itself.
+    before: "tuple[Case | None, ...] | None" = None
 
     @property
     def arguments(self) -> Arguments:
@@ -154,7 +194,15 @@ class Case:
 
     @property
     def is_far(self) -> bool:
-        return any(tensor.layout.is_far for tensor in self.tensors().values())
+        return any(tensor.layout.is_far or tensor.pages_before for tensor in self.tensors().values())
+
+    @property
+    def autocast(self) -> str | None:
+        given = self.arguments.get(AUTOCAST)
+        return given.name if isinstance(given, TorchDtype) else None
+
+    def alone(self) -> Self:
+        return replace(self, before=None, second=None)
 
     def map(self, convert: Callable[[str, Any], Any]) -> Self:
         inputs, tuning = map_leaves(convert, self.inputs), map_leaves(convert, self.tuning)
@@ -170,8 +218,9 @@ class Case:
 
     def pinned_like(self, other: "Case") -> Self:
         """The case with what was decided for `other` and does not depend on its tensors."""
-        decided = {name: getattr(other, name) for name in ("configs", "autotuning", "always_compared")}
-        return replace(self, picks_autotuning=False, **decided)
+        decided = {name: getattr(other, name) for name in ("configs", "autotuning", "always_compared", "before")}
+        second = other.second and replace(other.second, data=self.second.data if self.second else {})
+        return replace(self, picks_autotuning=False, second=second, **decided)
 
     def thawed(self) -> Self:
         thawed = self.map(lambda at, leaf: replace(leaf, grad=True) if at in self.frozen else leaf)
@@ -199,12 +248,20 @@ class Case:
             digest.update(repr(self.recipe).encode())
         if self.frozen or self.retains_graph or self.stale:
             digest.update(repr((self.frozen, self.retains_graph, self.stale)).encode())
+        if self.second:
+            digest.update(repr(self.second).encode())
         return digest.digest()
 
     def pinned_digest(self) -> bytes:
         """A hash of the case and its pinned autotune configs, whatever the order of their keys in a file."""
         arguments, upstream = (dict(sorted(each.items())) for each in (self.arguments, self.upstream))
         configs = sorted((kernel, sorted(config.items())) for kernel, config in self.configs.items())
-        plain = Case(arguments, upstream=upstream, frozen=self.frozen, retains_graph=self.retains_graph)
+        plain = Case(
+            arguments, upstream=upstream, frozen=self.frozen, retains_graph=self.retains_graph, second=self.second
+        )
         earlier = self.autotuning.earlier.pinned_digest() if self.autotuning.earlier else b""
-        return plain.digest() + repr(configs + sorted(self.autotuning.trials)).encode() + earlier
+        before = b"".join(each.pinned_digest() if each else b"same" for each in self.before or ())
+        return plain.digest() + repr(configs + sorted(self.autotuning.trials)).encode() + earlier + before
+
+
+AnyCase = TypeVar("AnyCase", bound=Case)

@@ -6,17 +6,17 @@ JSON's own values stand for themselves. Everything else is an object with one ke
 import base64
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from kernelfuzz.model.case.case import TorchDtype
+from kernelfuzz.model.case.case import SameAs, TorchDtype
 from kernelfuzz.model.case.dtypes import DTYPES, Array, family_of
 from kernelfuzz.model.case.fill import Fill
 from kernelfuzz.model.case.layout import Layout, nonzero_numel
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.tensor import Tensor, as_placed, values_of
 from kernelfuzz.model.errors import choose_from
 
 #: A tensor of up to this many elements, about a screenful, is saved as numbers. A larger one is compressed.
@@ -30,6 +30,9 @@ _FEW_ELEMENTS = 1 << 20
 MAX_STORAGE = 1 << 36
 _MAX_VALUE_BYTES, _MAX_DENSE_BYTES = 1 << 28, 1 << 32
 _MAX_TENSORS, _MAX_RANK, _MAX_OVERLAYS = 4096, 32, 16
+
+#: The keys of a tensor that say where it lies among others.
+_PLACE = ("storage", "pages_before", "shift")
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Step = Annotated[int, msgspec.Meta(le=2**62)]
@@ -45,6 +48,9 @@ class _SavedTensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=Tru
     zlib: str | None = None
     buffer: str | None = None
     grad: bool = False
+    storage: _Count = 0
+    pages_before: _Count = 0
+    shift: _Count = 0
 
 
 class _SavedFill(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -108,6 +114,8 @@ def encode(value: object, buffers: Buffers) -> Any:
             return value if math.isfinite(value) else {"float": repr(value)}
         case TorchDtype():
             return {"torch_dtype": value.name}
+        case SameAs():
+            return {"same_as": value.label}
         case list():
             return [encode(item, buffers) for item in value]
         case tuple():
@@ -127,7 +135,10 @@ def decode(data: Any, room: DecodeBudget, buffers: Buffers) -> Any:
         return data
     match list(data.items()):
         case [("tensor", body)]:
-            return _decode_tensor(msgspec.convert(body, _SavedTensor), room, buffers)
+            saved = msgspec.convert(body, _SavedTensor)
+            return _with_place(_decode_tensor(saved, room, buffers), saved)
+        case [("same_as", str(label))]:
+            return SameAs(label)
         case [("numpy", body)]:
             scalar = msgspec.convert(body, _SavedScalar)
             return _array([scalar.value], _known(scalar.dtype))[0]
@@ -143,7 +154,7 @@ def decode(data: Any, room: DecodeBudget, buffers: Buffers) -> Any:
             return {key: decode(item, room, buffers) for key, item in items.items()}
     raise ValueError(
         f"an object with the keys {list(data)} is not a well-formed "
-        "tensor, numpy, float, torch_dtype, tuple, slice or dict"
+        "tensor, same_as, numpy, float, torch_dtype, tuple, slice or dict"
     )
 
 
@@ -183,7 +194,8 @@ def _array(numbers: list[_Number], dtype: str) -> Array:
 
 
 def _encode_tensor(tensor: Tensor, buffers: Buffers) -> _SavedTensor:
-    saved = _SavedTensor(tensor.dtype, [*tensor.shape], [*tensor.strides], tensor.offset, grad=tensor.grad)
+    place: dict[str, Any] = {name: getattr(tensor, name) for name in _PLACE}
+    saved = _SavedTensor(tensor.dtype, [*tensor.shape], [*tensor.strides], tensor.offset, grad=tensor.grad, **place)
     if isinstance(fill := tensor.data, Fill):
         name = f"buffer{len(buffers)}"
         overlays = tuple(
@@ -226,6 +238,24 @@ def _decode_tensor(saved: _SavedTensor, room: DecodeBudget, buffers: Buffers) ->
     if not layout.holds(values):
         raise ValueError(f"under strides {saved.strides}, elements that share an address have different values")
     return Tensor(saved.dtype, layout, data, saved.grad)
+
+
+def _with_place(tensor: Tensor, saved: _SavedTensor) -> Tensor:
+    if not (given := {name: number for name in _PLACE if (number := getattr(saved, name))}):
+        return tensor
+    tensor, layout = replace(tensor, **given), tensor.layout
+    if len(given) > 1 or isinstance(tensor.data, Fill) or layout.is_far:
+        raise ValueError(f"{min(given)!r} is for a small tensor that has no other of {', '.join(_PLACE)}. Remove it")
+    if tensor.pages_before and (tensor.grad or not (layout.shape and layout.size and layout.strides[0])):
+        raise ValueError("'pages_before' needs a first axis with a stride, some elements and no 'grad'. Remove it")
+    if tensor.pages_before and not ((placed := as_placed(tensor).layout).is_far and placed.storage_size <= MAX_STORAGE):
+        raise ValueError(f"with 'pages_before', the pool must have from 2^28 to {MAX_STORAGE:,} elements")
+    if tensor.shift and not (
+        family_of(tensor.dtype) == "integer"
+        and int(values_of(tensor).max(initial=0)) + tensor.shift <= np.iinfo(tensor.dtype).max
+    ):
+        raise ValueError(f"'shift' takes the values out of what {tensor.dtype} holds. Lower it or remove it")
+    return tensor
 
 
 def _decode_fill(name: str, buffers: Buffers, dtype: str, layout: Layout) -> Fill:

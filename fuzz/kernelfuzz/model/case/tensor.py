@@ -1,6 +1,6 @@
 """A tensor as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,13 @@ class Tensor:
     layout: Layout
     data: bytes | Fill
     grad: bool = False
+    _: KW_ONLY
+    #: A case's tensors that have the same number above 0 are views of one buffer. Their elements do not overlap.
+    storage: int = 0
+    #: For a pool of pages: the op's tensor has this many more before these, along axis 0. The reference's has none.
+    pages_before: int = 0
+    #: For indices into such a pool: the op's are this much higher, unless they are negative.
+    shift: int = 0
 
     @staticmethod
     def of(values: Array, layout: Layout | None = None, *, grad: bool = False) -> "Tensor":
@@ -55,7 +62,32 @@ class Tensor:
 
     def __repr__(self) -> str:
         layout = self.layout
-        return f"Tensor({self.dtype}, shape={layout.shape}, strides={layout.strides}, offset={layout.offset})"
+        more = f", pages_before={self.pages_before}" if self.pages_before else ""
+        return f"Tensor({self.dtype}, shape={layout.shape}, strides={layout.strides}, offset={layout.offset}{more})"
+
+
+def as_placed(tensor: Tensor) -> Tensor:
+    """The tensor as it is in the op's memory: a pool's pages behind the others, and indices that point there."""
+    if tensor.pages_before:
+        offset = tensor.layout.offset + tensor.pages_before * tensor.layout.strides[0]
+        return replace(tensor, layout=replace(tensor.layout, offset=offset))
+    if tensor.shift:
+        values = values_of(tensor)
+        return replace(tensor, data=np.where(values < 0, values, values + tensor.shift).tobytes())
+    return tensor
+
+
+def whole_pool(placed: Tensor) -> Layout:
+    """The layout in which the op gets a tensor from `as_placed`, with the pages before its own."""
+    layout, before = placed.layout, placed.pages_before
+    if not before:
+        return layout
+    shape = (layout.shape[0] + before, *layout.shape[1:])
+    return Layout(shape, layout.strides, layout.offset - before * layout.strides[0])
+
+
+def with_low_pages(tensor: Tensor) -> Tensor:
+    return replace(tensor, pages_before=0, shift=0)
 
 
 def values_of(tensor: Tensor) -> Array:

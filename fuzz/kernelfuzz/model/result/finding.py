@@ -30,6 +30,8 @@ class Source:
     search_path: tuple[str, ...] = ()
     #: A bug that an executor plants as it imports the op.
     mutant: Mutant | None = None
+    #: If any are given, the run takes only the ops with these names, which may as well be in another source.
+    only: tuple[str, ...] = ()
 
     @property
     def parts(self) -> tuple[str, str | None]:

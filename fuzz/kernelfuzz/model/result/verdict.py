@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from kernelfuzz.model.case.case import Autotuning, Case, Configs
+from kernelfuzz.model.case.case import AnyCase, Autotuning, Configs
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.result.build import Build
 from kernelfuzz.model.result.kind import Kind
@@ -20,6 +20,8 @@ class Check(StrEnum):
     GUARD_PAGE = "unmapped-page"
     REPEATS = "repeats"
     FAR = "far-offsets"
+    SECOND_CALL = "second-call"
+    GRAPH = "cuda-graph"
 
 
 #: The kinds for a wrong value, in the forward or the backward pass.
@@ -85,6 +87,7 @@ class Depth(StrEnum):
             Kind.WRONG_SHAPE,
             Kind.WRONG_DTYPE,
             Kind.AUTOTUNING,
+            Kind.STATE,
         )
 
 
@@ -140,6 +143,8 @@ class Verdict:
     #: Whether it passed with an error that may be rounding, and that no widened run has looked into.
     is_in_doubt: bool = False
     suspect: Suspect | None = None
+    #: On a GPU, how the first of its calls failed if the later ones passed. The calls before it may be the cause.
+    first_failure: Failure | None = None
     #: If asked for, each float result's largest error.
     errors: dict[str, float] = field(default_factory=dict)
     #: Whether gradients were compared. None if the case asks for none.
@@ -163,7 +168,7 @@ class Verdict:
     variants: frozenset[str] = frozenset()
     cost: Cost = field(default_factory=Cost, compare=False)
 
-    def pin(self, case: Case) -> Case:
+    def pin(self, case: AnyCase) -> AnyCase:
         """`case` with what only its run could decide, such as the autotune configs and the upstream gradients."""
         return replace(
             case.with_data(self.filled),

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kernelfuzz.model.case.case import Case, leaves
+from kernelfuzz.model.case.case import Case, SameAs, leaves
 from kernelfuzz.model.case.dtypes import DTYPES, family_of
 from kernelfuzz.model.case.layout import row_major
 from kernelfuzz.model.case.tensor import Tensor, values_of
@@ -69,6 +69,8 @@ def features(case: Case) -> Features:
     if inputs := [label for label, tensor in tensors.items() if tensor.wants_gradient or label in case.frozen]:
         found[FROZEN] = {f"{label} requires grad": label not in case.frozen for label in inputs}
         found[TWICE] = {"backward runs twice": case.retains_graph}
+    for trap, is_there in case.traps.items():
+        found[Aspect("argument", trap.value)] = {f"the case has {trap.words}": is_there}
     if case.upstream:
         found[UNUSED] = {"len(upstream)": len(case.upstream)}
     return dict(found)
@@ -159,7 +161,9 @@ def _values(label: str, tensor: Tensor) -> dict[str, Value]:
 
 def _types(name: str, value: object) -> dict[str, Value]:
     def form(leaf: object) -> str:
-        return "Tensor" if isinstance(leaf, Tensor) else "NumPy scalar" if isinstance(leaf, np.generic) else "plain"
+        if isinstance(leaf, Tensor | SameAs):
+            return "Tensor"
+        return "NumPy scalar" if isinstance(leaf, np.generic) else "plain"
 
     forms = {form(leaf) for _, leaf in leaves(value)}
     verb = "has" if isinstance(value, list | tuple | dict) else "is"
@@ -168,6 +172,8 @@ def _types(name: str, value: object) -> dict[str, Value]:
         f"{name} {verb} a NumPy scalar": "NumPy scalar" in forms,
         f"{name} {verb} a tensor or NumPy scalar": bool(forms - {"plain"}),
     }
+    if "Tensor" in forms:
+        types[f"{name} {verb} an alias"] = any(isinstance(leaf, SameAs) for _, leaf in leaves(value))
     return types | {f"{name} is a tuple": isinstance(value, tuple)} if verb == "has" else types
 
 
@@ -191,6 +197,8 @@ def _argument(name: str, value: object) -> dict[str, Value]:
 
 def _is_data(leaf: object) -> bool:
     """Whether the leaf is a tensor of data. A tensor of one integer is not: it may stand for that integer."""
+    if isinstance(leaf, SameAs):
+        return True
     return isinstance(leaf, Tensor) and (leaf.shape not in ((), (1,)) or family_of(leaf.dtype) != "integer")
 
 

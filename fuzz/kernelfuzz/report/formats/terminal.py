@@ -79,6 +79,8 @@ class Terminal:
                     self._print(text(("fails", "red"), f": {event.path}"))
             case events.FileReplayed(_, _, verdict) if self._summary.is_replay or verdict.failure:
                 self._print(file_line(event))
+            case events.FindingSeen(path, _, gone) if gone:
+                self._print(text((f"{gone} depends on other calls, and is now {path}", "dim")))
             case events.FindingSeen(path, finding):
                 kind = finding.failure.kind
                 saved = f"saved {path}" if path.exists() else "not saved"

@@ -4,42 +4,45 @@ import base64
 import math
 import textwrap
 import zlib
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from kernelfuzz.model.case.case import TorchDtype
 from kernelfuzz.model.case.dtypes import DTYPES, Array, family_of
-from kernelfuzz.model.case.tensor import Tensor
 
 #: An array with more numbers is compressed: nobody would read it, and it would bury the rest of the script.
 _SPELT_OUT = 128
 _WIDTH = 100
 
 
-def literal(value: object, tensor: Callable[[Tensor], str]) -> str:
-    def inner(item: object) -> str:
-        return literal(item, tensor)
+@dataclass(frozen=True)
+class Expression:
+    """Source that we have written ourselves, such as that for a tensor."""
 
+    source: str
+
+
+def literal(value: object) -> str:
     match value:
-        case Tensor():
-            return tensor(value)
+        case Expression(source):
+            return source
         case TorchDtype(name):
             return torch_dtype(name)
         case np.generic() if value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1:
-            return f"np.{value.dtype.name}({inner(value.item())})"
+            return f"np.{value.dtype.name}({literal(value.item())})"
         case np.generic():
-            return inner(float(value.item()))
+            return literal(float(value.item()))
         case float() if not math.isfinite(value):
             return repr(value).replace("nan", "np.nan").replace("inf", "np.inf")
         case list():
-            return f"[{', '.join(map(inner, value))}]"
+            return f"[{', '.join(map(literal, value))}]"
         case tuple():
-            return f"({', '.join(map(inner, value))}{',' if len(value) == 1 else ''})"
+            return f"({', '.join(map(literal, value))}{',' if len(value) == 1 else ''})"
         case dict():
-            return f"{{{', '.join(f'{inner(key)}: {inner(item)}' for key, item in value.items())}}}"
+            return f"{{{', '.join(f'{literal(key)}: {literal(item)}' for key, item in value.items())}}}"
         case slice():
-            return f"slice{inner((value.start, value.stop, value.step))}"
+            return f"slice{literal((value.start, value.stop, value.step))}"
     return ascii(value)
 
 
@@ -62,7 +65,7 @@ def numbers(array: Array, *, is_cast: bool = False) -> str:
     if is_cast and wide is not flat:
         short = np.array([float(str(value)) for value in flat])
         values = short.tolist() if short.astype(flat.dtype).tobytes() == flat.tobytes() else values
-    words = literal(values, str)
+    words = literal(values)
     return (
         words
         if len(words) < _WIDTH - 30

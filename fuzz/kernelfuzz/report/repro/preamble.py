@@ -39,13 +39,38 @@ _MADE_UP_TIMES = """\
 #: A helper may use only helpers that come after it here, since `preamble` collects them in one pass.
 _HELPERS = {
     "view": '''\
-def view(values, dtype, shape, strides, offset=0):
+def view(values, dtype, shape, strides, offset=0, storage=None):
     """The values in exactly this layout. What lies between and behind them is junk."""
     places = offset + np.array(strides, int) @ np.indices(shape).reshape(len(shape), len(values))
-    storage = torch.empty(places.max(initial=offset) + 64, dtype=dtype, device=device)
-    storage[:2**24] = np.nan if dtype.is_floating_point else 77
+    if storage is None:
+        storage = torch.empty(places.max(initial=offset) + 64, dtype=dtype, device=device)
+        storage[:2**24] = np.nan if dtype.is_floating_point else 77
     storage[places] = torch.tensor(values, dtype=dtype, device=device)
-    return storage.as_strided(shape, strides, offset)''',
+    return storage.as_strided(shape, strides, offset).detach()''',
+    "replayed": '''\
+def replayed(call, tensors, others):
+    """Captures the call in a CUDA graph while the tensors hold the others' values, and replays it with their own."""
+
+    def load(storages):
+        for tensor, storage in zip(tensors, storages):
+            tensor.untyped_storage().copy_(storage)
+
+    own, others = [each.untyped_storage().clone() for each in tensors], [each.untyped_storage() for each in others]
+    load(others)
+    call()
+    load(others)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = call()
+    graph.replay()
+    load(own)
+    graph.replay()
+    torch.cuda.synchronize()
+    return result''',
+    "last_pages": """\
+def last_pages(result, first):
+    if isinstance(result, (list, tuple)):
+        return [last_pages(item, first) for item in result]
+    return result[first:] if torch.is_tensor(result) and result.numel() > 2**28 else result""",
     "filled": f'''\
 def filled(dtype, shape, strides, offset, low, high, seed=0, whole=False, density=1.0, overlays=()):
     """A view of a buffer whose values repeat, from SplitMix64. Each overlay is a start, a stop and a value."""
@@ -113,35 +138,39 @@ def as_numpy(tensor):
     tensor = torch.as_tensor(tensor).detach().cpu()
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy().copy()""",
 }
-_MODULES = ("base64", "faulthandler", "gc", "os", "sys", "zlib")
+_MODULES = ("base64", "contextlib", "faulthandler", "functools", "gc", "inspect", "os", "sys", "types", "zlib")
 #: The names that the script itself uses. No argument's variable may have one of them.
 OWN_NAMES = (
     *(*_HELPERS, *_MODULES, "np", "torch", "triton", "mock", "stub", "device", "pin"),
     *("result", "expected", "leaves", "upstream", "gradients", "second", "negated", "attempt", "given", "holds"),
+    *("run_module", "run_steps", "later", "shared", "fused", "others"),
 )
 
 
 def preamble(entry: ReproImports, finding: Finding, body: str) -> str:
-    setup = "\n\n".join([_DEVICE, "\n".join(_imports(entry)), *_pins(finding)])
+    runner = [f"\n{entry.runner}"] if entry.runner else []
+    setup = "\n\n".join([_DEVICE, *runner, "\n".join(_imports(entry)), *_pins(finding)])
     definitions = [entry.definition] if entry.definition else []
     for name, source in _HELPERS.items():
         if re.search(rf"(?<![\w.]){name}\(", "\n".join([body, *definitions[bool(entry.definition) :]])):
             definitions.append(source)
     everything = "\n".join([setup, *definitions, body])
     standard = [f"import {name}" for name in _MODULES if re.search(rf"\b{name}\.", everything)]
+    standard = ["from __future__ import annotations", "", *standard] if entry.runner else standard
     standard += ["from unittest import mock"] if entry.stubs else []
     return "\n\n\n".join(["\n".join([*standard, "", "import numpy as np", "import torch", "", setup]), *definitions])
 
 
 def _imports(entry: ReproImports) -> Iterator[str]:
     if entry.search_path:
-        yield f"sys.path[:0] = {literal(list(entry.search_path), str)}"
+        yield f"sys.path[:0] = {literal(list(entry.search_path))}"
     if entry.stubs:
         function = "mock.Mock(wraps=function, declared=declared)" if entry.constants or entry.has_check else "function"
         yield "# The op's file declares it for the fuzzer, which need not be installed."
         yield f"stub = mock.MagicMock(op=lambda **declared: lambda function: {function})"
+        yield from entry.runner_stubs
         yield "stub.__spec__ = mock.Mock(origin=None)"
-        yield f"sys.modules.update(dict.fromkeys({literal(list(entry.stubs), str)}, stub))"
+        yield f"sys.modules.update(dict.fromkeys({literal(list(entry.stubs))}, stub))"
     yield from entry.imports
 
 
@@ -154,5 +183,5 @@ def _pins(finding: Finding) -> Iterator[str]:
     definition = _PIN.format(more=", trials=()" if tunes else "", rigging=_MADE_UP_TIMES if tunes else _ONE_CONFIG)
     yield f"import triton\n\n\n{definition}"
     for kernel, config in configs.items():
-        trials = f", trials={literal([*tried], str)}" if (tried := case.autotuning.trials.get(kernel)) else ""
-        yield f"pin({kernel!a}, {literal(config, str)}{trials})"
+        trials = f", trials={literal([*tried])}" if (tried := case.autotuning.trials.get(kernel)) else ""
+        yield f"pin({kernel!a}, {literal(config)}{trials})"

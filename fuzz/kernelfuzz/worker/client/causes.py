@@ -1,12 +1,12 @@
-"""Refiles a failure under the cause behind its symptom: a race, a pitfall, a wrong formula, or an offset overflow."""
+"""Refiles a failure under the cause behind its symptom: a race, a pitfall, a wrong formula, an overflow, or state."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kernelfuzz.model.case.case import Case
-from kernelfuzz.model.case.tensor import Tensor
-from kernelfuzz.model.result.cause import Cause
+from kernelfuzz.model.case.tensor import Tensor, with_low_pages
+from kernelfuzz.model.result.cause import Cause, as_state
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.pitfall import Pitfall
 from kernelfuzz.model.result.verdict import IN_DOUBT, WRONG_NUMBERS, Failure, Status, Verdict, unless_skipped
@@ -24,6 +24,7 @@ RACE_SYMPTOMS = (*WRONG_NUMBERS, Kind.UNWRITTEN_OUTPUT, Kind.RACE)
 _NEAR_ROOM = 2**18
 #: A GPU's rounding error is never this many times the CPU's largest in the same result.
 _BEYOND_THE_CPUS = 16
+_FIRST_CALL = "it fails only on the first call in a process"
 
 
 def with_cpus_cause(verdict: Verdict, cpu_failure: Failure | None, options: CaseOptions) -> Verdict:
@@ -64,6 +65,14 @@ def with_widened_run(verdict: Verdict, on_cpu: Verdict | None, options: CaseOpti
     return verdict
 
 
+def in_sequence(verdict: Verdict, before: Sequence[Case | None], options: CaseOptions) -> Verdict:
+    """The verdict on a case that ran in a new process, after these calls."""
+    if verdict.failure is None:
+        return verdict
+    title = "it fails only after earlier calls in the same process" if before else _FIRST_CALL
+    return _with_failure(verdict, as_state(verdict.failure, title), options)
+
+
 def look_for_overflow(run: Callable[[Case], Verdict], case: Case, options: CaseOptions, verdict: Verdict) -> Verdict:
     """A far case's failure is an offset overflow if the case passes with its rows close together."""
     failure = verdict.failure
@@ -78,7 +87,7 @@ def look_for_overflow(run: Callable[[Case], Verdict], case: Case, options: CaseO
 def _with_near_rows(label: str, leaf: object) -> object:
     if isinstance(leaf, Tensor) and leaf.layout.is_far:
         return replace(leaf, layout=leaf.layout.with_near_rows(_NEAR_ROOM))
-    return leaf
+    return with_low_pages(leaf) if isinstance(leaf, Tensor) else leaf
 
 
 def _as_overflow(symptom: Failure) -> Failure:

@@ -7,7 +7,7 @@ import pickle
 import select
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,6 +39,8 @@ from kernelfuzz.protocol.executor_messages import (
 from kernelfuzz.util.file_lock import file_lock
 from kernelfuzz.util.stack_frames import is_interpreter, is_tooling, last_dump, user_site
 from kernelfuzz.util.stopwatch import STOPWATCH
+from kernelfuzz.worker.client.causes import in_sequence
+from kernelfuzz.worker.client.history import History
 
 #: The longest timeout that `poll` accepts, in seconds: its milliseconds must fit in a C int.
 _LONGEST_WAIT = 2e6
@@ -72,6 +74,7 @@ class _Executor:
     loading: Source | None = None
     #: The cases that have run out of memory since one passed. None until one has, as a new executor would do no better.
     oom_streak: int | None = None
+    history: History = field(default_factory=History)
 
     def keeps_running_out(self, verdicts: Sequence[Verdict | None]) -> bool:
         for verdict in filter(None, verdicts):
@@ -97,6 +100,8 @@ class ExecutorHandle:
         self.longest_silence: dict[OpRef, float] = {}
         #: Per op, the coverage that has come in since the caller last removed it.
         self.coverage: dict[OpRef, Coverage] = {}
+        #: That of the executor which ran the latest case, even if it has ended.
+        self.history = History()
         self._spawner, self._device = spawner, device
         self._current: _Executor | None = None
         #: An executor that is started ahead of time, to take over when the current one ends.
@@ -157,13 +162,32 @@ class ExecutorHandle:
     ) -> Verdict:
         """Runs one case. `deadline` is on the monotonic clock, which all processes share."""
         chosen: dict[str, Any] = {name: getattr(case, name) for name in ("upstream", "always_compared")}
-        with self._turn_for(op, case, deadline):
+        with self._turn_for(op, case, deadline) if case.before is None else self._in_new_executor(op):
             request = Run(op, case, options)
             (verdict,), death = self._answer(request, [options], deadline, timeout or self.timeout, chosen)
         if verdict is None:
             assert death is not None
-            return replace(death, **chosen)
-        return verdict
+            verdict = replace(death, **chosen)
+        return verdict if case.before is None else in_sequence(verdict, case.before, options)
+
+    @contextlib.contextmanager
+    def _in_new_executor(self, op: OpRef) -> Iterator[None]:
+        """The block runs in an executor that ends with it. The current one waits, and keeps its variants.
+
+        Whoever has asked for a successor is likely to come again, and gets another.
+        """
+        kept, history, self._current, self._successor = self._current, self.history, self._successor, None
+        if self._current:
+            self.prepare_successor(op.source)
+        new = self._current = self._current or self._new_executor(op.source)
+        try:
+            yield
+        finally:
+            if self._current is new:
+                self.discard()
+            self.history = history
+            if kept:
+                self._current, self._successor = kept, self._current
 
     def _turn_for(self, op: OpRef, case: Case, deadline: float) -> contextlib.AbstractContextManager[None]:
         """The largest cases of a device run one at a time, whichever worker or run they belong to."""
@@ -193,6 +217,9 @@ class ExecutorHandle:
         self._ready(request.op, deadline)
         executor, skip = self._current, options[0].skip
         assert executor is not None
+        self.history = executor.history
+        for case in [request.case] if isinstance(request, Run) else (case for case, _ in request.runs):
+            self.history.add(request.op, case)
         outcome = self._run(request, skip, deadline, timeout, chosen)
         if isinstance(outcome, Verdict):
             return [None] * len(options), outcome

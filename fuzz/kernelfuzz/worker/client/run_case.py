@@ -11,6 +11,7 @@
 | ran before its binaries were built | That of a run which waits for them, if they make a difference            |
 | is a corpus file                  | See `replay`                                                              |
 
+A case with calls `before` it gets a new executor each time, and is sent once.
 Within one run, `executor/judge.py` decides which calls of the op the case gets.
 """
 
@@ -155,6 +156,8 @@ class CaseRunner:
                 verdict = replace(verdict, reason=reason)
         if verdict.status is Status.PASSED and not verdict.depth.would_show(finding.failure):
             return not_checked(verdict.reason)
+        if verdict.status is Status.PASSED and finding.failure.kind is Kind.CUDA_GRAPH and not self.is_on_gpu:
+            return not_checked("it was found in a CUDA graph, which needs a GPU")
         if not finding.flaky or verdict.status is not Status.PASSED:
             return verdict
         for _ in range(_FLAKY_REPLAYS - 1):
@@ -208,6 +211,8 @@ class CaseRunner:
         timeout: float | None = None,
     ) -> Verdict:
         """A pass is looked into if it is in doubt, or if a race is suspected: a small case seldom shows one."""
+        if case.before is not None:
+            return verdict
         if verdict.failure and CHECKED_BUILD_CRASHES in verdict.failure.details:
             options = replace(options, is_plain=True)
             verdict = self.executor.run(op, case, options, deadline, timeout)

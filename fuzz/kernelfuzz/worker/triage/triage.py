@@ -22,6 +22,7 @@ from kernelfuzz.worker.shrink.shrink_tensors import shrink_tensors
 from kernelfuzz.worker.shrink.shrinker import Shrinker, is_gradual
 from kernelfuzz.worker.triage.infer_trigger import name_trigger
 from kernelfuzz.worker.triage.observations import ExperimentTimeUp, Outcome
+from kernelfuzz.worker.triage.sequences import Sequences
 
 #: The most that one failure gets for shrinking, and for experiments. More would give smaller cases and surer triggers,
 #: but one finding must not starve the other ops of a long run.
@@ -66,6 +67,9 @@ class Triage:
         self._hangs = verdict.failure.kind is Kind.HANG
         quick = min(executor.timeout, max(_QUICK_TIMEOUT, 4 * executor.longest_silence.get(job.op, 0)))
         self._timeout = quick if self._hangs else None
+        self._sequences = Sequences(case_runner, job.op)
+        #: The cases that ran before the failure. None once they have been looked into.
+        self._history: list[Case] | None = executor.history.of(job.op)
         self._uses_cpu = False
         self._depth = Depth.COMPARED
         self._until = 0.0
@@ -73,7 +77,13 @@ class Triage:
     def run(self) -> None:
         # For the run that confirms the smallest case.
         self._case_runner.executor.prepare_successor(self._job.op.source)
+        if self._first.before is not None:
+            self._sequences.shrink(self._first, self._failure, self._job.seed, self._send)
+            return
+        if self._is_unsteady() and self._blames_other_calls():
+            return
         self._uses_cpu = not self._hangs and self._fails_on_the_cpu(self._first)
+        self._drop_idle_second_call()
         self._drop_idle_autotuning()
         self._drop_idle_checks()
         try:
@@ -81,6 +91,30 @@ class Triage:
         except _CpuDisagreed:
             self._uses_cpu = False
             self._conclude(*self._shrink())
+
+    def _is_unsteady(self) -> bool:
+        """Whether the same call has had another outcome. A case that is costly to repeat is given the benefit."""
+        kind = self._failure.kind
+        if kind in (Kind.HANG, Kind.CRASH) or self._first.is_large:
+            return False
+        is_varying = kind is Kind.RACE and not self._failure.site
+        return is_varying or self._run(self._first, self._deadline).status is Status.PASSED
+
+    def _blames_other_calls(self) -> bool:
+        """Looks, once, for calls in a new process that make the case fail. If there are any, that is the finding."""
+        history, self._history = self._history, None
+        if history is None or self._hangs or not (found := self._sequences.find(self._first, history)):
+            return False
+        case, verdict = found
+        assert verdict.failure is not None
+        self._sequences.shrink(case, verdict.failure, self._job.seed, self._send)
+        return True
+
+    def _drop_idle_second_call(self) -> None:
+        """An executor tells if it is the cause, unless the case was its end."""
+        if self._first.second and self._failure.kind not in (Kind.STATE, Kind.CUDA_GRAPH):
+            alone = self._first.alone()
+            self._first = alone if self._is_same(self._run(alone, self._deadline)) else self._first
 
     def _drop_idle_autotuning(self) -> None:
         """An executor tells if trial launches or an earlier call are the cause, unless the case was its end."""
@@ -118,7 +152,7 @@ class Triage:
         """Confirms the failure, and finds its trigger.
 
         The smallest case must fail in a new executor, as in a replay. If it does not, the first case is tried; if that
-        does not either, the finding is flaky.
+        does not either, the finding needs other calls, or is flaky.
         """
         for case in (best, self._first):
             self._case_runner.executor.prepare_successor(self._job.op.source)
@@ -131,10 +165,14 @@ class Triage:
             if self._uses_cpu:
                 raise _CpuDisagreed
         else:
+            if self._blames_other_calls():
+                return
             case, shrunk = self._first, Shrunk(plain_case(self._first), self._failure, flaky=True)
         self._send(shrunk)
         self._until = time.monotonic() + _EXPERIMENT_SECONDS * (_COSTLY_FACTOR if needs_its_size(case) else 1)
         shrunk = self._check_flakiness(shrunk)
+        if shrunk.flaky and self._blames_other_calls():
+            return
         if not shrunk.flaky and isinstance(case, DrawnCase):
             now = time.monotonic()
             pressed_from = now + _NEIGHBOUR_SHARE * (min(self._until, self._deadline) - now)

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from kernelfuzz.backends.cpu.fake_cuda.caller import for_the_op, is_faking
-from kernelfuzz.model.errors import Unmodelled
+from kernelfuzz.backends.cpu.fake_cuda.autocast import fake_autocast
+from kernelfuzz.backends.cpu.fake_cuda.caller import for_the_op
 from kernelfuzz.patches.torch.patch_function import Function
 
 
 def fake_dispatch(caution: Callable[[str], None]) -> None:
     """`caution` is called with a reason why the running case might pass here and not on a GPU."""
     torch.compile = for_the_op(_without_inductor(torch.compile, caution), torch.compile)
-    _refuse_autocast()
+    fake_autocast()
 
 
 def _without_inductor(compile: Function, caution: Callable[[str], None]) -> Function:
@@ -43,24 +43,3 @@ def _without_inductor(compile: Function, caution: Callable[[str], None]) -> Func
         return eager
 
     return wrapper
-
-
-def _refuse_autocast() -> None:
-    """Makes CUDA autocast unmodelled. It casts only CUDA tensors, and the CPU's autocast covers other functions."""
-    create: Function = torch.autocast.__init__
-    enter: Function = torch.autocast.__enter__
-
-    @functools.wraps(create)
-    def created(
-        context: Any, device_type: str, dtype: Any = None, enabled: bool = True, *rest: Any, **more: Any
-    ) -> None:
-        context._casts_for_cuda = enabled and device_type == "cuda"
-        create(context, device_type, dtype, enabled and device_type != "cuda", *rest, **more)
-
-    @functools.wraps(enter)
-    def entered(context: Any) -> Any:
-        if getattr(context, "_casts_for_cuda", False) and is_faking():
-            raise Unmodelled('the CPU does not model torch.autocast("cuda")')
-        return enter(context)
-
-    torch.autocast.__init__, torch.autocast.__enter__ = created, entered  # type: ignore[method-assign, assignment]
