@@ -23,17 +23,17 @@ from kernelfuzz.backends.cpu.interpreter.rules import (
     memory,
     pitfalls,
     reductions,
+    scaled_dot,
 )
 from kernelfuzz.backends.cpu.interpreter.state import Evaluate, LaunchState
 from kernelfuzz.backends.cpu.interpreter.widening import floats_in, keeping_bits, widen
 from kernelfuzz.model.errors import Unmodelled
 from kernelfuzz.util.stack_frames import Place
 
-_PURE = arithmetic.RULES | casts.RULES | maths.RULES | blocks.RULES
+_PURE = arithmetic.RULES | casts.RULES | maths.RULES | blocks.RULES | scaled_dot.RULES
 _OTHERS = control.RULES | reductions.RULES | memory.RULES | descriptors.RULES | pitfalls.RULES
 _NAMES = {
     "tt.elementwise_inline_asm": "inline assembly",
-    "tt.dot_scaled": "tl.dot_scaled",
     "tt.atomic_poll": "tl.atomic_poll",
 }
 #: A kernel with one of these runs one program at a time. Its programs may depend on each other's progress, or the rule

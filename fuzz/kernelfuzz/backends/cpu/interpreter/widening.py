@@ -15,7 +15,8 @@ from kernelfuzz.sanitizer.shadow import ACCUMULATORS, rounded
 _ON_BITS = ("arith.constant", "tt.bitcast", "arith.bitcast")
 _FUNCTIONS_ON_BITS = re.compile(r"_as_|nextafter|_r[zdu]$")
 #: A loop's sum goes through these.
-_ADDING = ("arith.addf", "arith.subf", "math.fma", "tt.dot")
+_DOTS = ("tt.dot", "tt.dot_scaled")
+_ADDING = ("arith.addf", "arith.subf", "math.fma", *_DOTS)
 _CARRYING = (*_ADDING, "arith.mulf", "arith.select", "arith.extf", "arith.truncf", "tt.fp_to_fp")
 #: Attributes of our own: on an operation that is not widened, and on a store of a sum with what its place held.
 _STAYS, ADDS_IN_PLACE = "kernelfuzz.stays", "kernelfuzz.adds_in_place"
@@ -57,7 +58,7 @@ def _sum_from(start: int, end: int, operations: list[Operation]) -> list[Operati
     """The operations that carry one value into another. Empty unless one of them adds to it."""
     paths: dict[int, list[Operation]] = {start: []}
     for step in (step for step in operations if step.name in _CARRYING):
-        carried = step.operands[2:] if step.name == "tt.dot" else step.operands
+        carried = step.operands[2:3] if step.name in _DOTS else step.operands
         if (source := next((value for value in carried if value in paths), None)) is not None:
             paths[step.results[0]] = [*paths[source], step]
     return paths[end] if any(step.name in _ADDING for step in paths.get(end, [])) else []

@@ -44,13 +44,17 @@ def _from_float(kind: str) -> PureRule:
 
 
 def _between_floats(operation: Operation) -> Evaluate:
-    dtype = operation.result.dtype
     mode = "z" if operation.attributes.get("rounding") == _TOWARD_ZERO else "n"
+    return converting(operation.operand_types[0].dtype, operation.result.dtype, mode)
+
+
+def converting(source: np.dtype[Any], dtype: np.dtype[Any], mode: str = "n") -> Evaluate:
+    """A cast from one float dtype to another. `mode` is as for `directed`."""
     if dtype.itemsize == 1:
         return lambda value: directed(saturated(value, dtype), dtype, mode)
-    if (operation.operand_types[0].dtype, dtype) == (ELEMENTS["f8E5M2"], ELEMENTS["bf16"]):
+    if (source, dtype) == (ELEMENTS["f8E5M2"], ELEMENTS["bf16"]):
         return lambda value: _e5m2_without_specials(value).astype(dtype)
-    if operation.operand_types[0].dtype.itemsize < 4:  # Not every pair of narrow dtypes has a cast of its own.
+    if source.itemsize < 4:  # Not every pair of narrow dtypes has a cast of its own.
         return lambda value: directed(value.astype(np.float32), dtype, mode)
     return lambda value: directed(value, dtype, mode)
 
