@@ -19,6 +19,7 @@ from kernelfuzz.patches.triton.launch_limits import ALWAYS_FITS, check_grid
 from kernelfuzz.util.stopwatch import STOPWATCH
 
 _COARSE_DOT = re.compile(r"tt\.dot .*inputPrecision = (tf32|tf32x3|bf16x3)\b[^:]*: tensor<[\dx]*xf32")
+_SCALED_DOT = re.compile(r"tt\.dot_scaled .* lhs = (\w+) rhs = (\w+)")
 _ATOMIC_SUM = re.compile(r"tt\.(atomic_rmw fadd|atomic_cas|descriptor_reduce)")
 _NUMERIC_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -123,4 +124,6 @@ def _constants(kernel: Any, constexprs: dict[tuple[int, ...], Any], options: Any
 
 @functools.lru_cache(maxsize=1024)
 def _arithmetic(ir: str) -> tuple[frozenset[str], bool]:
-    return frozenset(_COARSE_DOT.findall(ir)), _ATOMIC_SUM.search(ir) is not None
+    # Without hardware for it, a scaled dot scales its operands in 16 bits, though they may come as bytes.
+    scaled_in = ("float16" if "fp16" in operands else "bfloat16" for operands in _SCALED_DOT.findall(ir))
+    return frozenset([*_COARSE_DOT.findall(ir), *scaled_in]), _ATOMIC_SUM.search(ir) is not None
