@@ -6,6 +6,7 @@ from kernelfuzz.campaign.plans import plan_fuzz, plan_replay
 from kernelfuzz.campaign.pyproject import configured
 from kernelfuzz.campaign.settings import Settings
 from kernelfuzz.model.errors import UsageError
+from support import fuzz
 
 
 @pytest.fixture
@@ -78,3 +79,14 @@ def test_a_mistake_names_the_file_and_the_fix(project, text, message):
 def test_a_file_that_is_not_about_us_may_be_broken(project):
     Path("pyproject.toml").write_text("[project")
     assert configured() == Settings()
+
+
+def test_a_bare_name_selects_a_configured_op(project, tmp_path):
+    project('ops = ["ops/*.py", "pad"]')
+    for file, names in (("a", ["one", "two"]), ("b", ["three"])):
+        declared = (f"{name} = kf.op(inputs={{}}, name={name!r})(print)" for name in names)
+        (tmp_path / f"ops/{file}.py").write_text("\n".join(["import kernelfuzz as kf", *declared]))
+    run = fuzz(tmp_path, "--op", "two", "--op", "three", "--cases", 1)
+    assert [op["op"] for op in run.report["ops"]] == ["two", "three"]
+    run = fuzz(tmp_path, "--op", "thre", "--cases", 1)
+    assert (run.status, run.err.count("error"), "Did you mean 'three'" in run.err) == (2, 1, True), run.err

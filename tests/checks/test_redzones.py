@@ -137,8 +137,8 @@ def test_the_op_gets_the_drawn_strides_offset_and_device():
 
 
 def test_a_harness_that_drops_strides_stops_the_run(monkeypatch):
-    view = redzones.view_of
-    monkeypatch.setattr(redzones, "view_of", lambda *args: view(*args[:3], Layout.contiguous(args[3].shape)))
+    view = redzones._view_in
+    monkeypatch.setattr(redzones, "_view_in", lambda *args: view(*args[:2], Layout.contiguous(args[2].shape)))
     with pytest.raises(CannotCheck, match="was drawn as"):
         verdict(planted.double, x=X)
 

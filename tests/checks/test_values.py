@@ -12,7 +12,7 @@ NAN, INF = math.nan, math.inf
 
 def compared(got, expected, dtype="float32", **options):
     op = kf.op(inputs={}, reference=lambda x: np.array([expected], dtype if options.get("exact") else None), **options)
-    return outcome(op(lambda x: x), x=tensor([got], dtype))
+    return outcome(op(lambda x: x.clone()), x=tensor([got], dtype))
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,11 @@ def test_every_public_name_loads():
         ({"exact": True, "atol": 0.1}, "Keep one"),
         ({"rtol": -1}, "0 or more"),
         ({"mutates": ["y"]}, "'y' is not an input"),
+        ({"may_alias": {"out": "x"}}, "'out' is not an input"),
+        ({"may_alias": ["x"]}, "Write it as"),
+        ({"inputs": {"x": "B D"}}, r"kf.tensors\('B D'\)"),
+        ({"inputs": {"x": "N"}}, r"st.just\('N'\)"),
+        ({"inputs": {"x": "n", "y": kf.tensors("n")}, "sizes": {"n": (1, 4)}}, "kf.tensors"),
         ({"refuses": "ValueError"}, "not an exception type"),
         ({"skip": ["wrong_value"]}, "Did you mean"),
     ],
@@ -55,6 +60,11 @@ def test_a_mistake_raises_at_once_with_the_fix(options, fix):
 def test_a_mistake_that_only_a_draw_shows(options, fix):
     with pytest.raises(kf.DeclarationError, match=fix):
         drawn_cases(kf.op(**options)(print), 5)
+
+
+def test_a_word_is_a_constant():
+    op = kf.op(inputs={"x": kf.tensors("N"), "mode": "mean", "side": "L", "rule": "ij, jk -> ik"})(print)
+    assert drawn_cases(op, 1)[0].inputs["side"] == "L"
 
 
 def test_the_decorator_needs_its_parentheses():

@@ -15,7 +15,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelfuzz.model.case.case import Autotuning, Case, TorchDtype
+from kernelfuzz.model.case.case import Autotuning, Case, SameAs, SecondCall, TorchDtype
+from kernelfuzz.model.case.trap import Trap
 from kernelfuzz.model.result.finding import Environment, Finding, OpId
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.maps import StorageMap, WrongMap
@@ -31,6 +32,7 @@ from support import PLANTED, ROOT, finding, fuzz, tensor
 FORMAT_1 = ROOT / "tests/store/format-1"
 LEAST, MOST = ((FORMAT_1 / name).read_text(encoding="utf-8") for name in ("least.json", "most.json"))
 SECOND = (ROOT / "tests/store/format-2/most.json").read_text(encoding="utf-8")
+STATEFUL = [(ROOT / f"tests/store/format-2/{name}.json").read_text(encoding="utf-8") for name in ("shared", "sequence")]
 
 
 def test_format_1_opens_whole():
@@ -83,6 +85,41 @@ def test_format_2_opens_whole_and_is_what_is_written():
         loads(SECOND.replace('"frozen": ["w"]', '"frozen": ["x"]'))
 
 
+def shared_and_sequence():
+    q, k = (replace(tensor([1, 2], strides=(2,), offset=offset), storage=1) for offset in (0, 1))
+    paged = {
+        "pool": replace(tensor([[1, 2]]), pages_before=2**30),
+        "table": replace(tensor([0, -1], "int32"), shift=2**30),
+    }
+    second = SecondCall({"q": tensor([3, 4]).data}, goes_back_first=False)
+    shared = Case({"q": q, "k": k, "out": SameAs("q"), **paged}, traps={Trap.FAR_PAGES: True}, second=second)
+    return shared, Case({"x": tensor([1])}, before=(Case({"x": tensor([2, 3])}), None))
+
+
+def test_shared_memory_and_sequences_open_whole_and_are_what_is_written():
+    for text, case in zip(STATEFUL, shared_and_sequence(), strict=True):
+        assert (loads(text), dumps(loads(text))) == (finding(case, kind=Kind.STATE), text)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "advice"),
+    [
+        ('"same_as": "q"', '"same_as": "v"', "no tensor of the inputs"),
+        ('"offset": 1', '"offset": 2', "do not overlap"),
+        ('"pages_before": 1073741824', '"pages_before": 3', "from 2\\^28"),
+        ('"shift": 1073741824', '"shift": 2147483648', "Lower it"),
+        (
+            '"shape": [2], "strides": [2], "offset": 0, "values": [3.0, 4.0]',
+            '"shape": [], "strides": [], "offset": 0, "values": [3]',
+            "all but its values",
+        ),
+    ],
+)
+def test_sharing_that_cannot_be_built_is_refused(old, new, advice):
+    with pytest.raises(ValueError, match=advice):
+        loads(json.dumps(json.loads(STATEFUL[0])).replace(old, new))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [('"format": 1', '"format": 1, "known": true', "reason as text"), ("[1, 2]", "[[1, 2]]", "flat")],
@@ -110,7 +147,7 @@ _JSON = st.recursive(
 
 @st.composite
 def damaged(draw):
-    document = json.loads(draw(st.sampled_from([MOST, SECOND])))
+    document = json.loads(draw(st.sampled_from([MOST, SECOND, *STATEFUL])))
     for _ in range(draw(st.integers(1, 2))):
         node, key = draw(st.sampled_from(list(places(document))))
         if draw(st.integers(0, 5)) == 5:
@@ -126,6 +163,7 @@ def damaged(draw):
 CAUSE = re.compile(
     r"at `\$|field `\w+`|^argument (?s:.*): .|not valid JSON|not a number in JSON|not a corpus file|has format \d"
     r"|must be a tensor|is given twice|in both inputs and tuning|not a tensor without"
+    r'|"same_as"|have one "storage"|"second_call"'
 )
 
 

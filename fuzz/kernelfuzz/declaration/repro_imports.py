@@ -27,7 +27,9 @@ _RUNNER_STUBS: dict[Any, tuple[str, ...]] = {
         ")",
     ),
     run_steps: (
-        "stub.rule = lambda precondition=None, **_: lambda step: (step.__name__, (step, precondition))",
+        "stub.rule = lambda name=None, precondition=None, **_: lambda step: (",
+        "    name or getattr(step, '__name__', type(step).__name__), (step, precondition)",
+        ")",
         "stub.initialize = stub.rule",
         "stub.state_machine = lambda *rules, state=(), invariant=None, **declared: mock.Mock(",
         "    wraps=functools.partial(run_steps, dict(rules), invariant, [*state]), declared=declared",

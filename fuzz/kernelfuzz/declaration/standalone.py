@@ -54,7 +54,16 @@ def run_steps(
     prefixes = tuple(f"step{number}_" for number in range(1, len(steps) + 1))
     state = types.SimpleNamespace(**{name: value for name, value in arguments.items() if not name.startswith(prefixes)})
     first, results = {name: vars(state)[name] for name in compared if torch.is_tensor(vars(state).get(name))}, {}
+    # One side may write to the state and the other replace it, so the last state is copied into the first. But backward
+    # may have saved the first. So with gradients the steps get a copy in the same layout, and the last state is a result.
     has_grad = any(torch.is_tensor(each) and each.requires_grad for each in arguments.values())
+    copied = [name for name, given in first.items() if has_grad and given.numel() <= 2**28]
+    for name, given in ((name, first[name]) for name in copied):
+        size, layout = (
+            given.untyped_storage().nbytes() // given.itemsize,
+            (given.shape, given.stride(), given.storage_offset()),
+        )
+        setattr(state, name, given.new_empty(size).as_strided(*layout).copy_(given) if size <= 2**28 else given.clone())
 
     def kept(result: Any) -> Any:
         """A later step may write to the state, but to no other result."""
@@ -76,10 +85,9 @@ def run_steps(
             results[prefix[:-1]] = kept(function(state, **own))
             if invariant:
                 invariant(state)
-    # A step may write to the state or replace it. Backward may have saved the first, which then must stay as it is.
     for name, given in first.items():
         last = vars(state).get(name)
-        if has_grad or not torch.is_tensor(last) or last.shape != given.shape:
+        if name in copied or not torch.is_tensor(last) or last.shape != given.shape:
             results[name] = last
         elif last is not given:
             given.copy_(last)

@@ -40,16 +40,13 @@ class Rule:
     """What `kf.rule` makes of a function. Calling it calls that function."""
 
     function: Function
+    name: str
     inputs: Strategies
     torch_reference: Function | None
     precondition: Callable[[Any], bool] | None
     sizes: Mapping[str, Sizes]
     mutates: tuple[str, ...]
     is_initial: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.function.__name__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -62,6 +59,7 @@ def rule(
     precondition: Callable[[Any], bool] | None = None,
     sizes: Mapping[str, tuple[int, int] | list[int] | int] | None = None,
     mutates: str | Sequence[str] = (),
+    name: str | None = None,
 ) -> Callable[[Function], Rule]:
     """Declares a step that may come any number of times. It gets the state, and then its inputs by keyword.
 
@@ -71,10 +69,11 @@ def rule(
         precondition: Gets the state. The step is left out unless it returns true.
         sizes: The ranges of the size names that are drawn anew for each step. Other names are the same in all.
         mutates: The inputs that the step may write to.
+        name: What a corpus file calls it. The default is the function's name.
     """
     given = {} if inputs is None else inputs
     check_strategies(inputs=given)
-    ranges = {name: Sizes.parse(name, each) for name, each in (sizes or {}).items()}
+    ranges = {size: Sizes.parse(size, each) for size, each in (sizes or {}).items()}
     written = tuple(several("mutates", mutates))
 
     def declare(function: Function) -> Rule:
@@ -84,7 +83,8 @@ def rule(
             _check_data(given)
             for each in filter(None, [function, torch_reference]):
                 _check_takes(each, given)
-        return Rule(function, given, torch_reference, precondition, ranges, written)
+        own_name = name or getattr(function, "__name__", type(function).__name__)
+        return Rule(function, own_name, given, torch_reference, precondition, ranges, written)
 
     return declare
 
@@ -95,9 +95,10 @@ def initialize(
     torch_reference: Function | None = None,
     sizes: Mapping[str, tuple[int, int] | list[int] | int] | None = None,
     mutates: str | Sequence[str] = (),
+    name: str | None = None,
 ) -> Callable[[Function], Rule]:
     """As `rule`, for a step that comes once, before the others."""
-    declare = rule(inputs=inputs, torch_reference=torch_reference, sizes=sizes, mutates=mutates)
+    declare = rule(inputs=inputs, torch_reference=torch_reference, sizes=sizes, mutates=mutates, name=name)
     return lambda function: replace(declare(function), is_initial=True)
 
 
@@ -166,7 +167,9 @@ def _check_rules(rules: Sequence[Rule], most: int, options: Mapping[str, object]
             "kf.state_machine needs its steps first, each decorated with @kf.rule(...) or @kf.initialize(...)."
         )
     if len({each.name for each in rules}) < len(rules):
-        raise DeclarationError("two rules have the same name, by which a corpus file knows them. Rename one function.")
+        raise DeclarationError(
+            "two rules have the same name, by which a corpus file knows them. Give one another name=."
+        )
     if lacking := [each.name for each in rules if bool(each.torch_reference) != bool(rules[0].torch_reference)]:
         raise DeclarationError(
             f"only one of {rules[0].name} and {lacking[0]} has a torch_reference. Give all rules one, or none."

@@ -75,10 +75,10 @@ def _checked(tally: Tally) -> str:
 def argument_rows(finding: Finding) -> list[tuple[str, str]]:
     case, rows = finding.case, []
     for number, earlier in enumerate(case.before or (), 1):
-        rows.append((f"call {number}", "" if earlier else "with the arguments below"))
+        rows.append((f"call {number}", "with" if earlier else "with the same arguments as the last"))
         rows += _arguments(earlier) if earlier else []
     if case.before is not None:
-        rows.append((f"call {len(case.before) + 1}", "fails"))
+        rows.append((f"call {len(case.before) + 1}", "fails, with"))
     rows += _arguments(case)
     if case.second and finding.failure.kind in (Kind.STATE, Kind.CUDA_GRAPH):
         others = case.with_data(case.second.data).tensors()

@@ -42,6 +42,6 @@ class FirstCalls:
         with STOPWATCH.timing(Phase.RUNNING), contextlib.suppress(OutOfTime):
             self._due = self._due if verdict.first_failure else _GROWTH * self._passes
             if verdict.first_failure or self._sequences.run(replace(ran.alone(), before=())).failure:
-                found = self._sequences.find(ran, self._case_runner.executor.history.of(self._op))
+                found = self._sequences.find(ran, self._case_runner.executor.histories(self._op))
         self._next_look = start + (time.monotonic() - start) / _SHARE
         return found

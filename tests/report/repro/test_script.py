@@ -22,7 +22,7 @@ from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.report.repro.script import script
 from kernelfuzz.store import corpus
 from samples.large import filled, large
-from support import ROOT, finding, harness, run_scripts, tensor, verdict
+from support import DEVICE, ROOT, finding, harness, run_scripts, search, tensor, verdict
 
 PLAIN = Case({"x": tensor([0.1, 2, 3])})
 STEPPED = Case({"x": tensor([0.1, 2, 3], strides=(2,), offset=5)})
@@ -86,6 +86,42 @@ def test_each_script_fails_until_its_op_is_fixed(tmp_path, monkeypatch):
     (tmp_path / "fixed").touch()
     for name, (status, output) in zip(CASES, run_scripts(tmp_path, scripts), strict=True):
         assert status == 0 and "passed" in output, (name, output)
+
+
+def test_so_do_those_of_ops_with_state_or_shared_memory(tmp_path, monkeypatch):
+    names = [
+        "reused_result",
+        "saved_in_a_global",
+        "output_is_input",
+        "returns_its_input",
+        "ring_buffer",
+        "recurrent_state",
+    ]
+    names += ["module_gradient", "module_buffer", "module_autocast", *["planned_outside_the_graph"] * (DEVICE != "cpu")]
+    shutil.copy(ROOT / "tests/samples/stateful.py", tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    with contextlib.chdir(tmp_path):
+        for name in (*names, "fused_views"):
+            source = Source(f"stateful.py:{name}_bad")
+            (tmp_path / f"repro_{name}.py").write_text(script_for(source, search(load_op(*describe_ops(source)))[0])[1])
+    for name, (status, output) in zip(
+        names, run_scripts(tmp_path, [f"repro_{name}.py" for name in names]), strict=True
+    ):
+        assert status == 1 and ("AssertionError" in output or name == "module_autocast"), (name, output)
+    (tmp_path / "fixed").touch()
+    for status, output in run_scripts(tmp_path, [f"repro_{name}.py" for name in (*names, "fused_views")]):
+        assert status == 0 and "passed" in output, output
+
+
+def test_a_script_builds_a_pool_with_pages_past_2_to_the_31(tmp_path, monkeypatch):
+    shutil.copy(ROOT / "tests/samples/serving.py", tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    with contextlib.chdir(tmp_path):
+        source = Source("serving.py:far_pages_bad")
+        kind, text = script_for(source, search(load_op(*describe_ops(source)))[0])
+    (tmp_path / "right.py").write_text(text.replace("far_pages_bad", "far_pages_ok"))
+    ((status, output),) = run_scripts(tmp_path, ["right.py"])
+    assert (kind, status) == ("offset-overflow", 0), output
 
 
 def test_the_scripts_of_built_in_faults_pass_on_the_right_kernels(tmp_path):

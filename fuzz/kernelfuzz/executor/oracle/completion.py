@@ -50,7 +50,7 @@ def _is_flat(reference: Reference, expected: Expected, label: str) -> bool:
 
 def _changed(case: Case, call: Call, expected: Expected) -> list[str]:
     """The tensors that the op changed and the reference left alone."""
-    tensors = case.tensors()
+    tensors = replace(case, tuning={}).tensors()
     free = (label for label in call.mutated if label in tensors and label not in expected.mutated)
     return [label for label in free if call.mutated[label].tobytes() != tensors[label].data]
 

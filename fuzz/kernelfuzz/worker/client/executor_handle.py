@@ -100,8 +100,8 @@ class ExecutorHandle:
         self.longest_silence: dict[OpRef, float] = {}
         #: Per op, the coverage that has come in since the caller last removed it.
         self.coverage: dict[OpRef, Coverage] = {}
-        #: That of the executor which ran the latest case, even if it has ended.
-        self.history = History()
+        #: Those of the last two executors that ran cases, the latest first.
+        self._histories: list[History] = []
         self._spawner, self._device = spawner, device
         self._current: _Executor | None = None
         #: An executor that is started ahead of time, to take over when the current one ends.
@@ -110,6 +110,10 @@ class ExecutorHandle:
     @property
     def is_running(self) -> bool:
         return self._current is not None
+
+    def histories(self, op: OpRef) -> list[list[Case]]:
+        """The op's cases in each of the last two executors. A failure may have ended one, and run again since."""
+        return [history.of(op) for history in self._histories]
 
     def discard(self) -> None:
         """Ends the executor, so that the next case gets one that has run none."""
@@ -176,7 +180,7 @@ class ExecutorHandle:
 
         Whoever has asked for a successor is likely to come again, and gets another.
         """
-        kept, history, self._current, self._successor = self._current, self.history, self._successor, None
+        kept, histories, self._current, self._successor = self._current, self._histories, self._successor, None
         if self._current:
             self.prepare_successor(op.source)
         new = self._current = self._current or self._new_executor(op.source)
@@ -185,7 +189,7 @@ class ExecutorHandle:
         finally:
             if self._current is new:
                 self.discard()
-            self.history = history
+            self._histories = histories
             if kept:
                 self._current, self._successor = kept, self._current
 
@@ -217,9 +221,10 @@ class ExecutorHandle:
         self._ready(request.op, deadline)
         executor, skip = self._current, options[0].skip
         assert executor is not None
-        self.history = executor.history
+        if executor.history not in self._histories:
+            self._histories = [executor.history, *self._histories[:1]]
         for case in [request.case] if isinstance(request, Run) else (case for case, _ in request.runs):
-            self.history.add(request.op, case)
+            executor.history.add(request.op, case)
         outcome = self._run(request, skip, deadline, timeout, chosen)
         if isinstance(outcome, Verdict):
             return [None] * len(options), outcome

@@ -42,7 +42,7 @@ class Sequences:
         except DeclarationError:
             return not_checked("")  # The search reports it, should it draw such a case.
 
-    def find(self, case: AnyCase, history: Sequence[Case]) -> tuple[AnyCase, Verdict] | None:
+    def find(self, case: AnyCase, histories: Sequence[Sequence[Case]]) -> tuple[AnyCase, Verdict] | None:
         """The case with the fewest calls before it that make it fail, and its verdict. None if there are none."""
         if case.is_large or Kind.STATE in self._case_runner.options(self._ref).skip:
             return None
@@ -52,7 +52,7 @@ class Sequences:
         def fails(before: Before) -> bool:
             return self.run(replace(case, before=before)).failure is not None
 
-        if (before := () if fails(()) else next(filter(fails, self._suspects(case, history)), None)) is None:
+        if (before := () if fails(()) else next(filter(fails, self._suspects(case, histories)), None)) is None:
             return None
         found = replace(case, before=_fewest(before, fails))
         verdicts = []
@@ -106,13 +106,13 @@ class Sequences:
             return not_checked("")
         return verdict
 
-    def _suspects(self, case: Case, history: Sequence[Case]) -> Iterator[Before]:
+    def _suspects(self, case: Case, histories: Sequence[Sequence[Case]]) -> Iterator[Before]:
         """In a GPU's batch, the cases after this one have run before its later calls."""
         yield (None,)
         digest, first = replace(case, upstream={}).digest(), () if self._op.has_reference or self._op.check else (None,)
-        own = next((n for n, each in enumerate(history) if each.alone().digest() == digest), len(history))
-        for cases in (history[:own], history)[: 1 + (own + 1 < len(history))]:
-            if cases:
+        for history in histories:
+            own = next((n for n, each in enumerate(history) if each.alone().digest() == digest), len(history))
+            for cases in filter(None, [history[:own], history if own + 1 < len(history) else ()]):
                 yield (*first, *map(_as_saved, cases))
         yield (None,) * _REPEATS
 

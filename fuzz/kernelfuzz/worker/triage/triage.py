@@ -9,7 +9,7 @@ from kernelfuzz.declaration.loading import load_op
 from kernelfuzz.model.case.case import Autotuning, Case
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.model.result.kind import Kind
-from kernelfuzz.model.result.verdict import Depth, Failure, Status, Verdict, not_checked
+from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Depth, Failure, Status, Verdict, not_checked
 from kernelfuzz.model.trigger.features import features
 from kernelfuzz.protocol.dedupe import are_related
 from kernelfuzz.protocol.worker_messages import Search, Shrunk
@@ -69,7 +69,7 @@ class Triage:
         self._timeout = quick if self._hangs else None
         self._sequences = Sequences(case_runner, job.op)
         #: The cases that ran before the failure. None once they have been looked into.
-        self._history: list[Case] | None = executor.history.of(job.op)
+        self._histories: list[list[Case]] | None = executor.histories(job.op)
         self._uses_cpu = False
         self._depth = Depth.COMPARED
         self._until = 0.0
@@ -80,7 +80,7 @@ class Triage:
         if self._first.before is not None:
             self._sequences.shrink(self._first, self._failure, self._job.seed, self._send)
             return
-        if self._is_unsteady() and self._blames_other_calls():
+        if self._is_unsteady() and self._blames_other_calls(self._first):
             return
         self._uses_cpu = not self._hangs and self._fails_on_the_cpu(self._first)
         self._drop_idle_second_call()
@@ -100,10 +100,10 @@ class Triage:
         is_varying = kind is Kind.RACE and not self._failure.site
         return is_varying or self._run(self._first, self._deadline).status is Status.PASSED
 
-    def _blames_other_calls(self) -> bool:
+    def _blames_other_calls(self, case: Case) -> bool:
         """Looks, once, for calls in a new process that make the case fail. If there are any, that is the finding."""
-        history, self._history = self._history, None
-        if history is None or self._hangs or not (found := self._sequences.find(self._first, history)):
+        histories, self._histories = self._histories, None
+        if histories is None or self._hangs or not (found := self._sequences.find(case, histories)):
             return False
         case, verdict = found
         assert verdict.failure is not None
@@ -165,13 +165,13 @@ class Triage:
             if self._uses_cpu:
                 raise _CpuDisagreed
         else:
-            if self._blames_other_calls():
+            if self._blames_other_calls(self._first):
                 return
             case, shrunk = self._first, Shrunk(plain_case(self._first), self._failure, flaky=True)
         self._send(shrunk)
         self._until = time.monotonic() + _EXPERIMENT_SECONDS * (_COSTLY_FACTOR if needs_its_size(case) else 1)
         shrunk = self._check_flakiness(shrunk)
-        if shrunk.flaky and self._blames_other_calls():
+        if (shrunk.flaky or self._differs_from_itself(case)) and self._blames_other_calls(case):
             return
         if not shrunk.flaky and isinstance(case, DrawnCase):
             now = time.monotonic()
@@ -185,6 +185,11 @@ class Triage:
             )
             shrunk = replace(shrunk, trigger=trigger)
         self._send(shrunk)
+
+    def _differs_from_itself(self, case: Case) -> bool:
+        """Without a reference, a contiguous case is compared with an earlier call on the very same inputs."""
+        is_plain = not any(tensor.layout.transforms() for tensor in case.tensors().values())
+        return is_plain and self._failure.kind in WRONG_NUMBERS and not (self._op.has_reference or self._op.check)
 
     def _confirm_pass(self, case: Case) -> None:
         if self._uses_cpu and self._run(case, self._deadline, is_final=True).status is not Status.PASSED:

@@ -219,13 +219,6 @@ def wants_the_host(x):
     assert torch.utils.dlpack.from_dlpack(np.ones(1)).device.type == "cpu"
 
 
-def autocasts(x):
-    with torch.autocast("cuda", enabled=False):
-        x = x + 0
-    with torch.autocast("cuda"):
-        return x
-
-
 @pytest.mark.interpreter
 @pytest.mark.parametrize(
     ("function", "reason"),
@@ -238,7 +231,6 @@ def autocasts(x):
         (lambda x: copy_kernel[(1,)](x, x, 3).asm["ptx"], "its kernel's ptx"),
         (lambda x: torch.compile(asserts, backend="eager")(x), "torch.compile sees"),
         (wants_the_host, "on the host"),
-        (autocasts, "autocast"),
     ],
 )
 def test_what_the_fake_gpu_cannot_give_is_not_checked(function, reason):
