@@ -54,8 +54,8 @@ def run_steps(
     prefixes = tuple(f"step{number}_" for number in range(1, len(steps) + 1))
     state = types.SimpleNamespace(**{name: value for name, value in arguments.items() if not name.startswith(prefixes)})
     first, results = {name: vars(state)[name] for name in compared if torch.is_tensor(vars(state).get(name))}, {}
-    # One side may write to the state and the other replace it, so the last state is copied into the first. But backward
-    # may have saved the first. So with gradients the steps get a copy in the same layout, and the last state is a result.
+    # One side may write to the state and the other replace it, so the last state is copied into the first. Backward may
+    # have saved that, so with gradients the steps get a copy in the same layout, and the last state is a result.
     has_grad = any(torch.is_tensor(each) and each.requires_grad for each in arguments.values())
     copied = [name for name, given in first.items() if has_grad and given.numel() <= 2**28]
     for name, given in ((name, first[name]) for name in copied):

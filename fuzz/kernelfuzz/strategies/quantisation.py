@@ -157,7 +157,7 @@ def _shapes(draw: st.DrawFn, spec: ShapeSpec, per: Per, axis: int, packing: int)
         raise DeclarationError(f"a quantised tensor of shape {shape} has too few axes for axis={axis} and per={per!r}.")
     if shape[axis] % packing:
         raise DeclarationError(
-            f'{packing} values are packed along axis {axis}, which was drawn as {shape[axis]}. Write it as "{packing}*K".'
+            f'{packing} values are packed along axis {axis}, which came out as {shape[axis]}. Make it "{packing}*K".'
         )
     if isinstance(per, str) and per not in _WHOLE_AXES:
         per = draw_size(draw, scope, parse_size("per", per), low=1)
