@@ -111,6 +111,8 @@ class _StoredFinding:
         """
         if self.finding.known or not self.is_related(finding):
             return False
+        if self.finding.case.before is not None:
+            return finding.case.before is None
         if not finding.flaky:
             return self.may_explain(finding)
         seen = features(finding.case)

@@ -112,11 +112,15 @@ def cases(
     return DrawnCase(**vars(case), record=record)
 
 
+def second_call_share(op: Op, skip: frozenset[Kind]) -> float:
+    if op.cuda_graph and Kind.CUDA_GRAPH not in skip:
+        return _GRAPH_SHARE
+    return _SECOND_SHARE * (Kind.STATE not in skip)
+
+
 def _with_second_call(draw: st.DrawFn, scope: Scope, case: Case, op: Op) -> Case:
     """Tensors that cannot hold just any values, such as offsets, take theirs from a second draw, if that fits."""
-    shares = [_GRAPH_SHARE] * (op.cuda_graph and Kind.CUDA_GRAPH not in scope.skip)
-    shares += [_SECOND_SHARE] * (Kind.STATE not in scope.skip)
-    if (code := sometimes(draw(BYTES), max(shares, default=0))) is None or case.is_far:
+    if (code := sometimes(draw(BYTES), second_call_share(op, scope.skip))) is None or case.is_far:
         return case
     free = {label for label, tensor in editable(case).items() if tensor.freedom.domain}
     tied = [label for label in replace(case, tuning={}).tensors() if label not in free]

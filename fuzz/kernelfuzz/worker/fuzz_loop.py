@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
+from kernelfuzz.declaration.case_strategy import second_call_share
 from kernelfuzz.declaration.loading import load_op
-from kernelfuzz.model.case.case import Case, Turn
+from kernelfuzz.model.case.case import Case, SecondCall, Turn
 from kernelfuzz.model.events import CaseAvoided, CaseJudged, CoverageReported, LargeStepTaken
 from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.coverage import CoveragePoint, traits
@@ -148,7 +149,8 @@ class FuzzLoop:
                 continue
             turn = None if isinstance(member, Sibling) else next(self._turns)
             members.append(member)
-            runs.append((member.case, replace(usual, seed=seed, turn=turn)))
+            case = self._with_a_second_call(member.case, usual, seed) if isinstance(member, Sibling) else member.case
+            runs.append((case, replace(usual, seed=seed, turn=turn)))
             triggers_by_run.append(met)
         verdicts: dict[int, Verdict] = {}
         if len(runs) == 1 and runs[0][1].turn and self._planner.may_compile_long:
@@ -158,7 +160,7 @@ class FuzzLoop:
                 member, verdicts[number], hit = members[number], verdict, len(self._hit)
                 if verdict.failure and isinstance(member, Sibling) and not self._planner.siblings.is_genuine(member):
                     continue
-                case = member.case
+                case = runs[number][0]
                 if job.tries_first_calls and (
                     found := self._first_calls.look_into(case, verdict, is_timed=job.is_timed)
                 ):
@@ -174,6 +176,13 @@ class FuzzLoop:
             self._leftovers += [each for n, each in enumerate(members) if n not in verdicts and each.case.is_ordinary]
         self._outbox.send_soon()
         return [*verdicts.values()]
+
+    def _with_a_second_call(self, case: DrawnCase, options: CaseOptions, seed: int) -> DrawnCase:
+        """Siblings mostly keep what their family's first case drew, and a slow op has few families."""
+        random = Random(f"second call {seed}")
+        if case.second or case.is_far or random.random() >= second_call_share(self._op, options.skip) / 2:
+            return case
+        return replace(case, second=SecondCall(goes_back_first=random.random() < 0.5))
 
     @STOPWATCH.timing(Phase.DRAWING)
     def _ask_scout(self, case: Case) -> Verdict | None:

@@ -148,10 +148,10 @@ class CaseRunner:
         case, options = finding.case, self.options(op, waits=True, like=finding.failure)
         verdict = self.judge(op, case, options)
         # A library's own cache may have held another config.
-        if verdict.reason.endswith(_TRANSIENT_REASONS) or (case.configs and verdict.configs != case.configs):
+        if verdict.reason.endswith(_TRANSIENT_REASONS) or _has_other_configs(verdict, case):
             self.executor.discard()
             verdict = self.judge(op, case, options)
-            if verdict.status is Status.PASSED and case.configs and verdict.configs != case.configs:
+            if verdict.status is Status.PASSED and _has_other_configs(verdict, case):
                 reason = "its autotune config is gone or does not fit this device, so the nearest one ran"
                 verdict = replace(verdict, reason=reason)
         if verdict.status is Status.PASSED and not verdict.depth.would_show(finding.failure):
@@ -261,6 +261,11 @@ class CaseRunner:
             raise CannotCheck(
                 f"the budget ended while it seemed to hang on {case.arguments}. Run for longer to confirm that."
             ) from None
+
+
+def _has_other_configs(verdict: Verdict, case: Case) -> bool:
+    """A case that crashed has none for the kernels that it did not get to."""
+    return any(verdict.configs.get(kernel) != config for kernel, config in case.configs.items())
 
 
 def _is_hang(verdict: Verdict) -> bool:

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kernelfuzz.declaration.loading import load_op
+from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.case import AnyCase, Autotuning, Case, Recipe
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.model.result.finding import OpRef
@@ -29,50 +30,68 @@ _REPEATS = 16
 _SHRINK_SECONDS, _CONFIRM_SECONDS = 15.0, 3.0
 
 
+@dataclass(frozen=True)
 class Sequences:
-    def __init__(self, case_runner: CaseRunner, op: OpRef) -> None:
-        self._case_runner, self._ref, self._op = case_runner, op, load_op(op)
-        self._uses_cpu = False
+    _case_runner: CaseRunner
+    _ref: OpRef
+    #: Whether the CPU stands in for a GPU.
+    uses_cpu: bool = False
+
+    @property
+    def _op(self) -> Op:
+        return load_op(self._ref)
 
     def run(self, case: Case, deadline: float | None = None) -> Verdict:
         runner, case = self._case_runner, plain_case(case)
         arguments = self._ref, case, runner.options(self._ref), deadline or runner.deadline
         try:
-            return (self._uses_cpu and runner.interpret(*arguments)) or runner.attempt(*arguments)
+            return (runner.interpret(*arguments) or not_checked("")) if self.uses_cpu else runner.attempt(*arguments)
         except DeclarationError:
             return not_checked("")  # The search reports it, should it draw such a case.
 
     def find(self, case: AnyCase, histories: Sequence[Sequence[Case]]) -> tuple[AnyCase, Verdict] | None:
-        """The case with the fewest calls before it that make it fail, and its verdict. None if there are none."""
+        """The case with the fewest calls before it that make it fail, and its verdict. None if there are none.
+
+        A GPU's processes are slow to start, so the CPU looks first, and the GPU need only agree.
+        """
         if case.is_large or Kind.STATE in self._case_runner.options(self._ref).skip:
             return None
         case = replace(case.alone(), autotuning=Autotuning())
         self._case_runner.executor.prepare_successor(self._ref.source)
+        if self._case_runner.is_on_gpu:
+            on_cpu = replace(self, uses_cpu=True)
+            found = on_cpu._suspect(case, histories)
+            if found and on_cpu._confirmed(found, 1) and (confirmed := self._confirmed(found, 1)):
+                return confirmed
+        found = self._suspect(case, histories)
+        return found and self._confirmed(found, _TURNS)
 
+    def _suspect(self, case: AnyCase, histories: Sequence[Sequence[Case]]) -> AnyCase | None:
         def fails(before: Before) -> bool:
             return self.run(replace(case, before=before)).failure is not None
 
-        if (before := () if fails(()) else next(filter(fails, self._suspects(case, histories)), None)) is None:
+        if (alone := self.run(replace(case, before=()))).status not in (Status.PASSED, Status.FAILED):
             return None
-        found = replace(case, before=_fewest(before, fails))
-        verdicts = []
-        for _ in range(_TURNS):
-            verdicts.append(self._unless_alone(found))
-            if verdicts[-1].failure is None:
+        before = () if alone.failure else next(filter(fails, self._candidates(case, histories)), None)
+        return None if before is None else replace(case, before=_fewest(before, fails))
+
+    def _confirmed(self, case: AnyCase, turns: int) -> tuple[AnyCase, Verdict] | None:
+        verdict = not_checked("")
+        for _ in range(turns):
+            if (verdict := self._unless_alone(case)).failure is None:
                 return None
-        return verdicts[-1].pin(found), verdicts[-1]
+        return verdict.pin(case), verdict
 
     def shrink(self, case: Case, failure: Failure, seed: int, send: Callable[[Shrunk], None]) -> None:
-        """If the CPU fails the sequence too, it stands in for a GPU, whose processes are slow to start."""
+        """If the CPU fails the sequence too, it stands in for a GPU."""
         send(Shrunk(plain_case(case), failure))
         runner = self._case_runner
-        on_cpu = runner.interpret(self._ref, plain_case(case), runner.options(self._ref), runner.deadline)
-        self._uses_cpu = on_cpu is not None and on_cpu.failure is not None
+        on_cpu = replace(self, uses_cpu=True)
+        quickest = on_cpu if on_cpu.run(case).failure else self
         best, is_finished = case, True
         for place in (None, *(place for place, earlier in enumerate(case.before or ()) if earlier)):
-            best, has_ended = self._shrink_call(best, place, failure, seed)
+            best, has_ended = quickest._shrink_call(best, place, failure, seed)
             is_finished &= has_ended or time.monotonic() < runner.deadline - _CONFIRM_SECONDS
-        self._uses_cpu = False
         if smallest := (verdict := self._unless_alone(best)).failure:
             send(Shrunk(plain_case(verdict.pin(best)), smallest, is_finished))
 
@@ -106,7 +125,7 @@ class Sequences:
             return not_checked("")
         return verdict
 
-    def _suspects(self, case: Case, histories: Sequence[Sequence[Case]]) -> Iterator[Before]:
+    def _candidates(self, case: Case, histories: Sequence[Sequence[Case]]) -> Iterator[Before]:
         """In a GPU's batch, the cases after this one have run before its later calls."""
         yield (None,)
         digest, first = replace(case, upstream={}).digest(), () if self._op.has_reference or self._op.check else (None,)

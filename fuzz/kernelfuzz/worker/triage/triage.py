@@ -151,8 +151,8 @@ class Triage:
     def _conclude(self, best: Case, finished: bool) -> None:
         """Confirms the failure, and finds its trigger.
 
-        The smallest case must fail in a new executor, as in a replay. If it does not, the first case is tried; if that
-        does not either, the finding needs other calls, or is flaky.
+        The smallest case must fail in a new executor, as in a replay. If it does not, and needs no other calls either,
+        the first case is tried. If that does not fail there, the finding is flaky.
         """
         for case in (best, self._first):
             self._case_runner.executor.prepare_successor(self._job.op.source)
@@ -162,11 +162,11 @@ class Triage:
                 is_smallest, case = finished and case is best, verdict.pin(case)
                 shrunk = Shrunk(plain_case(case), verdict.failure, is_smallest)
                 break
+            if self._blames_other_calls(self._first):
+                return
             if self._uses_cpu:
                 raise _CpuDisagreed
         else:
-            if self._blames_other_calls(self._first):
-                return
             case, shrunk = self._first, Shrunk(plain_case(self._first), self._failure, flaky=True)
         self._send(shrunk)
         self._until = time.monotonic() + _EXPERIMENT_SECONDS * (_COSTLY_FACTOR if needs_its_size(case) else 1)

@@ -176,7 +176,9 @@ def arbitrary(rows, groups):
 @pytest.mark.parametrize("lhs", ["e2m1", "e4m3"])
 def test_a_right_kernel_passes_and_a_wrong_scale_index_is_found(lhs):
     assert search(declared(lhs=lhs), 40) == (None, None)
-    assert search(declared("scale index", lhs), 40)[1].kind == "wrong-value"
+    faulty, inputs = declared("scale index", lhs), arbitrary(16, 2)
+    inputs |= {"a": tensor(np.ones((16, 2, 32)), "float8_e4m3fn")} if lhs == "e4m3" else {}
+    assert outcome(declared(lhs=lhs), **inputs) == "passed" and is_wrong(verdict(faulty, **inputs))
 
 
 def test_a_launch_is_allowed_the_error_of_the_type_that_it_scales_in():
