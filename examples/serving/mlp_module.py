@@ -1,4 +1,7 @@
-"""Liger's SwiGLU MLP as a module, beside a plain one. It needs liger-kernel."""
+"""Liger's SwiGLU MLP as a module, beside a plain one. It needs liger-kernel.
+
+Release 0.8.7 raises under autocast, and is wrong in a second backward pass under `retain_graph`.
+"""
 
 from types import SimpleNamespace
 

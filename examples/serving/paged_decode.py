@@ -1,6 +1,6 @@
 """One decode step of conch: it writes each sequence's new token to a paged cache, and attends over the cache.
 
-It needs conch-triton-kernels.
+It needs conch-triton-kernels. Release 1.3 gives NaN for an empty sequence, and its page offsets wrap around in 32 bits.
 """
 
 import torch

@@ -21,7 +21,7 @@ _FILE, _FOLDER = click.Path(dir_okay=False, path_type=Path), click.Path(file_oka
 
 _op_option = click.option(
     "--op", "ops", metavar="SPEC", multiple=True,
-    help="A built-in name, all, file.py, file.py:name or package.module:name. Repeatable.",
+    help="A built-in or configured name, all, file.py, file.py:name or package.module:name. Repeatable.",
 )  # fmt: skip
 _device_option = click.option(
     "--device", metavar="auto|cpu|cuda[:0,1]",

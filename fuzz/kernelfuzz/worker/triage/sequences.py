@@ -64,7 +64,7 @@ class Sequences:
             if found and on_cpu._confirmed(found, 1) and (confirmed := self._confirmed(found, 1)):
                 return confirmed
         found = self._suspect(case, histories)
-        return found and self._confirmed(found, _TURNS)
+        return self._confirmed(found, _TURNS) if found else None
 
     def _suspect(self, case: AnyCase, histories: Sequence[Sequence[Case]]) -> AnyCase | None:
         def fails(before: Before) -> bool:
