@@ -59,7 +59,7 @@ def test_a_script_that_would_start_itself_again_is_told_the_fix(tmp_path):
 
 
 def test_the_typed_options_are_those_of_the_configuration():
-    assert FuzzOptions.__optional_keys__ == vars(Settings()).keys() - {"ops", "root", "search_path"}
+    assert FuzzOptions.__optional_keys__ == vars(Settings()).keys() - {"ops", "root", "search_path", "configured_ops"}
 
 
 def test_a_time_may_be_a_numpy_float():

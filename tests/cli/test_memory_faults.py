@@ -57,7 +57,7 @@ def test_the_run_says_which_checks_were_active(tmp_path):
     run, _ = hunt(tmp_path, "foreign", "narrow_offsets", "--op", "samples.out_of_bounds:wrapped_offset_op")
     foreign, triton = ({name for name, cases in op["checks"].items() if cases} for op in run.report["ops"])
     assert run.status == 0, run.out
-    assert foreign == {"guard-bands", "far-offsets", *["unmapped-page", "repeats"] * ON_GPU}
+    assert foreign == {"guard-bands", "far-offsets", "second-call", *["unmapped-page", "repeats"] * ON_GPU}
     assert triton == foreign | {"element-bounds", "plain-build" if ON_GPU else "race-tracking"}
     assert "memory checks of wrapped_offset (number of cases): element-exact bounds (400)" in run.out
     assert "memory checks of narrow_offsets (number of cases): red zones and poison (400)" in run.out

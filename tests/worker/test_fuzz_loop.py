@@ -52,6 +52,9 @@ class Executor:
             return [None] * len(runs), CRASH
         return [self.run(op, *run) for run in runs], None
 
+    def histories(self, op):
+        return []
+
     def discard(self):
         pass
 

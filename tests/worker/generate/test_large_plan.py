@@ -39,7 +39,7 @@ def test_declared_ranges_are_reached_and_never_left():
 def test_a_size_without_a_range_goes_past_two_blocks_in_large_cases_only():
     assert max(step["N"] for step in planned(samples.one_block.right)) == 1025
     assert max(step["N"] for step in planned(as_op(kf.tensors("N")))) == 64
-    assert max(case.record.sizes["N"] for case in drawn_cases(samples.one_block.right)) == 64
+    assert max(case.record.sizes["N"] for case in drawn_cases(samples.one_block.right, 900)) == 64
 
 
 def test_a_group_gets_its_longest_axis_and_its_most_axes():
