@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernelfuzz.checks.evidence import SHOWN, Memory, storage_map
+from kernelfuzz.model.case.case import in_any_step
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
 
@@ -25,7 +26,7 @@ def check_redzones(memory: Memory) -> Failure | None:
         f"{len(indices)} element(s) out of bounds of {memory.dtype}, shape {layout.shape}, strides {layout.strides}",
         *(f"{after[index]!s} stored {_place(memory, memory.position(index))}" for index in indices[:SHOWN]),
     ]
-    group = memory.label or memory.site or ""
+    group = in_any_step(memory.label or "") or memory.site or ""
     storage = storage_map(memory.label or "the allocation", layout, map(memory.position, indices[:_MARKED]))
     title = f"store outside {victim}"
     return Failure(Kind.OUT_OF_BOUNDS_WRITE, title, tuple(details), memory.site, group, storage=storage)

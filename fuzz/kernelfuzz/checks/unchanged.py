@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelfuzz.checks.evidence import SHOWN, Memory, index_text, value_text, wrong_map
-from kernelfuzz.model.case.case import argument_of
+from kernelfuzz.model.case.case import argument_of, in_any_step
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.case.layout import Layout
 from kernelfuzz.model.result.kind import Kind
@@ -32,7 +32,9 @@ def check_unchanged(memory: Memory, layout_after: Layout) -> Failure | None:
     wrong = (
         wrong_map(label, np.asarray(memory.changed[memory.owned])) if len(changed) and not memory.is_excerpt else None
     )
-    return Failure(Kind.INPUT_MODIFIED, f"input {label} was modified", tuple(details), group=label, wrong=wrong)
+    return Failure(
+        Kind.INPUT_MODIFIED, f"input {label} was modified", tuple(details), group=in_any_step(label), wrong=wrong
+    )
 
 
 def _place(memory: Memory, index: Array) -> str:

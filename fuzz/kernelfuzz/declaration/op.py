@@ -14,6 +14,7 @@ from kernelfuzz.checks.tolerance.precision import UNITS
 from kernelfuzz.declaration.code_constants import constants_of, names_in, thresholds_of
 from kernelfuzz.model.case.case import UPSTREAM, leaves
 from kernelfuzz.model.case.dtypes import dtype_name
+from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.strategies.layouts import parse_layouts
@@ -237,6 +238,11 @@ def check_strategies(**arguments: object) -> None:
         for label, leaf in leaves(dict(given)) if isinstance(given, Mapping) else ():
             if inspect.isfunction(leaf) and leaf.__module__.startswith(_STRATEGY_MAKERS):
                 raise DeclarationError(f"{name}: {label} is {leaf.__name__}, which makes a strategy. Call it.")
+            if inspect.ismethod(leaf) and leaf.__name__ == "pool" and leaf.__module__.startswith(_STRATEGY_MAKERS):
+                raise DeclarationError(f"{name}: {label} is a cache's pool, which makes a strategy. Call it.")
+            if type(leaf).__module__.startswith(_STRATEGY_MAKERS[0]) and not isinstance(leaf, Tensor):
+                parts = [part for part in vars(type(leaf)) if not part.startswith("_")]
+                raise DeclarationError(f"{name}: {label} describes several arguments. Pick one of {', '.join(parts)}.")
 
 
 def _check_references(**references: object) -> None:

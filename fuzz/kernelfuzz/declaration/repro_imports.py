@@ -22,8 +22,9 @@ _DECLARING = ("kernelfuzz", "hypothesis")
 #: By the function that runs such an op, what stands in for its declaration in a script.
 _RUNNER_STUBS: dict[Any, tuple[str, ...]] = {
     run_module: (
-        "stub.module = lambda **declared: lambda factory: mock.Mock(",
-        "    wraps=functools.partial(run_module, factory, [*declared['inputs']]), declared=declared",
+        "stub.module = lambda config={}, **declared: lambda factory: mock.Mock(",
+        "    wraps=functools.partial(run_module, functools.partial(factory, **config), [*declared['inputs']]),",
+        "    declared=declared,",
         ")",
     ),
     run_steps: (

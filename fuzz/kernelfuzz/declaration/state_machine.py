@@ -107,7 +107,7 @@ def state_machine(
     name: str,
     state: Mapping[str, Any] | None = None,
     tuning: Mapping[str, Any] | None = None,
-    invariant: Callable[[Any], None] | None = None,
+    invariant: Callable[[Any], bool | None] | None = None,
     stateful_step_count: int = _STEP_COUNT,
     **options: Any,
 ) -> Op:
@@ -118,7 +118,7 @@ def state_machine(
         name: The op's name.
         state: Name to a strategy or a constant. These are the first attributes of the state that each step gets.
         tuning: Like `state`, but for the kernels' side alone, and not compared.
-        invariant: Gets the kernels' state after each step, and asserts what must hold of it.
+        invariant: Gets the kernels' state after each step, and asserts or returns what must hold of it.
         stateful_step_count: The most steps, apart from the initial ones.
         options: Those of `kf.op`, such as `sizes` and `dtypes`.
     """
@@ -130,7 +130,7 @@ def state_machine(
     check_no_bare_shape(state, options.get("sizes") or ())
     _check_data(state)
 
-    def side(role: str, invariant: Callable[[Any], None] | None) -> Function:
+    def side(role: str, invariant: Callable[[Any], bool | None] | None) -> Function:
         return partial(
             run_steps, {each.name: (getattr(each, role), each.precondition) for each in rules}, invariant, [*state]
         )

@@ -22,7 +22,7 @@ from kernelfuzz.executor.large.judge import judge_large
 from kernelfuzz.executor.oracle.comparator import Comparator
 from kernelfuzz.executor.oracle.compare import variation, wrong_values
 from kernelfuzz.executor.oracle.completion import completed
-from kernelfuzz.executor.oracle.expected import Expected
+from kernelfuzz.executor.oracle.expected import Expected, with_low_pages_unjudged
 from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.scalar_rounding import scalar_slack
 from kernelfuzz.executor.oracle.self_reference import contiguous, expected_from
@@ -31,6 +31,7 @@ from kernelfuzz.executor.oracle.widened import cause_finder
 from kernelfuzz.executor.repeats import repeat
 from kernelfuzz.executor.sequences import judge_in_sequence, with_second_call
 from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.trap import Trap
 from kernelfuzz.model.errors import DeclarationError, Invalid, Unspecified
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import (
@@ -43,6 +44,7 @@ from kernelfuzz.model.result.verdict import (
     failed,
     unless_skipped,
 )
+from kernelfuzz.process.out_of_resources import NO_MEMORY
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.sanitizer.poison import Poison
 
@@ -63,6 +65,8 @@ def judgement(harness: Harness, op: Op, case: Case, options: CaseOptions) -> Jud
     else:
         judge = partial(with_second_call, judge, harness, op, options)
         verdict = yield from with_autotuners(judge, stats, op, case, options, lambda: harness.can_continue)
+    if verdict.reason == NO_MEMORY and case.traps.get(Trap.FAR_PAGES):
+        return replace(verdict, reason=f"the op took in a whole pool of 2^31 elements; {Trap.FAR_PAGES.remedy}")
     return (
         replace(verdict, failure=with_circumstances(verdict.failure, case, stats.unused))
         if verdict.failure
@@ -140,7 +144,7 @@ def _judge_by_itself(harness: Harness, op: Op, options: CaseOptions, case: Case)
         if verdict.status is not Status.PASSED:
             return verdict
     call = yield CallRequest(case, Mode.CHECKED)
-    comparator = Comparator(op, replace(case, upstream=call.upstream), call, expected)
+    comparator = Comparator(op, replace(case, upstream=call.upstream), call, with_low_pages_unjudged(expected, case))
     return (yield from _judge_checked(harness, comparator, call, options))
 
 

@@ -65,6 +65,7 @@ _INTERNALS = {
             "torch.jit._builtins:_register_builtin": "fn op",
             "torch.library:get_kernel": "op dispatch_key",
             "torch.utils._pytree:tree_leaves": "tree",
+            "torch.utils._pytree:tree_map": "func tree",
             "torch.utils._pytree:tree_map_only": "",
             "torch.utils._python_dispatch:TorchDispatchMode.__torch_dispatch__": "self func types args kwargs",
         },

@@ -5,15 +5,17 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from operator import itemgetter
 
+import numpy as np
 from hypothesis import strategies as st
 
 from kernelfuzz.model.case.case import Case, SameAs, argument_of
 from kernelfuzz.model.case.layout import Layout, row_major
-from kernelfuzz.model.case.tensor import Tensor
+from kernelfuzz.model.case.tensor import Tensor, values_of
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.strategies.byte_choices import BYTES, pick
 from kernelfuzz.strategies.drawn import DrawnTensor, Freedom
 from kernelfuzz.strategies.scope import SCOPE, part_of, tries
+from kernelfuzz.strategies.values import Domain
 
 #: The share of cases in which an argument under `may_alias` is the other one.
 _ALIASED_SHARE = 0.3
@@ -83,4 +85,12 @@ def _for_both(own: object, other: object) -> Tensor | None:
     layouts = tuple(name for name in other.freedom.layouts if name in own.freedom.layouts)
     is_allowed = other.storage or other.layout.transforms() <= {*own.freedom.layouts}
     layout = other.layout if is_allowed else Layout.contiguous(other.shape)
-    return replace(other, layout=layout, freedom=Freedom(other.freedom.domain, layouts))
+    both = replace(other, layout=layout, freedom=Freedom(other.freedom.domain, layouts))
+    ours, theirs = own.freedom.domain, other.freedom.domain
+    if ours == theirs or not (ours and theirs and isinstance(other.data, bytes)):
+        return both if ours == theirs else None
+    common = Domain(ours.dtype, max(ours.low, theirs.low), min(ours.high, theirs.high))
+    if common.low > common.high:
+        return None
+    values = common.clip(np.nan_to_num(values_of(other).astype(np.float64)))
+    return replace(both, data=values.tobytes(), freedom=Freedom(common, layouts))

@@ -53,6 +53,7 @@ _OUR_TOOLING = _own_files(
     "util/file_lock.py",
 )
 _INTERPRETER = _own_files("backends/cpu/interpreter/program.py")
+_STANDALONE = _own_files("declaration/standalone.py")
 _GRADIENTS = _own_files("executor/harness/gradients.py")
 
 
@@ -67,6 +68,11 @@ def is_users(file: str) -> bool:
         return file.startswith(_OURS_AS_USER)
     is_standard = file.startswith(_STDLIB) and "-packages/" not in file
     return not (is_standard or file.startswith(("<", *_LIBRARIES.values())))
+
+
+def acts_as_op(file: str) -> bool:
+    """Whether it is the user's code, or ours that makes and calls the user's module or steps."""
+    return is_users(file) or file in _STANDALONE
 
 
 @cache

@@ -45,11 +45,11 @@ from kernelfuzz.worker.client.executor_handle import ExecutorHandle, OutOfTime, 
 from kernelfuzz.worker.client.outbox import Outbox
 from kernelfuzz.worker.client.run_case import CaseRunner, bare
 from kernelfuzz.worker.client.scout import Scout
+from kernelfuzz.worker.declaration_check import check_aliases, check_size_names
 from kernelfuzz.worker.fuzz_loop import FuzzLoop
 from kernelfuzz.worker.generate.fresh import fresh_cases
 from kernelfuzz.worker.importer import Importer, importer_for
 from kernelfuzz.worker.mutation_run import NewRunner, list_mutants, run_mutant
-from kernelfuzz.worker.size_name_check import check_size_names
 
 #: The most cases that are drawn to see whether an op has few. One that has many shows it in about twenty.
 _SURVEY_DRAWS = 60
@@ -152,7 +152,8 @@ class JobRunner:
 
     def _loop_of(self, op: OpRef) -> FuzzLoop:
         if op not in self._loops:
-            if warning := check_size_names(load_op(op), self._case_runner.skip, ops_beside(op)):
+            declared, skip = load_op(op), self._case_runner.skip
+            for warning in filter(None, [check_size_names(declared, skip, ops_beside(op)), check_aliases(declared)]):
                 self._outbox.send(Noted(f"{op.id.name}: {warning}"))
             self._outbox.send(_survey(op, self._case_runner.skip))
             self._loops[op] = FuzzLoop(op, self._case_runner, self._outbox)

@@ -5,7 +5,7 @@ from kernelfuzz.executor.harness.call import Call
 from kernelfuzz.executor.harness.flatten_results import paired
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.executor.oracle.reference import Reference
-from kernelfuzz.model.case.case import Case, argument_of
+from kernelfuzz.model.case.case import Case, argument_of, in_any_step
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
 
@@ -18,6 +18,8 @@ def wrong_views(op: Op, case: Case, call: Call, expected: Expected) -> dict[str,
     if not (call.views and op.has_reference) or case.is_large:
         return {}
     sources = paired(call.returned, expected.returned)
+    if op.reference:  # NumPy copies a single element where torch gives a view.
+        sources = {label: source for label, source in sources.items() if call.returned[label].ndim}
     left = {
         label: given for label, given in call.views.items() if label in sources and argument_of(given) in case.inputs
     }
@@ -33,5 +35,7 @@ def aliased_output(op: Op, case: Case, call: Call, expected: Expected) -> Failur
             "the reference's result has memory of its own, so a caller may write to one and go on using the other",
             f"if that is meant, return a view in the reference too, or list {argument_of(given)!r} under mutates=",
         )
-        return Failure(Kind.ALIASED_OUTPUT, f"{label} shares memory with {given}", details, group=f"{label} {given}")
+        return Failure(
+            Kind.ALIASED_OUTPUT, f"{label} shares memory with {given}", details, group=in_any_step(f"{label} {given}")
+        )
     return None

@@ -32,6 +32,7 @@ CLOSE = 0.7
 #: A widened run still has its kernels' float32 constants. They may cost it this share of the ceiling that one
 #: float32 rounding would give.
 _CONSTANTS = 1 / 16
+_WORKED_ON_IN = {"float8_e4m3fn": "bfloat16", "float8_e5m2": "bfloat16"}
 
 
 class Comparator:
@@ -54,6 +55,7 @@ class Comparator:
         self.has_open_ties = False
         self.op, self.case, self.expected = op, case, expected if first.returned else expected.in_place()
         self._first, self._as_given, self.probes = first, self.expected, 0
+        self._tolerances: dict[Precision, Tolerance] = {}
         self._sources = paired(first.returned, self.expected.returned)
         self._sources |= {label: label for label in self.expected.mutated}
         passes = {label: label.removesuffix(SECOND) for label in first.gradients}
@@ -113,7 +115,7 @@ class Comparator:
         expected, precision = self._as_given, None if self.op.exact else self._precision
         if steered := with_nearest_ties(expected.probe, got, precision):
             expected = replace(expected.with_arrays(steered.probe(None, None) or {}), probe=steered.probe)
-            vars(self).pop("_tolerance", None)
+            self._tolerances = {}
         whole = (label for label in got if family_of(got[label].dtype.name) != "float")
         differing = {at: expected.arrays[at] for at in whole if (got[at] != expected.arrays[at]).any()}
         if precision and differing:
@@ -155,15 +157,16 @@ class Comparator:
         """For a result that is not within its elements' allowed errors."""
         if self._find_cause is None or (allowed := self.by_element(output)[1]) is None:
             return None
-        ceiling = self._tolerance.ceiling(self.source_of(output), output.got.dtype.name, lambda _: True)
-        allowed = allowed + _CONSTANTS * ceiling * self._precision.fine / self._precision.summed
-        return self._find_cause(output, allowed, self._precision, self._tolerance.most_scattered)
+        precision = self._elements_precision
+        ceiling = self._tolerance(precision).ceiling(self.source_of(output), output.got.dtype.name, lambda _: True)
+        allowed = allowed + _CONSTANTS * ceiling * precision.fine / precision.summed
+        return self._find_cause(output, allowed, self._precision, self._tolerance(precision).most_scattered)
 
     def _up_to_the_ceiling(self, output: Output, allowed: Array, enough: float) -> Array:
         def is_enough(ceiling: Array) -> bool:
             return bool(excesses(output, np.maximum(allowed, ceiling)).max(initial=0) <= enough)
 
-        ceiling = self._tolerance.ceiling(self.source_of(output), output.got.dtype.name, is_enough)
+        ceiling = self._tolerance(self._precision).ceiling(self.source_of(output), output.got.dtype.name, is_enough)
         return np.asarray(np.maximum(allowed, ceiling))
 
     def apart(self, output: Output, other: Array) -> Array:
@@ -201,7 +204,7 @@ class Comparator:
         def is_enough(allowed: Array) -> bool:
             return bool(excesses(output, np.where(is_open, np.inf, allowed)).max(initial=0) <= enough)
 
-        return np.where(is_open, np.inf, self._tolerance.allowed(source, dtype, is_enough))
+        return np.where(is_open, np.inf, self._tolerance(self._elements_precision).allowed(source, dtype, is_enough))
 
     @cached_property
     def _floats(self) -> list[Output]:
@@ -217,11 +220,19 @@ class Comparator:
 
     @cached_property
     def _precision(self) -> Precision:
+        return self._precision_with({})
+
+    @cached_property
+    def _elements_precision(self) -> Precision:
+        """An 8-bit input is exact, and is worked on in 16 bits or more. Rounding to 8 again comes under the ceiling."""
+        return self._precision_with(_WORKED_ON_IN)
+
+    def _precision_with(self, stand_ins: Mapping[str, str]) -> Precision:
         tensors = self.case.tensors().values()
         # A result in 8 bits is rounded once, at the end, which `own_error` allows for.
         results = (array for output in self._floats for array in (output.got, output.expected) if array.itemsize > 1)
         formats = {
-            *(tensor.dtype for tensor in tensors if family_of(tensor.dtype) == "float"),
+            *(stand_ins.get(tensor.dtype, tensor.dtype) for tensor in tensors if family_of(tensor.dtype) == "float"),
             *(array.dtype.name for array in results),
         }
         if formats == {"float64"}:  # A kernel may then work in less only if that is declared, or the reference does.
@@ -233,14 +244,18 @@ class Comparator:
         terms = max((max([*tensor.shape, tensor.layout.size // fewest]) for tensor in tensors), default=1)
         return precision_of(formats, min(terms, self.expected.longest_sum or terms))
 
-    @cached_property
-    def _tolerance(self) -> Tolerance:
+    def _tolerance(self, precision: Precision) -> Tolerance:
+        if precision not in self._tolerances:
+            self._tolerances[precision] = self._new_tolerance(precision)
+        return self._tolerances[precision]
+
+    def _new_tolerance(self, precision: Precision) -> Tolerance:
         expected = {self.source_of(output): output.expected for output in self._floats}
         upstream = {self._sources.get(label, label): tensor for label, tensor in self.case.upstream.items()}
         tensors = upstream | replace(self.case, upstream={}).tensors()
         floats = {label: tensor for label, tensor in tensors.items() if family_of(tensor.dtype) == "float"}
         sizes = {label: largest_in(distinct_values(tensor).astype(np.float64)) for label, tensor in floats.items()}
-        return Tolerance(expected, self.expected.gradients, self._precision, self._probe, sizes)
+        return Tolerance(expected, self.expected.gradients, precision, self._probe, sizes)
 
     def _probe(
         self, perturb_input: PerturbInput | None, perturb_step: StepPerturber | None, select: Selector | None = None

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelfuzz.executor.harness.call import Call, CaseStats
 from kernelfuzz.executor.harness.flatten_results import paired
-from kernelfuzz.executor.oracle.expected import Expected
+from kernelfuzz.executor.oracle.expected import Expected, with_low_pages_unjudged
 from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.special_values import has_one_answer, with_unjudged
 from kernelfuzz.executor.oracle.written_arguments import ever_written, note_writes
@@ -36,10 +36,10 @@ def completed(reference: Reference, expected: Expected, call: Call, stats: CaseS
     floats = {tensor.dtype for tensor in case.tensors().values() if family_of(tensor.dtype) == "float"}
     if op.torch_reference and not op.exact and floats == {"float64"} and reference.works_in_float32():
         expected = replace(expected, formats=frozenset(["float32"]))
-    if not case.has_specials:
-        return expected
-    # Stale elements are filled in only where that has been shown to leave one answer.
-    return with_unjudged(expected, has_answer=bool(stats.filled) or has_one_answer(reference))
+    if case.has_specials:
+        # Stale elements are filled in only where that has been shown to leave one answer.
+        expected = with_unjudged(expected, has_answer=bool(stats.filled) or has_one_answer(reference))
+    return with_low_pages_unjudged(expected, case)
 
 
 def _is_flat(reference: Reference, expected: Expected, label: str) -> bool:

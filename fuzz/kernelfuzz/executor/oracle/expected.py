@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from kernelfuzz.checks.evidence import Sample
 from kernelfuzz.checks.tolerance.bound import RerunReference
+from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.case.dtypes import Array
 
 
@@ -59,3 +60,10 @@ class Expected:
             echoed={},
             differentiable=self.differentiable - {*self.returned},
         )
+
+
+def with_low_pages_unjudged(expected: Expected, case: Case) -> Expected:
+    """With pages past 2^31, the oracle had other page numbers than the op, and any wide integers may be those."""
+    pools = [label for label, tensor in case.tensors().items() if tensor.pages_before]
+    numbers = (at for at, array in expected.arrays.items() if array.dtype.kind in "iu" and array.itemsize >= 4)
+    return replace(expected, unjudged=expected.unjudged | {*numbers} - {*pools}) if pools else expected

@@ -1,6 +1,7 @@
 """A case: one concrete input of an op."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
@@ -82,6 +83,11 @@ def config_text(config: Config) -> str:
 def argument_of(label: str) -> str:
     """The argument that a leaf's label belongs to."""
     return label.partition("[")[0]
+
+
+def in_any_step(label: str) -> str:
+    """The label without the number of its step, since one bug shows in any of them."""
+    return re.sub(r"\bstep\d+", "step", label)
 
 
 def upstream_label(result: str) -> str:

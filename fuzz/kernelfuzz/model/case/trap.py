@@ -38,6 +38,7 @@ class Trap(StrEnum):
     RIGHT_PADDING = "right-padding", "a mask with padding on the right", "give kf.attention_mask right_padding=False"
     MASKED_ROW = "masked-row", "a fully masked row", "give kf.attention_mask masked_rows=False"
     EVALUATION = "evaluation", "a module in evaluation mode", "give kf.module training=True"
+    CALLED_TWICE = "called-twice", "a module that is called twice", "give kf.module called_twice=False"
     AUTOCAST = "autocast", "a module under autocast", "give kf.module autocast=False"
 
 

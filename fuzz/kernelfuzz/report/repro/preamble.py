@@ -143,12 +143,12 @@ _MODULES = ("base64", "contextlib", "faulthandler", "functools", "gc", "inspect"
 OWN_NAMES = (
     *(*_HELPERS, *_MODULES, "np", "torch", "triton", "mock", "stub", "device", "pin"),
     *("result", "expected", "leaves", "upstream", "gradients", "second", "negated", "attempt", "given", "holds"),
-    *("run_module", "run_steps", "later", "shared", "fused", "others"),
+    *("run_module", "run_steps", "later", "shared", "fused", "others", "pytree"),
 )
 
 
 def preamble(entry: ReproImports, finding: Finding, body: str) -> str:
-    runner = [f"\n{entry.runner}"] if entry.runner else []
+    runner = [f"from torch.utils import _pytree as pytree\n\n\n{entry.runner}"] if entry.runner else []
     setup = "\n\n".join([_DEVICE, *runner, "\n".join(_imports(entry)), *_pins(finding)])
     definitions = [entry.definition] if entry.definition else []
     for name, source in _HELPERS.items():

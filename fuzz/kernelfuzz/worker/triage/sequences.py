@@ -103,7 +103,7 @@ class Sequences:
         def whole(part: Case) -> Case:
             if place is None:
                 return part.pinned_like(case)
-            return replace(case, before=(*before[:place], _as_saved(part), *before[place + 1 :]))
+            return replace(case, before=(*before[:place], as_saved(part), *before[place + 1 :]))
 
         def step(part: Case) -> tuple[Case, Failure | None]:
             verdict = self._unless_alone(whole(part), until)
@@ -132,11 +132,11 @@ class Sequences:
         for history in histories:
             own = next((n for n, each in enumerate(history) if each.alone().digest() == digest), len(history))
             for cases in filter(None, [history[:own], history if own + 1 < len(history) else ()]):
-                yield (*first, *map(_as_saved, cases))
+                yield (*first, *map(as_saved, cases))
         yield (None,) * _REPEATS
 
 
-def _as_saved(case: Case) -> Case:
+def as_saved(case: Case) -> Case:
     """An earlier call with nothing that a corpus file would not hold."""
     return replace(
         plain_case(case.alone()), recipe=Recipe(), stale=None, autotuning=Autotuning(), picks_autotuning=False

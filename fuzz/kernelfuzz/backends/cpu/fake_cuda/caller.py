@@ -11,7 +11,7 @@ import torch
 
 from kernelfuzz.patches.torch import allocations
 from kernelfuzz.patches.torch.patch_function import Function
-from kernelfuzz.util.stack_frames import is_ours, is_users, outward, runs_backward
+from kernelfuzz.util.stack_frames import acts_as_op, is_ours, outward, runs_backward
 
 _suspended: list[bool] = []
 
@@ -61,14 +61,14 @@ def _op_asks(and_its_modules: bool) -> bool:
         asker = sys._getframe(3)
     if and_its_modules and asker.f_globals.get("__package__") == "torch.nn.modules":
         return is_op_behind_call()
-    return is_users(asker.f_code.co_filename)
+    return acts_as_op(asker.f_code.co_filename)
 
 
 def is_op_behind_call() -> bool:
     """Whether torch was called for the op, perhaps through other libraries, and not for kernelfuzz's own work."""
     for frame in outward(sys._getframe(1)):
         file = frame.f_code.co_filename
-        if is_users(file) or runs_backward(frame):
+        if acts_as_op(file) or runs_backward(frame):
             return is_faking()
         if is_ours(file) and frame.f_globals["__package__"] not in (__package__, allocations.__package__):
             return False

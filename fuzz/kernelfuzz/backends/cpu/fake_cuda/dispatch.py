@@ -1,4 +1,4 @@
-"""Fakes the CUDA device where torch itself picks code by device: autocast and `torch.compile`."""
+"""Fakes the CUDA device where torch itself picks code by device: autocast, `torch.compile` and some sums."""
 
 import functools
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import torch
 
 from kernelfuzz.backends.cpu.fake_cuda.autocast import fake_autocast
 from kernelfuzz.backends.cpu.fake_cuda.caller import for_the_op
+from kernelfuzz.backends.cpu.fake_cuda.wide_sums import widen_sums
 from kernelfuzz.patches.torch.patch_function import Function
 
 
@@ -15,6 +16,7 @@ def fake_dispatch(caution: Callable[[str], None]) -> None:
     """`caution` is called with a reason why the running case might pass here and not on a GPU."""
     torch.compile = for_the_op(_without_inductor(torch.compile, caution), torch.compile)
     fake_autocast()
+    widen_sums()
 
 
 def _without_inductor(compile: Function, caution: Callable[[str], None]) -> Function:

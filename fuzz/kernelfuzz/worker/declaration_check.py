@@ -1,12 +1,13 @@
-"""Looks for misspelt size names, by drawing a few cases to see which names an op's strategies use."""
+"""Looks for parts of a declaration that have no effect, such as a misspelt size name, by drawing a few cases."""
 
 from collections.abc import Sequence
 from random import Random
 
 from hypothesis import strategies as st
 
-from kernelfuzz.declaration.case_strategy import cases
+from kernelfuzz.declaration.case_strategy import cases, small_cases
 from kernelfuzz.declaration.op import Op
+from kernelfuzz.model.case.case import SameAs
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.strategies.hypothesis.provider import Chooser, draw_with
@@ -26,6 +27,8 @@ def check_size_names(op: Op, skip: frozenset[Kind], same_file: Sequence[Op]) -> 
     declared = _bare(set(op.sizes))
     shared = _bare({name for other in same_file if other is not op for name in other.sizes})
     used, unseen = _names(op, skip, declared)
+    if not (used or unseen or any(small_cases(op, 1))):  # The search says that its strategies reject every case.
+        return None
     idle, defaulted = sorted(declared - used - unseen), sorted(used - declared)
     if unknown := sorted(unseen - used - declared):
         raise DeclarationError(
@@ -42,6 +45,18 @@ def check_size_names(op: Op, skip: frozenset[Kind], same_file: Sequence[Op]) -> 
     if case_mismatches := [(name, other) for name in idle for other in defaulted if name.lower() == other.lower()]:
         return "sizes= has {!r}, but the shapes have {!r}, which gets the default sizes".format(*case_mismatches[0])
     return None
+
+
+def check_aliases(op: Op) -> str | None:
+    """A warning if an argument under `may_alias` is never the other one."""
+    left = {frozenset(pair): pair for pair in op.may_alias.items()}
+    for case in small_cases(op, _DRAWS if left else 0):
+        for name, value in case.inputs.items():
+            left.pop(frozenset([name, value.label if isinstance(value, SameAs) else name]), None)
+        if not left:
+            break
+    words = "may_alias= never made {!r} the same tensor as {!r}. They need one shape and dtype, and values in common"
+    return next((words.format(*pair) + op.where for pair in left.values()), None)
 
 
 def _bare(names: set[str]) -> set[str]:

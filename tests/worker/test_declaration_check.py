@@ -2,7 +2,7 @@ import pytest
 from hypothesis import strategies as st
 
 import kernelfuzz as kf
-from kernelfuzz.worker.size_name_check import check_size_names
+from kernelfuzz.worker.declaration_check import check_size_names
 
 
 def declared(names, **inputs):
@@ -13,7 +13,10 @@ def declared(names, **inputs):
 @pytest.mark.parametrize(
     ("op", "message"),
     [
-        (declared(["n", "batch"]), r"'n', which no shape uses \(declared at .*test_size_name_check.py:10\).*from: N\."),
+        (
+            declared(["n", "batch"]),
+            r"'n', which no shape uses \(declared at .*test_declaration_check.py:10\).*from: N\.",
+        ),
         (declared(["N", "bach"]), "Did you mean 'batch'"),
         (declared([], x=kf.tensors("V"), i=kf.indices("N", below="W")), "below='W' is the size of no axis"),
     ],
