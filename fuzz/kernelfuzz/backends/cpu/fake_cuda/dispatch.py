@@ -17,6 +17,8 @@ def fake_dispatch(caution: Callable[[str], None]) -> None:
     torch.compile = for_the_op(_without_inductor(torch.compile, caution), torch.compile)
     fake_autocast()
     widen_sums()
+    # oneDNN rounds a recurrent layer's states where no widened run can follow, and crashes on a matrix with far rows.
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
 
 
 def _without_inductor(compile: Function, caution: Callable[[str], None]) -> Function:
