@@ -1,7 +1,7 @@
 """What a failure needs of its input, and what it does not care about."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -167,6 +167,10 @@ class Need:
         return f"a certain {name}" if category == "argument" else f"certain {category.removesuffix('s')}s of {name}"
 
 
+def meets(needs: Iterable[Need], features: Features) -> bool:
+    return all(need.is_met(features) for need in needs)
+
+
 class Tally(NamedTuple):
     """How a trigger did on cases that were drawn after it had been inferred."""
 
@@ -193,7 +197,7 @@ class Trigger:
 
     def is_met(self, features: Features) -> bool:
         """Whether the case reaches the bug."""
-        return all(need.is_met(features) for need in self.needs)
+        return meets(self.needs, features)
 
     def matches(self, features: Features) -> bool:
         """Whether the case is expected to fail."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.trigger.features import SIZE, Aspect
-from kernelfuzz.model.trigger.trigger import Condition, Need
+from kernelfuzz.model.trigger.trigger import Condition, Need, meets
 from kernelfuzz.strategies.drawn import editable
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.generate import edit_tensor
@@ -27,7 +27,8 @@ def try_blank_values(op: Op, runs: Observations, needs: Sequence[Need]) -> None:
     """
 
     def roomiest(outcome: Outcome, count: int) -> list[Case]:
-        distinct = {each.case.structure(): each.case for each in _inside(runs.seen, needs) if each.outcome is outcome}
+        cases = (each.case for each in runs.seen if each.outcome is outcome and meets(needs, each.features))
+        distinct = {case.structure(): case for case in cases}
         return heapq.nlargest(count, distinct.values(), key=_room)
 
     failing = roomiest(Outcome.FAILS, _CASES) + roomiest(Outcome.FAILS_OTHERWISE, 1)
@@ -51,7 +52,7 @@ def _room(case: Case) -> tuple[int, int]:
 
 def hiders(seen: Sequence[Observation], needs: Sequence[Need]) -> tuple[Need, ...]:
     """Conditions that no failing case meets, and that explain why cases which meet the needs have passed."""
-    inside = _inside(seen, needs)
+    inside = [each for each in seen if meets(needs, each.features)]
     left = {each for each in inside if each.outcome is Outcome.HIDDEN}
     failing = [each.features for each in inside if each.outcome in FAILURES]
     options = dict.fromkeys(need for each in inside if each in left for need in _facts_about(each))
@@ -67,10 +68,6 @@ def hiders(seen: Sequence[Observation], needs: Sequence[Need]) -> tuple[Need, ..
             chosen.append(best)
             left -= explains[best]
     return tuple(sorted(chosen[:_MAX_HIDERS], key=str))
-
-
-def _inside(seen: Sequence[Observation], needs: Sequence[Need]) -> list[Observation]:
-    return [each for each in seen if all(need.is_met(each.features) for need in needs)]
 
 
 def _is_blank(need: Need) -> bool:

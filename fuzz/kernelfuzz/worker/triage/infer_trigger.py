@@ -10,7 +10,7 @@ from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.trigger.differences import differences
 from kernelfuzz.model.trigger.features import DTYPE, SIZE, Aspect, contiguity
-from kernelfuzz.model.trigger.trigger import Need, Trigger
+from kernelfuzz.model.trigger.trigger import Need, Trigger, meets
 from kernelfuzz.strategies.drawn import DrawnCase, editable, needs_its_size
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.client.executor_handle import OutOfTime
@@ -96,7 +96,7 @@ def _main_aspect(each: Observation) -> Aspect:
 def _vague(neighbours: Sequence[Observation], needs: Sequence[Need]) -> list[Need]:
     """The aspects that end the failure in a way that no condition describes."""
     passes = (each for each in neighbours if each.outcome is Outcome.PASSES and each.rank < NEAR and _is_single(each))
-    aspects = {_main_aspect(each) for each in passes if all(need.is_met(each.features) for need in needs)}
+    aspects = {_main_aspect(each) for each in passes if meets(needs, each.features)}
     return [Need(aspect) for aspect in sorted(aspects - {need.aspect for need in needs})]
 
 
@@ -152,7 +152,7 @@ def _indifferent(neighbours: Sequence[Observation], needs: Sequence[Need]) -> tu
     cured = {
         each.topic
         for each in passing
-        if each.aspects == {SIZE} or all(need.is_met(each.features) for need in needs if need.aspect != SIZE)
+        if each.aspects == {SIZE} or meets((need for need in needs if need.aspect != SIZE), each.features)
     }
     cured |= {each.topic for each in neighbours if _is_single(each) and _main_aspect(each) in needed}
     cured |= {each.topic for each in passing if len(each.aspects) > 1 and each.topic == "dtype" and DTYPE in needed}

@@ -9,7 +9,7 @@ from typing import TypeGuard
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.case import UPSTREAM, Configs
 from kernelfuzz.model.trigger.features import UNUSED, Features
-from kernelfuzz.model.trigger.trigger import Need, Tally, Trigger
+from kernelfuzz.model.trigger.trigger import Need, Tally, Trigger, meets
 from kernelfuzz.strategies.drawn import DrawnCase, editable
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.generate import edit_tensor
@@ -99,19 +99,19 @@ class Verifier:
         # Values that a tensor must lack are as a rule only values that hide the bug, so such a need is no excuse.
         firm = [need for need in needs if not is_lack(need)]
         for each in [*self._runs.seen] if not self._is_costly else ():
-            if each.outcome is Outcome.PASSES and each not in self._retried and _meets(firm, each.features):
+            if each.outcome is Outcome.PASSES and each not in self._retried and meets(firm, each.features):
                 self._retry(each)
         self._run_near_exceptions(configs)
 
     def _run_near_exceptions(self, configs: Sequence[Configs]) -> None:
         """A pass that meets the rule is too little to correct it by. Its crosses show whether there are more."""
         needs = self.rule.needs
-        passed = (each for each in self._runs.seen if each.outcome is Outcome.PASSES and _meets(needs, each.features))
+        passed = (each for each in self._runs.seen if each.outcome is Outcome.PASSES and meets(needs, each.features))
         if self._is_costly or not (parents := [each.case for each in passed if isinstance(each.case, DrawnCase)]):
             return
         crosses = filter(self._is_new, (self._cases.cross(parents, configs) for _ in range(_DRAWS // 2)))
-        for new in itertools.islice((n for n in crosses if _meets(needs, self._runs.features_of(n.case))), _APART):
-            if (seen := self._observe(new)).outcome is Outcome.PASSES and _meets(needs, seen.features):
+        for new in itertools.islice((n for n in crosses if meets(needs, self._runs.features_of(n.case))), _APART):
+            if (seen := self._observe(new)).outcome is Outcome.PASSES and meets(needs, seen.features):
                 self._retry(seen)
 
     def _run_apart(self, parents: list[DrawnCase], configs: Sequence[Configs]) -> None:
@@ -132,7 +132,7 @@ class Verifier:
         return new is not None and not self._runs.has_run(new.case)
 
     def _failing(self, seen: Sequence[Observation]) -> list[DrawnCase]:
-        inside = (each for each in seen if each.outcome is Outcome.FAILS and _meets(self.rule.needs, each.features))
+        inside = (each for each in seen if each.outcome is Outcome.FAILS and meets(self.rule.needs, each.features))
         return [each.case for each in inside if isinstance(each.case, DrawnCase)]
 
     def _observe(self, new: NewCase) -> Observation:
@@ -151,7 +151,7 @@ class Verifier:
         for label, tensor in editable(case).items():
             tensor = tensor if ("strides", label) in named else edit_tensor.without_overlap(tensor)
             case = case.with_tensor(label, edit_tensor.with_ordinary_values(tensor, label))
-        if case.digest() != passed.case.digest() and _meets(self.rule.needs, self._runs.features_of(case)):
+        if case.digest() != passed.case.digest() and meets(self.rule.needs, self._runs.features_of(case)):
             ran, outcome = self._runs.run(case)
             if outcome in FAILURES:
                 passed.outcome = Outcome.HIDDEN
@@ -180,7 +180,7 @@ class Verifier:
 
 
 def _tally(needs: Sequence[Need], seen: Sequence[Observation]) -> Tally:
-    counts = Counter((_meets(needs, each.features), each.outcome) for each in seen)
+    counts = Counter((meets(needs, each.features), each.outcome) for each in seen)
     failed, passed = counts[True, Outcome.FAILS], counts[False, Outcome.PASSES]
     return Tally(failed, failed + counts[True, Outcome.PASSES], passed, passed + counts[False, Outcome.FAILS])
 
@@ -188,11 +188,11 @@ def _tally(needs: Sequence[Need], seen: Sequence[Observation]) -> Tally:
 def _breaks(need: Need, needs: Sequence[Need], seen: Sequence[Observation]) -> Tally:
     """The tally of one need, among the cases that meet all the others."""
     others = [other for other in needs if other != need]
-    return _tally([need], [each for each in seen if _meets(others, each.features)])
+    return _tally([need], [each for each in seen if meets(others, each.features)])
 
 
 def _passes_often(needs: Sequence[Need], seen: Sequence[Observation]) -> bool:
-    inside = Counter(each.outcome for each in seen if _meets(needs, each.features))
+    inside = Counter(each.outcome for each in seen if meets(needs, each.features))
     return inside[Outcome.PASSES] > max(1, _MOST_PASSING * sum(inside[outcome] for outcome in FAILURES))
 
 
@@ -211,15 +211,11 @@ def _is_borne_out(need: Need, others: Sequence[Need], new: Sequence[Observation]
 
 def _memorises(needs: Sequence[Need], new: Sequence[Observation]) -> bool:
     """Whether bounds on a tensor's values only pick out the few tensors that crosses have copied from each other."""
-    failing = [each.features for each in new if each.outcome is Outcome.FAILS and _meets(needs, each.features)]
+    failing = [each.features for each in new if each.outcome is Outcome.FAILS and meets(needs, each.features)]
     bounds = [need for need in needs if need.aspect.category == "values" and type(need.forms[0].operands[0]) is float]
     seen = ({features[need.aspect][need.forms[0].feature] for features in failing} for need in bounds)
     is_window = len({need.aspect for need in bounds}) < len(bounds)
     return is_window or (len(failing) >= _FEWEST_FAILING and any(len(values) < _FEWEST_VALUES for values in seen))
-
-
-def _meets(needs: Sequence[Need], features: Features) -> bool:
-    return all(need.is_met(features) for need in needs)
 
 
 def _tests(needs: Sequence[Need]) -> set[object]:
