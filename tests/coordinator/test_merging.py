@@ -160,6 +160,30 @@ def test_an_unrelated_kind_is_merged_only_if_it_has_the_same_trigger(tmp_path, s
     assert len(files_after(tmp_path, investigate(long), failing_as(Kind.EXCEPTION, investigate(second)))) == count
 
 
+@pytest.mark.parametrize(("kind", "count"), [(Kind.OUT_OF_BOUNDS_READ, 1), (Kind.OFFSET_OVERFLOW, 2)])
+def test_other_strides_of_one_tensor_are_the_same_bug_only_for_a_related_kind(tmp_path, kind, count):
+    stepped = investigate(lambda x, mode: x.strides[1] > 1 and x.shape[1] > 1)
+    far = investigate(lambda x, mode: x.layout.is_far)
+    assert len(files_after(tmp_path, stepped, failing_as(kind, far))) == count
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_layout_gives_way_to_the_family_that_it_belongs_to(tmp_path, order):
+    padded = failing_as(Kind.RACE, investigate(lambda x, mode: "padded" in x.layout.transforms()))
+    (merged,) = files_after(tmp_path, *(padded, investigate(strided))[::order])
+    assert [each.condition for each in merged.triggers] == ["x is not contiguous"]
+
+
+@pytest.mark.parametrize(("layout", "count"), [("stepped", 1), ("padded", 2)])
+def test_a_symptom_adds_its_trigger_only_if_its_case_meets_none_so_far(tmp_path, layout, count):
+    wrong = investigate(lambda x, mode: x.strides[1] != 1 and x.shape[1] > 1)
+    symptom = investigate(
+        lambda x, mode: layout in x.layout.transforms() and x.shape[1] > 1 and (x.strides[1] > 1) == (count == 1)
+    )
+    (merged,) = files_after(tmp_path, wrong, failing_as(Kind.UNWRITTEN_OUTPUT, symptom))
+    assert (len(merged.triggers), len(merged.symptoms)) == (count, 1)
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(("length", "count"), [(50, 1), (3, 2)])
 def test_a_flaky_failure_is_a_symptom_of_a_finding_whose_trigger_it_meets(tmp_path, order, length, count):

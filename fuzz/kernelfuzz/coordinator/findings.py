@@ -347,7 +347,10 @@ def _joined(kept: Finding, other: Finding) -> tuple[Trigger, ...]:
     theirs = [each if is_same_case else _without_passes(each) for each in other.triggers]
     if theirs[0].is_met(features(kept.case)) and (not own or _doubt(theirs[0]) < _doubt(own[0])):
         return dedupe.without_narrower([*theirs, *own[1:]])
-    if own and _doubt(theirs[0]) > _doubt(own[0]) and own[0].is_met(features(other.case)):
+    # A symptom's trigger is no news if its case meets one that is as sure, unless it is that one with fewer conditions.
+    seen, doubt = features(other.case), _doubt(theirs[0])
+    met = [each for each in own if _doubt(each) <= doubt and each.is_met(seen)]
+    if any(_doubt(each) < doubt or not dedupe.is_narrower(each, theirs[0]) for each in met):
         theirs = theirs[1:]
     return dedupe.without_narrower([*own, *theirs]) if own else ()
 

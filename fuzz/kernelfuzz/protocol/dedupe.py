@@ -8,7 +8,7 @@ from enum import Enum, auto
 from kernelfuzz.model.result.finding import Finding
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import WRONG_NUMBERS, Failure, Signature
-from kernelfuzz.model.trigger.features import SIZE, Aspect, Features
+from kernelfuzz.model.trigger.features import SIZE, Aspect, Features, implied_by
 from kernelfuzz.model.trigger.trigger import Need, Trigger
 
 #: A wrong address shows as any of these, depending on what lies there. The earlier says more about the cause.
@@ -119,12 +119,14 @@ def are_same_bug(old: Trigger, old_case: Features, new: Trigger, new_case: Featu
     if is_guess and new.is_met(old_case):
         return True
     if causes(old) and causes(new):
+        if likeness is Likeness.NONE:  # That both blame one tensor's strides is too little to join such kinds.
+            return _share_a_cause(old, new) and is_near(old, new_case) and is_near(new, old_case)
         near = is_near(old, new_case, causes(new)), is_near(new, old_case, causes(old))
         if likeness is Likeness.SIGNATURE:  # A relation that no condition puts comes out as one piece after another.
             return _share_a_cause(old, new) and (any(near) or (len(causes(old)) > 1 and causes(old) == causes(new)))
         # One symptom may take more than the other, as a wrong value takes values that differ.
         is_within = (near[0] and _repeats(new, old)) or (near[1] and _repeats(old, new))
-        return _share_a_cause(old, new) and (all(near) or (is_within and likeness is Likeness.KIND))
+        return _share_a_cause(old, new) and (all(near) or is_within)
     if likeness is Likeness.SIGNATURE:
         return old.is_met(new_case) or (new.is_met(old_case) and old.is_partial >= new.is_partial)
     if any(causes(one) and not (other.is_tentative or other.is_partial) for one, other in ((old, new), (new, old))):
@@ -138,12 +140,17 @@ def wrap_alike(first: Failure, second: Failure) -> bool:
     return first.kind is second.kind is Kind.OFFSET_OVERFLOW and len(files) == 1 and None not in files
 
 
+def is_narrower(trigger: Trigger, other: Trigger) -> bool:
+    """Whether its conditions imply all the other's."""
+    implied = {words for need in trigger.needs for words in implied_by(str(need), need.aspect.name)}
+    return {*map(str, other.needs)} <= implied
+
+
 def without_narrower(triggers: Sequence[Trigger]) -> tuple[Trigger, ...]:
-    """Drops each trigger that only adds conditions to another, which takes its place."""
+    """Drops each trigger that is narrower than another, which takes its place."""
     kept: list[Trigger] = []
     for trigger in triggers:
-        own = {*map(str, trigger.needs)}
-        if not any({*map(str, other.needs)} <= own for other in kept):
-            kept = [*dict.fromkeys(trigger if own < {*map(str, other.needs)} else other for other in kept)]
+        if not any(is_narrower(trigger, other) for other in kept):
+            kept = [*dict.fromkeys(trigger if is_narrower(other, trigger) else other for other in kept)]
             kept += [] if trigger in kept else [trigger]
     return tuple(kept)

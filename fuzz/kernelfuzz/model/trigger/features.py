@@ -39,6 +39,13 @@ _TRANSFORMS = {
     "unit-strides": "has an unusual stride on an axis of size 1",
     "far": "is far",
 }
+#: For a statement about a tensor's layout, after its label, the next wider one.
+_WIDER = {
+    **dict.fromkeys((" is broadcast", " is self-overlapping"), " has a repeated address"),
+    **dict.fromkeys((" has a repeated address", " is stepped", " is padded", " is far"), " has a gap or overlap"),
+    **dict.fromkeys((" has a gap or overlap", " is permuted"), " is not contiguous"),
+    **dict.fromkeys((" is not contiguous", f" {_TRANSFORMS['unit-strides']}"), ".stride() is not row-major"),
+}
 #: Shapes are compared pairwise among the first this many tensors, since the number of pairs grows quadratically.
 _PAIRED = 4
 #: Products are taken among this many named sizes, whose subsets grow exponentially. One below `_LARGE_PRODUCT` is left
@@ -83,6 +90,12 @@ def row_majority(label: str) -> str:
     return f"{label}.stride() is row-major"
 
 
+def implied_by(statement: str, label: str) -> set[str]:
+    """The statement, and what follows from it about the layout of the tensor with this label."""
+    wider = _WIDER.get(statement.removeprefix(label))
+    return {statement, *(implied_by(label + wider, label) if wider else ())}
+
+
 def lengths(label: str, tensor: Tensor) -> dict[str, Value]:
     return {f"{label}.size({axis})": tensor.shape[axis] for axis in range(-1, -len(tensor.shape) - 1, -1)}
 
@@ -114,6 +127,9 @@ def _strides(label: str, tensor: Tensor) -> dict[str, Value]:
     axes = range(-1, -len(layout.shape) - 1, -1)
     strides: dict[str, Value] = {f"{label}.stride({axis})": layout.strides[axis] for axis in axes}
     strides[contiguity(label)] = not transforms - {"offset", "unit-strides"}
+    # All that matters to a kernel which takes the elements in any order, as a full reduction does.
+    strides[f"{label} has a gap or overlap"] = bool(transforms - {"offset", "unit-strides", "permuted"})
+    strides[f"{label} has a repeated address"] = bool(transforms & {"broadcast", "overlapping"})
     strides[row_majority(label)] = layout.strides == row_major(layout.shape)
     for axis in axes[1:]:
         strides[f"{label}.stride({axis}) * {label}.element_size()"] = layout.strides[axis] * itemsize
