@@ -23,9 +23,18 @@ MATRIX = {"x": kf.tensors("M N", allow_nan=True), "mode": st.sampled_from(["sum"
 
 
 def investigate(
-    fails, inputs=MATRIX, seed=0, tried=None, trials=math.inf, is_empty=None, otherwise=None, earlier=(), **declared
+    fails,
+    inputs=MATRIX,
+    seed=0,
+    tried=None,
+    trials=math.inf,
+    is_empty=None,
+    otherwise=None,
+    other_outcome=Outcome.FAILS_OTHERWISE,
+    earlier=(),
+    **declared,
 ):
-    """`otherwise` says which inputs fail with a related kind instead."""
+    """`otherwise` says which inputs fail with another kind instead."""
     op = kf.op(inputs=inputs, **{"dtypes": ["float32", "float16"], **declared})(lambda: 0)
     tried = [] if tried is None else tried
 
@@ -38,7 +47,7 @@ def investigate(
             raise OutOfTime
         tried.append(plain_case(case).inputs)
         if otherwise and otherwise(**tried[-1]):
-            return case, Outcome.FAILS_OTHERWISE
+            return case, other_outcome
         if run(case)[1]:
             return case, Outcome.FAILS
         return case, Outcome.PASSES_EMPTY if is_empty and is_empty(**tried[-1]) else Outcome.PASSES

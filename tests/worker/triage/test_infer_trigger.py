@@ -1,5 +1,6 @@
 """Triggers, with predicates in place of an executor."""
 
+import re
 import zlib
 
 import numpy as np
@@ -11,6 +12,7 @@ from investigation import MATRIX, investigate
 from kernelfuzz.model.case.case import Case
 from kernelfuzz.model.trigger.differences import differences
 from kernelfuzz.model.trigger.features import Aspect, features
+from kernelfuzz.model.trigger.trigger import Condition
 from kernelfuzz.report.finding import explanation
 from kernelfuzz.store.format import dumps, loads
 from kernelfuzz.strategies.hypothesis.provider import Chooser
@@ -164,6 +166,75 @@ def test_another_bug_with_the_same_signature_stays_out_of_the_trigger():
     trigger = investigate(lambda x, mode: x.shape[1] > 32 or mode == "min").trigger
     assert trigger.condition in ("N >= 33", "mode == 'min'") and not trigger.is_partial
     assert trigger.tally.failed == trigger.tally.meeting >= 10
+
+
+@pytest.mark.parametrize(("cut_off", "needs"), [(True, "x.ndim >= 3"), (False, "B == 1 and x.ndim >= 3")])
+def test_a_failure_of_another_kind_is_no_reason_for_a_condition_as_a_pass_is(cut_off, needs):
+    shrunk = investigate(
+        lambda x: len(x.shape) > 2 and x.shape[0] == 1,
+        {"x": kf.tensors("B *space")},
+        otherwise=lambda x: cut_off and len(x.shape) > 2 and x.shape[0] > 1,
+        other_outcome=Outcome.FAILS_UNRELATED,
+        sizes={"B": (1, 4), "*space": (1, 3), "space": (1, 8)},
+    )
+    assert shrunk.trigger.condition == needs
+
+
+@pytest.mark.parametrize(("is_in_bias", "needs"), [(True, "bias.size(0) >= 9"), (False, "N >= 9")])
+def test_a_size_has_its_name_only_where_that_hides_no_other_condition(is_in_bias, needs):
+    inputs = {"x": kf.tensors("N"), "bias": st.none() | kf.tensors("N")}
+    trigger = investigate(lambda x, bias: x.shape[0] > 8 and (bias is not None or not is_in_bias), inputs).trigger
+    assert trigger.condition == needs
+
+
+@pytest.mark.parametrize(
+    ("harmless", "needs"),
+    [
+        (set(), "x is not contiguous"),
+        ({"permuted"}, "x has a gap or overlap"),
+        ({"permuted", "stepped", "padded", "far"}, "x has a repeated address"),
+    ],
+)
+def test_a_family_of_layouts_is_one_condition(harmless, needs):
+    trigger = investigate(lambda x, mode: x.layout.transforms() - {"offset", "unit-strides", *harmless}).trigger
+    assert (trigger.condition, trigger.tally.passed) == (needs, trigger.tally.breaking)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_ragged_cause_brings_in_no_condition_on_another_argument(seed):
+    def stores_outside(x, w, block):
+        return x.layout.storage_size - x.offset > x.layout.size and x.strides[0] // max(x.strides[1], 1) % 5 != 3
+
+    needs = investigate(stores_outside, SIZED, seed=seed).trigger.needs
+    assert needs and not [need for need in needs if re.search(r"\b(w|W|block|dtype)\b|offset", str(need))]
+
+
+@pytest.mark.parametrize(
+    ("shows", "needs"),
+    [(lambda x: abs(x.astype(float).mean()) > 0.1, "N % 4 != 0"), (lambda x: len(x) < 32, "N % 4 != 0 and N <= 31")],
+)
+def test_values_that_cancel_in_a_long_sum_put_no_ceiling_on_its_length(shows, needs):
+    trigger = investigate(lambda x: x.shape[0] % 4 != 0 and shows(x.numpy()), {"x": kf.tensors("N")}).trigger
+    assert trigger.condition == needs
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_broadcast_that_only_makes_values_equal_is_no_need(seed):
+    def fails(x, mode):
+        return x.shape[1] > 8 and np.ptp(np.nan_to_num(x.numpy().astype(float)), 1).any()
+
+    assert investigate(fails, seed=seed).trigger.condition == "N >= 9"
+
+
+def test_the_ends_of_a_list_get_a_bound_each_and_no_relation():
+    inputs = {"x": kf.tensors("N"), "pads": st.lists(st.integers(-3, 3), min_size=2, max_size=4)}
+    trigger = investigate(lambda x, pads: min(pads) < 0 < max(pads), inputs).trigger
+    assert trigger.condition == "min(pads) <= -1 and max(pads) >= 1"
+
+
+@pytest.mark.parametrize(("bound", "words"), [(2.0**24, "16777216"), (0.1234567, "0.123457"), (2.0**64, "1.84467e+19")])
+def test_a_whole_bound_keeps_its_digits(bound, words):
+    assert str(Condition("value", ">=", (bound,))) == f"value >= {words}"
 
 
 @pytest.mark.parametrize(("needed", "words"), [(set(), "n=2"), ({Aspect("config", "k")}, "n=2; k's BLOCK=32")])

@@ -81,7 +81,7 @@ class Condition:
             if second.operator == "-" and (words := _comparison(name, self.relation, self.operands, second.alias)):
                 return words
             name = f"{_factor(name)} {second.operator} {_factor(second.alias, '-+*')}"
-        operands: tuple[Any, ...] = tuple(f"{item:.6g}" if type(item) is float else item for item in self.operands)
+        operands: tuple[Any, ...] = tuple(map(_rounded, self.operands))
         match self.relation, operands:
             case "is", (False,):
                 return next((name.replace(yes, no, 1) for yes, no in _NEGATIONS if yes in name), f"not {name}")
@@ -98,6 +98,13 @@ class Condition:
             case "no power of two", _:
                 return f"{name} is not a power of two"
         return " ".join([name, self.relation, *map(str, operands)])
+
+
+def _rounded(operand: Value) -> Value:
+    """A whole number keeps its digits, so that a power of two can be recognised."""
+    if not isinstance(operand, float):
+        return operand
+    return int(operand) if operand.is_integer() and abs(operand) <= 2**32 else f"{operand:.6g}"
 
 
 def _factor(name: str, weaker: str = "-+") -> str:
@@ -129,6 +136,12 @@ class Need:
 
     def is_met(self, features: Features) -> bool:
         return not self.forms or self.forms[0].holds(features, self.aspect)
+
+    def applies_to(self, features: Features) -> bool:
+        """Whether the case has what the condition is about. One of three axes says nothing about `x.size(-4)`."""
+        form = self.forms[0]
+        named = [(self.aspect, form.feature), *([(form.second.aspect, form.second.feature)] if form.second else [])]
+        return all(feature in features.get(aspect, ()) for aspect, feature in named)
 
     @property
     def aspects(self) -> set[Aspect]:

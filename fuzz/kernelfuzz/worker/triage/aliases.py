@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kernelfuzz.model.case.case import UPSTREAM
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.trigger.features import DTYPE, SIZE, Aspect
 from kernelfuzz.worker.triage.observations import Observation
@@ -20,12 +21,15 @@ class Aliases:
         names = [name for name, size in seen[0].names.items() if isinstance(size, int)]
         self._sizes = {name: np.array([each.names.get(name, np.nan) for each in seen], float) for name in names}
 
-    def of_size(self, column: Array) -> str:
-        """The named size, or the arithmetic of one or two, that has these values."""
+    def of_size(self, column: Array, *, may_lack: bool = False) -> str:
+        """The named size, or the arithmetic of one or two, that has these values.
+
+        A case without the feature breaks any condition on it, which the name of a size that it has would not say.
+        """
         known = ~np.isnan(column)
         if not known.any() or np.ptp(own := column[known]) == 0:
             return ""
-        sizes = {name: values[known] for name, values in self._sizes.items()}
+        sizes = {name: n[known] for name, n in self._sizes.items() if may_lack or np.isnan(n[~known]).all()}
         shares = {name: float((values == own).mean()) for name, values in sizes.items() if values[0] == own[0]}
         if max(shares.values(), default=0) >= _MOSTLY:
             return max(shares, key=shares.__getitem__)
@@ -45,7 +49,8 @@ class Aliases:
                 {dtype for name, dtype in each.features.get(DTYPE, {}).items() if name in shared} for each in self._seen
             )
             return "dtype" if feature in shared and all(len(each) <= 1 for each in dtypes) else ""
-        name = self.of_size(column) if aspect == SIZE and column is not None else ""
+        is_upstream = feature.startswith(UPSTREAM)  # That backward must run goes without saying.
+        name = self.of_size(column, may_lack=is_upstream) if aspect == SIZE and column is not None else ""
         if name.isidentifier() or (name and ".size(" in feature):
             return name
         if aspect.category not in ("size", "strides") or "(-" not in feature:

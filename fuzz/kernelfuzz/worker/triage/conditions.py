@@ -36,6 +36,9 @@ _FEATURE_BITS = tuple(
 )
 #: Values that hide bugs of any kind. That a tensor has others is no need of one bug.
 BLANK = re.compile(r" is (all zeros|constant)")
+#: No kernel needs a tensor to lack one of these layouts. To say so only carves passes out of a rule that is too wide.
+_ODDITIES = (" is stepped", " is padded", " is permuted", " is far", " on an axis of size 1")
+_SHARING = (" is broadcast", " is self-overlapping", " has a repeated address")
 _PLAIN_BITS, _NAMED_BITS = 3.2, 3.0
 #: The price of naming two features. It makes `N % block != 0` cheaper than `N % 32 != 0`, and `T < W` cheaper than a
 #: bound at a constant that is not in the op's code.
@@ -43,6 +46,8 @@ _PAIR_BITS = 5.2
 #: The price of a bound: at a small number, at a power of two or a constant of the op, where the shrinker stopped, and
 #: anywhere else.
 _SMALL_BITS, _LANDMARK_BITS, _OWN_BITS, _CHANCE_BITS = 1.0, 1.5, 2.0, 4.0
+#: A wrong stride shows only along two elements. So `N >= 2` is cheaper than a second fact about the strides.
+_TWO_BITS = 0.4
 #: A bug needs some value far more often than it needs the lack of one.
 _LACK_BITS = 2.0
 #: The price up to which a condition is a common one. Of bounds, that takes in only those on a landmark.
@@ -105,6 +110,8 @@ class Conditions:
         self._constants = constants
         self._passing = np.array([each.outcome is Outcome.PASSES for each in seen])
         self._failing = np.array([each.outcome is Outcome.FAILS for each in seen])
+        topics = np.array([each.topic for each in seen])
+        self._series = [np.flatnonzero(topics == topic) for topic in np.unique(topics) if topic]
         self._options: list[_Column] = []
         self._facts: list[_Column] = []
         numbers: list[_Column] = []
@@ -132,7 +139,7 @@ class Conditions:
                 self._facts.append(_Column(aspect, feature, self._aliases.of(aspect, feature), bits, values))
             return
         is_choice = aspect.category in ("dtype", "argument", "config")
-        if is_choice and len({*raw}) > 1 and (str in types or len({*raw}) <= _MAX_LISTED):
+        if is_choice and len({*raw}) > 1 and sum(type(value) is not str for value in {*raw}) <= _MAX_LISTED:
             values = np.array(raw, object)
             self._options.append(_Column(aspect, feature, self._aliases.of(aspect, feature), bits, values))
         if types - {str}:
@@ -149,6 +156,8 @@ class Conditions:
         for left, right in itertools.combinations(paired, 2):
             if left.aspect == right.aspect == SIZE and any("numel" in each.feature for each in (left, right)):
                 continue
+            if left.aspect == right.aspect and left.aspect.category == "argument":
+                continue  # `min(a) < max(a) - 1` only runs two plain bounds together.
             if not {*left.alias.split(" * ")} & {*right.alias.split(" * ")} - {""}:  # Not `H < H * G`.
                 yield self._join(left, "-", right)
             if all(each.is_whole and np.nanmin(each.values) >= 0 for each in (left, right)):
@@ -167,7 +176,7 @@ class Conditions:
         values[~np.isfinite(values)] = np.nan
         second = Second(operator, right.aspect, right.feature, right.alias or right.feature)
         alias, bits = left.alias, _PAIR_BITS + self._surcharge + (left.bits + right.bits - 2 * _NAMED_BITS) / 2
-        if operator == "//" and (name := self._aliases.of_size(values)).isidentifier():
+        if operator == "//" and (name := self._aliases.of_size(values, may_lack=True)).isidentifier():
             alias, bits, second = name, _NAMED_BITS + 0.1, second._replace(alias="")
         return _Column(left.aspect, left.feature, alias, bits, values, left.is_whole and right.is_whole, False, second)
 
@@ -192,12 +201,25 @@ class Conditions:
                         met.append(holds)
                         known.append(has_it)
         table, having = (np.array(rows, bool).reshape(len(met), len(self._passing)) for rows in (met, known))
-        kept = np.flatnonzero(table[:, run] & (having & ~table & self._passing).any(1))
+        is_kept = table[:, run] & (having & ~table & self._passing).any(1)
+        kept = np.flatnonzero(is_kept & ~self._refuted(table) if run == 0 else is_kept)
         return Candidates([parts[index] for index in kept], np.array(bits)[kept], table[kept])
 
+    def _refuted(self, met: Array) -> Array:
+        """The conditions that one series of the finding's neighbours breaks, with failures and never a pass.
+
+        New cases are crosses of each other, so what they share by descent can look like a cause. A neighbour differs in
+        one thing, and outweighs any number of them.
+        """
+        refuted = np.zeros(len(met), bool)
+        for runs in self._series:
+            broken = ~met[:, runs]
+            refuted |= (broken & self._failing[runs]).any(1) & ~(broken & self._passing[runs]).any(1)
+        return refuted
+
     def _of_fact(self, column: _Column, own: float) -> Iterator[_Test]:
-        if own or not BLANK.search(column.feature):
-            is_rare = not own and _names_a_lack(column.aspect, column.feature)
+        if own or not (BLANK.search(column.feature) or column.feature.endswith(_ODDITIES)):
+            is_rare = not own and (column.aspect.category == "values" or column.feature.endswith(_SHARING))
             yield "is", (bool(own),), 0.5 + _LACK_BITS * is_rare + self._surcharge / 2, column.values == own
 
     def _of_option(self, column: _Column, own: Value) -> Iterator[_Test]:
@@ -215,7 +237,8 @@ class Conditions:
     def _of_number(self, column: _Column, own: float) -> Iterator[_Test]:
         values, category = column.values, column.aspect.category
         if category == "strides":
-            yield from self._at(values, own, (0, 1), 1.0)
+            yield from self._at(values, own, (0,), 1.0 + _LACK_BITS * bool(own))
+            yield from self._at(values, own, (1,), 1.0)
             yield ">=", (2,), 2.0, values >= 2
         else:
             yield from self._at(values, own, (0, 1), _LANDMARK_BITS - 0.1) if column.is_whole else ()
@@ -292,6 +315,7 @@ class Conditions:
                     yield relation, (bound,), price, holds | column.nones
                     continue
                 for bound, price in self._whole_bounds(int(edge), int(inner), int(own), sign):
+                    price = _TWO_BITS if (column.bits, loose, bound) == (_NAMED_BITS, ">=", 2) else price
                     yield loose, (bound,), price, (sign * values >= sign * bound) | column.nones
 
     def _whole_bounds(self, edge: int, inner: int, own: int, sign: int) -> Iterator[tuple[int, float]]:
@@ -313,14 +337,12 @@ _DIVISIONS: tuple[Operator, ...] = ("%", "//")
 _SIDES: tuple[tuple[int, Relation, Relation], ...] = ((1, ">", ">="), (-1, "<", "<="))
 
 
-def _names_a_lack(aspect: Aspect, feature: str) -> bool:
-    return aspect.category == "values" or feature.endswith(("broadcast", "self-overlapping"))
-
-
 def is_lack(need: Need) -> bool:
     """Whether it says which values a tensor must not have, or that its elements must not share addresses."""
-    form = need.forms[0]
-    return form.relation == "is" and not form.operands[0] and _names_a_lack(need.aspect, form.feature)
+    form, category = need.forms[0], need.aspect.category
+    if form.relation != "is":
+        return (category, form.relation, form.operands, form.second) == ("strides", "not in", (0,), None)
+    return not form.operands[0] and (category == "values" or form.feature.endswith(_SHARING))
 
 
 def is_plain(need: Need) -> bool:
@@ -330,7 +352,12 @@ def is_plain(need: Need) -> bool:
         return form.feature.endswith(("NaN", "infinity", "-inf")) and not is_lack(need)
     if category == "strides" and form.relation == "is":
         return form.feature.endswith(("contiguous", "row-major", ")")) or bool(form.operands[0])
-    return category != "size" or form.relation != "<=" or form.second is not None
+    return not is_ceiling(need)
+
+
+def is_ceiling(need: Need) -> bool:
+    """Whether it is an upper bound on a size."""
+    return need.aspect == SIZE and need.forms[0].relation == "<=" and need.forms[0].second is None
 
 
 def _number(value: Value | None) -> float:

@@ -21,14 +21,15 @@ _BEAM = 6
 #: The price of a run that a rule gets wrong. It is above that of most conditions, so one pass can justify one.
 _MISS_BITS = 8.0
 #: One bug has several symptoms, so a rule pays a little for each related failure that it leaves out. The cap keeps
-#: another bug's many failures from outweighing two of this one's. An unrelated failure inside it only breaks a tie.
-_RELATED_BITS, _MAX_RELATED_BITS, _UNRELATED_BITS = 0.5, 12.0, 0.02
+#: another bug's many failures from outweighing two of this one's.
+_RELATED_BITS, _MAX_RELATED_BITS = 0.5, 12.0
 #: Failures outside a rule may be those of up to this many other causes, each with a rule of its own.
 _OTHER_CAUSES = 2
 #: A condition is a rival if the rule is at most this much dearer with it. Each need keeps the best few.
 _RIVAL_BITS, _MAX_RIVALS = 4.0, 6
 
-_COUNTED = (Outcome.FAILS, Outcome.PASSES, Outcome.FAILS_OTHERWISE, Outcome.FAILS_UNRELATED)
+#: A failure of an unrelated kind may have come first and cut this one off, so it speaks for no condition.
+_COUNTED = (Outcome.FAILS, Outcome.PASSES, Outcome.FAILS_OTHERWISE)
 #: From the failures and passes inside a rule and those outside, to the bits for the runs that it gets wrong.
 _Misses = Callable[[Array, Array, Array, Array], Array]
 
@@ -128,9 +129,9 @@ class _Search:
         return float(self._candidates.bits[list(rule)].sum())
 
     def _costs(self, counts: Array) -> Array:
-        fails, passes, related, unrelated = counts
+        fails, passes, related = counts
         misses = self._misses(fails, passes, self._totals[0] - fails, self._totals[1] - passes)
-        return np.asarray(misses + _related_bits(self._totals[2] - related) + _UNRELATED_BITS * unrelated)
+        return np.asarray(misses + _related_bits(self._totals[2] - related))
 
     def _cost(self, rule: Sequence[int]) -> float:
         return self.bits(rule) + float(self._costs((self.classes & self.inside(rule)).sum(1)))

@@ -67,6 +67,13 @@ class NewCases:
         drawn = try_draw(self._op, self._skip, Chooser(choices, random), longest, sizes, is_aimed=record.is_aimed)
         return self._dressed(drawn, parent, configs, share)
 
+    def one_signed(self, case: Case) -> Case:
+        """The case with values of one sign wherever values have not been seen to matter."""
+        for label, tensor in editable(case).items():
+            if label not in self._sensitive:
+                case = case.with_tensor(label, next(edit_tensor.other_values(tensor, label, is_ordinary=True), tensor))
+        return case
+
     def _resized(self, name: str, size: int | Shape, parent: Case, share: float) -> int | Shape:
         random = self._random
         if isinstance(size, int):

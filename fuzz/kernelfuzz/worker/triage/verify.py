@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from kernelfuzz.declaration.op import Op
-from kernelfuzz.model.case.case import UPSTREAM, Configs
+from kernelfuzz.model.case.case import UPSTREAM, Case, Configs
 from kernelfuzz.model.trigger.features import UNUSED, Features
 from kernelfuzz.model.trigger.trigger import Need, Tally, Trigger, meets
 from kernelfuzz.strategies.drawn import DrawnCase, editable
 from kernelfuzz.strategies.upstream import with_free_upstream
 from kernelfuzz.worker.generate import edit_tensor
-from kernelfuzz.worker.triage.conditions import is_lack, is_plain
+from kernelfuzz.worker.triage.conditions import is_ceiling, is_lack, is_plain
 from kernelfuzz.worker.triage.fit_rule import Rule, fit_rule
 from kernelfuzz.worker.triage.new_cases import NewCase, NewCases
 from kernelfuzz.worker.triage.observations import FAILURES, Observation, Observations, Outcome
@@ -29,12 +29,16 @@ _DRAWS = 120
 #: A rule stands once it has held for this many rounds in a row. The search for one ends after the most rounds, or
 #: sooner if many cases that meet even the best rule pass.
 _HELD_ROUNDS, _MAX_ROUNDS, _HOPELESS_ROUNDS = 2, 8, 4
+#: A round tries this many passes again with values of one sign. A try that fails is free, and earns another.
+_SIGN_TRIES = 3
 #: A case of more volume takes seconds on the CPU, so its one round has a single case of each sort.
 _COSTLY_VOLUME = 1 << 18
 #: If more of the new cases that meet a rule pass, it is not the whole trigger.
 _MOST_PASSING = 0.1
 #: A rule is confirmed once this many cases that were drawn after it have met it and failed.
 _FEWEST_FAILING = 5
+#: A need that no neighbour has shown stands once this many such cases have broken it and passed.
+_FEWEST_PASSING = 2
 #: A bound on a tensor's values takes this many different ones that fail.
 _FEWEST_VALUES = 3
 #: How unlikely its passes must be for a need to be stated where no short rule holds. It was the best of as many.
@@ -49,6 +53,7 @@ class Verifier:
         self._is_costly = runs.seen[0].case.volume > _COSTLY_VOLUME
         self._first_new = self._first_unfitted = len(runs.seen)
         self._retried: set[Observation] = set()
+        self._sign_tries = 0
         self.rule = fit_rule(runs.seen, op.constants, few=few)
 
     def run(self) -> None:
@@ -96,8 +101,10 @@ class Verifier:
         for case in itertools.islice(filter(self._is_new, fresh), _FRESH):
             self._observe(case)
         self._run_apart(parents, configs)
-        # Values that a tensor must lack are as a rule only values that hide the bug, so such a need is no excuse.
-        firm = [need for need in needs if not is_lack(need)]
+        self._sign_tries = max(self._sign_tries, _SIGN_TRIES)
+        # Values that a tensor must lack are as a rule only values that hide the bug, and a size that it must not exceed
+        # is one that thins an error out. So such a need is no excuse.
+        firm = [need for need in needs if not (is_lack(need) or is_ceiling(need))]
         for each in [*self._runs.seen] if not self._is_costly else ():
             if each.outcome is Outcome.PASSES and each not in self._retried and meets(firm, each.features):
                 self._retry(each)
@@ -151,16 +158,25 @@ class Verifier:
         for label, tensor in editable(case).items():
             tensor = tensor if ("strides", label) in named else edit_tensor.without_overlap(tensor)
             case = case.with_tensor(label, edit_tensor.with_ordinary_values(tensor, label))
-        if case.digest() != passed.case.digest() and meets(self.rule.needs, self._runs.features_of(case)):
-            ran, outcome = self._runs.run(case)
-            if outcome in FAILURES:
-                passed.outcome = Outcome.HIDDEN
-                self._runs.record(ran, outcome)
+        # Ordinary values cancel in a long sum, which hides what is done with a mean.
+        if not self._reveals(passed, case) and self._sign_tries:
+            self._sign_tries += 1 if self._reveals(passed, self._cases.one_signed(case)) else -1
+
+    def _reveals(self, passed: Observation, case: Case) -> bool:
+        """Whether the case fails, which is the one that passed with other values."""
+        needs = itertools.filterfalse(is_ceiling, self.rule.needs)
+        if case.digest() == passed.case.digest() or not meets(needs, self._runs.features_of(case)):
+            return False
+        ran, outcome = self._runs.run(case)
+        if outcome in FAILURES:
+            passed.outcome = Outcome.HIDDEN
+            self._runs.record(ran, outcome)
+        return outcome in FAILURES
 
     def conclusion(self, *, is_cut_short: bool) -> Trigger:
         """The needs that the new cases bear out, and how they did."""
         needs, seen = self.rule.needs, self._runs.seen
-        new, unfitted = seen[self._first_new :], seen[self._first_unfitted :]
+        neighbours, new, unfitted = seen[: self._first_new], seen[self._first_new :], seen[self._first_unfitted :]
         # A rule that kept changing, and that few cases have met since, was made to fit the cases before.
         has_failed = _tally(needs, unfitted).failed >= _FEWEST_FAILING
         is_chased = not (has_failed or is_cut_short or self._is_costly) and self._first_unfitted > self._first_new
@@ -169,13 +185,21 @@ class Verifier:
             needs = fit_rule(seen, self._op.constants, plain=True).needs
         for need in needs[::-1]:
             others = tuple(other for other in needs if other != need)
-            needs = needs if _is_borne_out(need, others, new, is_partial=is_partial) else others
+            if is_partial:
+                stands = _beats_chance(_breaks(need, others, new))
+            elif self._few or _has_witness(need, neighbours):
+                stands = (tally := _breaks(need, others, new)).passed > 0 or not tally.breaking
+            else:  # The passes that suggested it are no test of it.
+                tally = _breaks(need, others, [each for each in unfitted if need.applies_to(each.features)])
+                stands = tally.passed >= max(_FEWEST_PASSING, tally.breaking / 2)
+            needs = needs if stands else others
         is_partial = is_partial or _passes_often(needs, new)
         tally = _tally(needs, new if is_partial else unfitted)
         is_tentative = is_cut_short and not (has_failed and all(_breaks(need, needs, new).passed for need in needs))
         if is_tentative:
             vague = (Need(need.aspect) for need in needs if need.aspect.category == "values" and not is_plain(need))
-            needs = (*filter(is_plain, needs), *dict.fromkeys(vague))
+            shown = (need for need in needs if is_plain(need) and _has_witness(need, neighbours))
+            needs = (*shown, *dict.fromkeys(vague))
         return Trigger(needs, (), is_tentative, is_partial, tally=tally if tally.meeting else None)
 
 
@@ -196,17 +220,17 @@ def _passes_often(needs: Sequence[Need], seen: Sequence[Observation]) -> bool:
     return inside[Outcome.PASSES] > max(1, _MOST_PASSING * sum(inside[outcome] for outcome in FAILURES))
 
 
-def _is_borne_out(need: Need, others: Sequence[Need], new: Sequence[Observation], *, is_partial: bool) -> bool:
-    """Whether new cases that break just this need have passed.
-
-    One that none has broken, as where that is hard to draw, rests on the finding's neighbours. Where cases that meet
-    the rule pass too, it takes so many passes that chance is ruled out, and next to no failure.
-    """
-    failed, meeting, passed, breaking = _breaks(need, others, new)
-    if not is_partial:
-        return passed > 0 or not breaking
+def _beats_chance(tally: Tally) -> bool:
+    """Where cases that meet the rule pass too, a need takes many passes that break it, and next to no failure."""
+    failed, meeting, passed, breaking = tally
     rate = failed / (meeting + 1)
     return breaking - passed <= _MOST_PASSING * rate * breaking and (1 - rate) ** passed < _CHANCE
+
+
+def _has_witness(need: Need, neighbours: Sequence[Observation]) -> bool:
+    """Whether a change to what the need is about has broken it, and ended the failure."""
+    passes = (each.features for each in neighbours if each.outcome is Outcome.PASSES and each.aspects & need.aspects)
+    return any(need.applies_to(features) and not need.is_met(features) for features in passes)
 
 
 def _memorises(needs: Sequence[Need], new: Sequence[Observation]) -> bool:
