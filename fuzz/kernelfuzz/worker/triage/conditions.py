@@ -10,39 +10,23 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from kernelfuzz.model.case.dtypes import Array
-from kernelfuzz.model.trigger.features import SIZE, Aspect, Value
-from kernelfuzz.model.trigger.trigger import OPERATORS, ROOM, Condition, Need, Operator, Relation, Second
-from kernelfuzz.worker.triage.aliases import Aliases
+from kernelfuzz.model.trigger.features import SIZE, Value
+from kernelfuzz.model.trigger.trigger import ROOM, Condition, Need, Relation
+from kernelfuzz.worker.triage.columns import MAX_LISTED, NAMED_BITS, Column, Columns
 from kernelfuzz.worker.triage.observations import Observation, Outcome
 
 #: Block sizes and alignments are powers of two. The widest condition comes first, and wins a tie.
 _DIVISORS = tuple(1 << power for power in range(12, 0, -1))
 _MAX_ALIGNMENT = 128
-#: The price of naming a feature, by the first pattern that its name has.
-_FEATURE_BITS = tuple(
-    (re.compile(pattern), bits)
-    for pattern, bits in (
-        (r"element_size|\) - |^max\(.*shape|\.shape == |\[\d+\]$|^abs\(| is a whole|^len\(upstream", 5.0),
-        (r"\.(abs\(\)\.max|max|min)\(\)$", 5.5),
-        (r" is (stepped|padded|permuted|self-overlapping)| has an unusual| is constant| row", 4.5),
-        (r"\.numel\(\)$|\.size\(0\)$| is row-major| == | has | is all", 3.8),
-        (r" is broadcast", 3.6),
-    )
-)
 #: Values that hide bugs of any kind. That a tensor has others is no need of one bug.
 BLANK = re.compile(r" is (all zeros|constant)")
 #: No kernel needs a tensor to lack one of these layouts. To say so only carves passes out of a rule that is too wide.
 _ODDITIES = (" is stepped", " is padded", " is permuted", " is far", " on an axis of size 1")
 _SHARING = (" is broadcast", " is self-overlapping", " has a repeated address")
-_PLAIN_BITS, _NAMED_BITS = 3.2, 3.0
-#: The price of naming two features. It makes `N % block != 0` cheaper than `N % 32 != 0`, and `T < W` cheaper than a
-#: bound at a constant that is not in the op's code.
-_PAIR_BITS = 5.2
 #: The price of a bound: at a small number, at a power of two or a constant of the op, where the shrinker stopped, and
 #: anywhere else.
 _SMALL_BITS, _LANDMARK_BITS, _OWN_BITS, _CHANCE_BITS = 1.0, 1.5, 2.0, 4.0
@@ -52,40 +36,17 @@ _TWO_BITS = 0.4
 _LACK_BITS = 2.0
 #: The price up to which a condition is a common one. Of bounds, that takes in only those on a landmark.
 _COMMON_BITS, _COMMON_BOUND_BITS = 5.7, 4.8
-#: The most features that are paired, since pairs grow quadratically, and the most bounds on each side of a feature.
-_MAX_PAIRED, _MAX_BOUNDS = 12, 10
+#: The most bounds on each side of a feature.
+_MAX_BOUNDS = 10
 #: It takes this many values that fail to tell a remainder from chance.
 _PATTERN_VALUES = 3
-#: A number that was seen with no more values than this is an option, and its values may be listed.
-_MAX_LISTED = 6
 
 _Test = tuple[Relation, tuple[Value, ...], float, Array]
 
 
 @dataclass(frozen=True)
-class _Column:
-    """A feature, or two that an operator joins, in all runs. A number that a run lacks is NaN."""
-
-    aspect: Aspect
-    feature: str
-    alias: str
-    bits: float
-    values: Array
-    is_whole: bool = True
-    #: The runs in which it is None.
-    nones: Array | bool = False
-    second: Second | None = None
-
-    @property
-    def is_known(self) -> Array:
-        if self.values.dtype == object:
-            return np.array([value is not None for value in self.values])
-        return np.asarray(~np.isnan(self.values))
-
-
-@dataclass(frozen=True)
 class Candidates:
-    _parts: list[tuple[_Column, Relation, tuple[Value, ...]]]
+    _parts: list[tuple[Column, Relation, tuple[Value, ...]]]
     bits: Array
     #: For each condition and each run, whether the run meets it.
     met: Array
@@ -105,89 +66,23 @@ class Conditions:
     """`constants` are the integers in the op's code. If runs are `few`, a divisor always fits, and is dear."""
 
     def __init__(self, seen: Sequence[Observation], constants: Sequence[int], *, few: bool) -> None:
-        self._aliases, self._surcharge = Aliases(seen), 3.0 * few
+        self._surcharge = 3.0 * few
+        self._columns = Columns(seen, self._surcharge)
         self._divisors = [*dict.fromkeys((*_DIVISORS, *constants))]
         self._constants = constants
         self._passing = np.array([each.outcome is Outcome.PASSES for each in seen])
         self._failing = np.array([each.outcome is Outcome.FAILS for each in seen])
         topics = np.array([each.topic for each in seen])
         self._series = [np.flatnonzero(topics == topic) for topic in np.unique(topics) if topic]
-        self._options: list[_Column] = []
-        self._facts: list[_Column] = []
-        numbers: list[_Column] = []
-        failures = [each.features for each in seen if each.outcome is Outcome.FAILS]
-        for aspect in dict.fromkeys(aspect for each in failures for aspect in each):
-            rows = [each.features.get(aspect, {}) for each in seen]
-            for feature in dict.fromkeys(name for each in failures for name in each.get(aspect, ())):
-                numbers += self._read(aspect, feature, [row.get(feature) for row in rows])
-        distinct: dict[object, _Column] = {}
-        for column in sorted(
-            numbers, key=lambda column: (column.bits, column.aspect != SIZE, "numel" in column.feature)
-        ):
-            group = column.aspect if column.aspect.category in ("strides", "offset", "values") else None
-            distinct.setdefault((group, column.values.tobytes()), column)
-        self._numbers = [*distinct.values()]
-        self._pairs = [*self._joined()]
-
-    def _read(self, aspect: Aspect, feature: str, raw: list[Any]) -> Iterator[_Column]:
-        """Files a feature as a fact or an option. If it is a number, it is yielded too."""
-        types = {*map(type, raw)} - {type(None)}
-        bits = next((bits for pattern, bits in _FEATURE_BITS if pattern.search(feature)), _PLAIN_BITS)
-        if types == {bool}:
-            if len({*raw}) > 1:
-                values = np.array(raw, float)
-                self._facts.append(_Column(aspect, feature, self._aliases.of(aspect, feature), bits, values))
-            return
-        is_choice = aspect.category in ("dtype", "argument", "config")
-        if is_choice and len({*raw}) > 1 and sum(type(value) is not str for value in {*raw}) <= _MAX_LISTED:
-            values = np.array(raw, object)
-            self._options.append(_Column(aspect, feature, self._aliases.of(aspect, feature), bits, values))
-        if types - {str}:
-            nones = np.array([value == "None" for value in raw]) if str in types else False
-            values = np.array([_number(value) for value in raw] if is_choice else raw, float)
-            alias = self._aliases.of(aspect, feature, values)
-            bits = _NAMED_BITS if alias.isidentifier() else bits
-            yield _Column(aspect, feature, alias, bits, values, float not in types, nones)
-
-    def _joined(self) -> Iterator[_Column]:
-        """Relations among sizes, numeric arguments and autotuned constants, and a stride against its like."""
-        paired = [column for column in self._numbers if _may_pair(column)][:_MAX_PAIRED]
-        paired.sort(key=lambda column: (_PAIR_ORDER.index(column.aspect.category), column.alias))
-        for left, right in itertools.combinations(paired, 2):
-            if left.aspect == right.aspect == SIZE and any("numel" in each.feature for each in (left, right)):
-                continue
-            if left.aspect == right.aspect and left.aspect.category == "argument":
-                continue  # `min(a) < max(a) - 1` only runs two plain bounds together.
-            if not {*left.alias.split(" * ")} & {*right.alias.split(" * ")} - {""}:  # Not `H < H * G`.
-                yield self._join(left, "-", right)
-            if all(each.is_whole and np.nanmin(each.values) >= 0 for each in (left, right)):
-                yield self._join(left, "*", right)
-                yield from (self._join(a, op, b) for a, b in ((left, right), (right, left)) for op in _DIVISIONS)
-        strides = [each for each in self._numbers if each.aspect.category == "strides" and each.bits == _PLAIN_BITS]
-        for left, right in itertools.combinations(strides, 2):
-            if left.aspect == right.aspect or left.feature.rpartition(".")[2] == right.feature.rpartition(".")[2]:
-                yield self._join(left, "-", right)
-        sizes = [each for each in paired if each.aspect == SIZE]
-        yield from (self._join(a, "-", b) for a in strides if not a.feature.endswith("(-1)") for b in sizes)
-
-    def _join(self, left: _Column, operator: Operator, right: _Column) -> _Column:
-        with np.errstate(all="ignore"):
-            values = OPERATORS[operator](left.values, right.values)
-        values[~np.isfinite(values)] = np.nan
-        second = Second(operator, right.aspect, right.feature, right.alias or right.feature)
-        alias, bits = left.alias, _PAIR_BITS + self._surcharge + (left.bits + right.bits - 2 * _NAMED_BITS) / 2
-        if operator == "//" and (name := self._aliases.of_size(values, may_lack=True)).isidentifier():
-            alias, bits, second = name, _NAMED_BITS + 0.1, second._replace(alias="")
-        return _Column(left.aspect, left.feature, alias, bits, values, left.is_whole and right.is_whole, False, second)
 
     def met_by(self, run: int) -> Candidates:
         """The conditions that this run meets, and that some passing run breaks, other than by lacking the feature."""
         parts, bits, met, known = [], [], [], []
         groups = (
-            (self._facts, self._of_fact),
-            (self._options, self._of_option),
-            (self._numbers, self._of_number),
-            (self._pairs, self._of_pair),
+            (self._columns.facts, self._of_fact),
+            (self._columns.options, self._of_option),
+            (self._columns.numbers, self._of_number),
+            (self._columns.pairs, self._of_pair),
         )
         with np.errstate(invalid="ignore"):
             for columns, tests in groups:
@@ -217,24 +112,24 @@ class Conditions:
             refuted |= (broken & self._failing[runs]).any(1) & ~(broken & self._passing[runs]).any(1)
         return refuted
 
-    def _of_fact(self, column: _Column, own: float) -> Iterator[_Test]:
+    def _of_fact(self, column: Column, own: float) -> Iterator[_Test]:
         if own or not (BLANK.search(column.feature) or column.feature.endswith(_ODDITIES)):
             is_rare = not own and (column.aspect.category == "values" or column.feature.endswith(_SHARING))
             yield "is", (bool(own),), 0.5 + _LACK_BITS * is_rare + self._surcharge / 2, column.values == own
 
-    def _of_option(self, column: _Column, own: Value) -> Iterator[_Test]:
+    def _of_option(self, column: Column, own: Value) -> Iterator[_Test]:
         price = 0.8 if isinstance(own, str) else 2.0
         values = column.values.tolist()
         failing = [*dict.fromkeys([own, *(v for v in itertools.compress(values, self._failing) if v is not None)])]
         others = [value for value in dict.fromkeys(values) if value is not None and value != own]
         never = [value for value in others if value not in failing]
-        for listed in ([own], failing, *([own, other] for other in others[:_MAX_LISTED])):
+        for listed in ([own], failing, *([own, other] for other in others[:MAX_LISTED])):
             yield "in", tuple(listed), price + 1.2 * (len(listed) - 1), np.array([v in listed for v in values])
-        for listed in filter(None, (never, *([other] for other in others[:_MAX_LISTED]))):
+        for listed in filter(None, (never, *([other] for other in others[:MAX_LISTED]))):
             holds = np.array([v is not None and v not in listed for v in values])
             yield "not in", tuple(listed), price + 0.4 + 1.2 * (len(listed) - 1), holds
 
-    def _of_number(self, column: _Column, own: float) -> Iterator[_Test]:
+    def _of_number(self, column: Column, own: float) -> Iterator[_Test]:
         values, category = column.values, column.aspect.category
         if category == "strides":
             yield from self._at(values, own, (0,), 1.0 + _LACK_BITS * bool(own))
@@ -251,7 +146,7 @@ class Conditions:
         elif column.is_whole and category != "values":
             yield from self._multiples(values, int(own))
 
-    def _of_pair(self, column: _Column, own: float) -> Iterator[_Test]:
+    def _of_pair(self, column: Column, own: float) -> Iterator[_Test]:
         assert column.second is not None
         values, operator = column.values, column.second.operator
         if not column.second.alias:
@@ -294,7 +189,7 @@ class Conditions:
                 yield "remainder", (divisor, rest), price + (1 if rest < 2 else 3), known & (rests == rest)
         yield "no power of two", (), price, known & (whole & (whole - 1) != 0)
 
-    def _bounds(self, column: _Column, own: float) -> Iterator[_Test]:
+    def _bounds(self, column: Column, own: float) -> Iterator[_Test]:
         """A bound lies next to a value that passed, or on a landmark. So it includes the values that were not tried."""
         values, passed = column.values, np.unique(column.values[self._passing])
         for sign, strict, loose in _SIDES:
@@ -315,7 +210,7 @@ class Conditions:
                     yield relation, (bound,), price, holds | column.nones
                     continue
                 for bound, price in self._whole_bounds(int(edge), int(inner), int(own), sign):
-                    price = _TWO_BITS if (column.bits, loose, bound) == (_NAMED_BITS, ">=", 2) else price
+                    price = _TWO_BITS if (column.bits, loose, bound) == (NAMED_BITS, ">=", 2) else price
                     yield loose, (bound,), price, (sign * values >= sign * bound) | column.nones
 
     def _whole_bounds(self, edge: int, inner: int, own: int, sign: int) -> Iterator[tuple[int, float]]:
@@ -332,8 +227,6 @@ class Conditions:
             yield first, (_OWN_BITS if first == own or self._surcharge else _CHANCE_BITS) + extra
 
 
-_PAIR_ORDER = ("values", "size", "argument", "config")
-_DIVISIONS: tuple[Operator, ...] = ("%", "//")
 _SIDES: tuple[tuple[int, Relation, Relation], ...] = ((1, ">", ">="), (-1, "<", "<="))
 
 
@@ -358,21 +251,6 @@ def is_plain(need: Need) -> bool:
 def is_ceiling(need: Need) -> bool:
     """Whether it is an upper bound on a size."""
     return need.aspect == SIZE and need.forms[0].relation == "<=" and need.forms[0].second is None
-
-
-def _number(value: Value | None) -> float:
-    return math.nan if value is None or isinstance(value, str) or abs(value) > 1e308 else value
-
-
-def _may_pair(column: _Column) -> bool:
-    """A constant pairs only if it may be a block's size, so that `N >= 2` is never put as `N > dim`."""
-    category = column.aspect.category
-    if category == "values":
-        return column.feature.endswith(".diff().max()")
-    if category not in ("size", "argument", "config") or column.bits > 4 or column.feature.endswith(".ndim"):
-        return False
-    low, high = np.nanmin(column.values), np.nanmax(column.values)
-    return bool(low < high or (category != "size" and low >= 8))
 
 
 def _round_between(edge: float, inner: float) -> float | None:
