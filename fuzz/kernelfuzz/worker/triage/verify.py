@@ -183,6 +183,7 @@ class Verifier:
         is_partial = is_chased or _memorises(needs, new) or _passes_often(needs, new) or _passes_often(needs, unfitted)
         if is_partial:
             needs = fit_rule(seen, self._op.constants, plain=True).needs
+        is_tentative = is_cut_short and not (has_failed and all(_breaks(need, needs, new).passed for need in needs))
         for need in needs[::-1]:
             others = tuple(other for other in needs if other != need)
             if is_partial:
@@ -195,7 +196,6 @@ class Verifier:
             needs = needs if stands else others
         is_partial = is_partial or _passes_often(needs, new)
         tally = _tally(needs, new if is_partial else unfitted)
-        is_tentative = is_cut_short and not (has_failed and all(_breaks(need, needs, new).passed for need in needs))
         if is_tentative:
             vague = (Need(need.aspect) for need in needs if need.aspect.category == "values" and not is_plain(need))
             shown = (need for need in needs if is_plain(need) and _has_witness(need, neighbours))
