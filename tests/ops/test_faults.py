@@ -50,16 +50,16 @@ DO_NOT_COMPILE = ("tensor_pads", "offset_assert")
 #: What the trigger must begin with, and what it must say is of no account.
 CAUSES = {
     "local_index": (r"[ab]\.stride\(\) is not row-major|[ab] is not contiguous|[ab]\.stride\(-1\) != 1", "dtype"),
-    "tensor_pads": (r"pads has a (tensor|NumPy scalar)", "dtype"),
+    "tensor_pads": (r"pads has a tensor( or NumPy scalar)?(;| and more that no short rule)", "dtype"),
     "circular_crop": (r"(?=.*mode == 'circular')(?=.*min\(pads\) <= -1)(?=.*max\(pads\) >= 1)", "strides"),
-    "float32_fill": (r".*(value is not exact in float32|abs\(value\) >= 1\.67772e\+07)", "strides"),
-    "aligned_load": (r"src1\.stride\(0\) \* src1\.element_size\(\) % 32 != 0 .* M >= 2", "op"),
-    "lane_mask": (r"src1\.stride\(0\) == 1 .*dtype not in \(float32, int32\) and N >= 2", "M"),
+    "float32_fill": (r"(value is not exact in float32|abs\(value\) >= 16777216) and ", "strides"),
+    "aligned_load": (r"src1\.stride\(0\) \* src1\.element_size\(\) % 32 != 0 .* M >= 2;", "op"),
+    "lane_mask": (r"src1\.stride\(0\) == 1 .*dtype not in \(float32, int32\) and N >= 2;", "M"),
     "offset_assert": (r"offset >= 1;", "dtype"),
     "offset_dropped": (r"offset >= 2 and n >= 1;", "base"),
     "dense_strides": (r"dense(\.stride\(-[12]?\) (!=|is not)| is not contiguous)", "block_size"),
     "inferred_limit": (
-        r"dense\.stride\(-?\d\) != dense\.size|L1 == 0|.*(dense\.stride|strides of dense).* no short rule",
+        r"dense\.stride\(-?\d\) != dense\.size|dense\.stride\(\) is not row-major .*no short rule",
         "block_size",
     ),
 }

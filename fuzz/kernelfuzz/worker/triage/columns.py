@@ -91,7 +91,7 @@ class Columns:
                 self.facts.append(Column(aspect, feature, self._aliases.of(aspect, feature), bits, values))
             return
         is_choice = aspect.category in ("dtype", "argument", "config")
-        if is_choice and len({*raw}) > 1 and sum(type(value) is not str for value in {*raw}) <= MAX_LISTED:
+        if is_choice and len({*raw}) > 1 and (str in types or len({*raw}) <= MAX_LISTED):
             values = np.array(raw, object)
             self.options.append(Column(aspect, feature, self._aliases.of(aspect, feature), bits, values))
         if types - {str}:

@@ -123,6 +123,8 @@ class Conditions:
         failing = [*dict.fromkeys([own, *(v for v in itertools.compress(values, self._failing) if v is not None)])]
         others = [value for value in dict.fromkeys(values) if value is not None and value != own]
         never = [value for value in others if value not in failing]
+        if sum(not isinstance(value, str) for value in others) >= MAX_LISTED:  # A list would only recite the runs.
+            failing, never = [own], []
         for listed in ([own], failing, *([own, other] for other in others[:MAX_LISTED])):
             yield "in", tuple(listed), price + 1.2 * (len(listed) - 1), np.array([v in listed for v in values])
         for listed in filter(None, (never, *([other] for other in others[:MAX_LISTED]))):

@@ -52,7 +52,7 @@ def fit_rule(seen: Sequence[Observation], constants: Sequence[int], *, few: bool
     conditions = Conditions(seen, constants, few=few)
     classes = np.array([[each.outcome is outcome for each in seen] for outcome in _COUNTED])
     candidates = conditions.met_by(0).plain() if plain else conditions.met_by(0)
-    search = _Search(candidates, classes, _strictly if few else _necessary)
+    search = _Search(candidates, classes, _strictly if few else _common_to_all if plain else _necessary)
     cost, chosen = search.best()
     if not (few or plain) and (search.inside(chosen) & classes[1]).sum() > 2:
         narrow = _Search(candidates, classes, _sufficient)
@@ -99,6 +99,11 @@ def _related_bits(left_out: Array) -> Array:
 def _necessary(fail_in: Array, pass_in: Array, fail_out: Array, pass_out: Array) -> Array:
     """Failures meet the rule, and cases that meet it fail at some rate."""
     return _entropy(fail_in, pass_in) + _MISS_BITS * fail_out
+
+
+def _common_to_all(fail_in: Array, pass_in: Array, fail_out: Array, pass_out: Array) -> Array:
+    """A condition that some failures break says nothing where no short rule holds, so a wider one is better."""
+    return _necessary(fail_in, pass_in, 4 * fail_out, pass_out)
 
 
 def _sufficient(fail_in: Array, pass_in: Array, fail_out: Array, pass_out: Array) -> Array:
