@@ -226,6 +226,17 @@ def test_a_broadcast_that_only_makes_values_equal_is_no_need(seed):
     assert investigate(fails, seed=seed).trigger.condition == "N >= 9"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stride_is_not_compared_with_one_that_another_bug_needs(seed):
+    shrunk = investigate(
+        lambda x, w, block: x.strides[1] != 1 and x.shape[1] > 1,
+        SIZED,
+        seed=seed,
+        otherwise=lambda x, w, block: w.strides[0] != 1,
+    )
+    assert shrunk.trigger.condition == "x.stride(1) != 1 and N >= 2"
+
+
 def test_the_ends_of_a_list_get_a_bound_each_and_no_relation():
     inputs = {"x": kf.tensors("N"), "pads": st.lists(st.integers(-3, 3), min_size=2, max_size=4)}
     trigger = investigate(lambda x, pads: min(pads) < 0 < max(pads), inputs).trigger

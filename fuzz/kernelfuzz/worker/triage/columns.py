@@ -64,6 +64,7 @@ class Columns:
 
     def __init__(self, seen: Sequence[Observation], surcharge: float) -> None:
         self._aliases, self._surcharge = Aliases(seen), surcharge
+        self._passing = np.array([each.outcome is Outcome.PASSES for each in seen])
         self.options: list[Column] = []
         self.facts: list[Column] = []
         numbers: list[Column] = []
@@ -116,7 +117,9 @@ class Columns:
                 yield self._join(left, "*", right)
                 yield from (self._join(a, op, b) for a, b in ((left, right), (right, left)) for op in _DIVISIONS)
         strides = [each for each in self.numbers if each.aspect.category == "strides" and each.bits == _PLAIN_BITS]
-        for left, right in itertools.combinations(strides, 2):
+        # A stride that is the same in every pass is a constant. To name it would only take in another bug's failures.
+        varying = [each for each in strides if np.unique(each.values[self._passing & each.is_known]).size > 1]
+        for left, right in itertools.combinations(varying, 2):
             if left.aspect == right.aspect or left.feature.rpartition(".")[2] == right.feature.rpartition(".")[2]:
                 yield self._join(left, "-", right)
         sizes = [each for each in paired if each.aspect == SIZE]
