@@ -21,14 +21,15 @@ _BEAM = 6
 #: The price of a run that a rule gets wrong. It is above that of most conditions, so one pass can justify one.
 _MISS_BITS = 8.0
 #: One bug has several symptoms, so a rule pays a little for each related failure that it leaves out. The cap keeps
-#: another bug's many failures from outweighing two of this one's. An unrelated failure inside it only breaks a tie.
-_RELATED_BITS, _MAX_RELATED_BITS, _UNRELATED_BITS = 0.5, 12.0, 0.02
+#: another bug's many failures from outweighing two of this one's.
+_RELATED_BITS, _MAX_RELATED_BITS = 0.5, 12.0
 #: Failures outside a rule may be those of up to this many other causes, each with a rule of its own.
 _OTHER_CAUSES = 2
 #: A condition is a rival if the rule is at most this much dearer with it. Each need keeps the best few.
 _RIVAL_BITS, _MAX_RIVALS = 4.0, 6
 
-_COUNTED = (Outcome.FAILS, Outcome.PASSES, Outcome.FAILS_OTHERWISE, Outcome.FAILS_UNRELATED)
+#: A failure of an unrelated kind may have come first and cut this one off, so it speaks for no condition.
+_COUNTED = (Outcome.FAILS, Outcome.PASSES, Outcome.FAILS_OTHERWISE)
 #: From the failures and passes inside a rule and those outside, to the bits for the runs that it gets wrong.
 _Misses = Callable[[Array, Array, Array, Array], Array]
 
@@ -51,7 +52,7 @@ def fit_rule(seen: Sequence[Observation], constants: Sequence[int], *, few: bool
     conditions = Conditions(seen, constants, few=few)
     classes = np.array([[each.outcome is outcome for each in seen] for outcome in _COUNTED])
     candidates = conditions.met_by(0).plain() if plain else conditions.met_by(0)
-    search = _Search(candidates, classes, _strictly if few else _necessary)
+    search = _Search(candidates, classes, _strictly if few else _common_to_all if plain else _necessary)
     cost, chosen = search.best()
     if not (few or plain) and (search.inside(chosen) & classes[1]).sum() > 2:
         narrow = _Search(candidates, classes, _sufficient)
@@ -100,6 +101,11 @@ def _necessary(fail_in: Array, pass_in: Array, fail_out: Array, pass_out: Array)
     return _entropy(fail_in, pass_in) + _MISS_BITS * fail_out
 
 
+def _common_to_all(fail_in: Array, pass_in: Array, fail_out: Array, pass_out: Array) -> Array:
+    """A condition that some failures break says nothing where no short rule holds, so a wider one is better."""
+    return _necessary(fail_in, pass_in, 4 * fail_out, pass_out)
+
+
 def _sufficient(fail_in: Array, pass_in: Array, fail_out: Array, pass_out: Array) -> Array:
     """Cases that meet the rule fail, and others do at some rate."""
     return _MISS_BITS * pass_in + _entropy(fail_out, pass_out)
@@ -128,9 +134,9 @@ class _Search:
         return float(self._candidates.bits[list(rule)].sum())
 
     def _costs(self, counts: Array) -> Array:
-        fails, passes, related, unrelated = counts
+        fails, passes, related = counts
         misses = self._misses(fails, passes, self._totals[0] - fails, self._totals[1] - passes)
-        return np.asarray(misses + _related_bits(self._totals[2] - related) + _UNRELATED_BITS * unrelated)
+        return np.asarray(misses + _related_bits(self._totals[2] - related))
 
     def _cost(self, rule: Sequence[int]) -> float:
         return self.bits(rule) + float(self._costs((self.classes & self.inside(rule)).sum(1)))
