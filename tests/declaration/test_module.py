@@ -76,7 +76,7 @@ def test_dropout_is_checked_in_evaluation_only():
     [
         (
             {"reference": lambda width: nn.Linear(width, 3)},
-            "the module has no such parameter and the reference has shape",
+            "the module has no such tensor and the reference has shape",
         ),
         ({"reference": lambda width: 3}, "must make an nn.Module"),
         ({"reference": nn.ReLU()}, "Give its class"),
@@ -88,3 +88,53 @@ def test_dropout_is_checked_in_evaluation_only():
 def test_a_mistake_comes_with_its_fix(options, fix):
     with pytest.raises(kf.DeclarationError, match=fix):
         drawn_cases(declare(**options)(Tied), 1)
+
+
+class Scaled(nn.Module):
+    """It has a table, a parameter that it holds twice, a workspace, a history that grows, and a random buffer."""
+
+    def __init__(self, width, act=torch.sin, fault=""):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(width), requires_grad=fault != "frozen")
+        self.gains, self.act, self.fault, self.total = [self.gain], act, fault, 0
+        self.register_buffer("table", torch.linspace(1, 3 if fault == "table" else 2, width), persistent=False)
+        self.register_buffer("noise", torch.rand(width), persistent=False)
+        self.register_buffer("seen", torch.zeros(0, width))
+        if fault == "own buffer":
+            self.register_buffer("one", torch.ones(()).expand(width).clone(), persistent=False)
+
+    def forward(self, x, shift=0):
+        self.total = x + shift + (self.total if self.fault == "workspace" else 0)
+        self.seen = torch.cat([self.seen, x.detach() * (2 if self.fault == "history" else 1)])
+        return self.act(self.total) * self.gains[0] * self.table * getattr(self, "one", 1) + self.noise
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        *((fault, "wrong-value") for fault in ("table", "workspace", "history")),
+        ("frozen", "wrong-gradient"),
+        *((harmless, None) for harmless in ("", "own buffer")),
+    ],
+)
+def test_what_a_module_makes_and_keeps_itself_is_checked(fault, kind):
+    given = {"config": {"width": kf.size("N"), "act": torch.tanh}, "inputs": {"x": X, "bias": 1}}
+    failure = search(declare(reference=Scaled, name="op", **given)(partial(Scaled, fault=fault)), 30)[1]
+    assert (failure and failure.kind) == kind
+
+
+def test_a_constant_of_the_config_reaches_the_module():
+    op = declare(
+        config={"width": 2, "act": torch.tanh},
+        inputs={"x": kf.tensors("B 2")},
+        name="op",
+        reference=lambda width, act: Scaled(width),
+    )
+    assert search(op(Scaled), 10)[1].kind == "wrong-value"
+
+
+@pytest.mark.interpreter
+@pytest.mark.parametrize("factory", [lambda width: nn.LayerNorm(width), lambda width: nn.LSTM(width, 4)])
+def test_torchs_cpu_code_is_made_as_accurate_as_a_gpus(factory):
+    op = declare(reference=factory, dtypes="bfloat16", sizes={"B": (8, 64), "N": (2, 8)}, name="op")(factory)
+    assert search(op, 25) == (None, None)

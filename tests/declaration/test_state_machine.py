@@ -97,3 +97,27 @@ def test_a_step_may_write_to_the_inputs_that_it_names(mutates, expected):
 def test_a_mistake_raises_at_once_with_the_fix(declare, fix):
     with pytest.raises(kf.DeclarationError, match=fix):
         declare()
+
+
+def layers(state, x):
+    state.kv, state.count = [state.kv[1] + x, state.kv[0]], state.count + 1
+    return state.kv[0]
+
+
+@pytest.mark.parametrize(("fault", "expected"), [("", "passed"), ("count", "wrong-value"), ("layer", "wrong-value")])
+def test_nested_tensors_and_numbers_of_the_last_state_are_compared(fault, expected):
+    def in_place(state, x):
+        state.kv.reverse()
+        state.kv[1].add_(fault == "layer")
+        state.count += 1 + (fault == "count")
+        return state.kv[0].add_(x)
+
+    op = machine(in_place, layers, state={"kv": [X, X], "count": 0})
+    for count in (1, 3):
+        given = {name: value for name, value in steps(*range(count)).inputs.items() if name != "total"}
+        assert outcome(op, **given, kv=[tensor([1]), tensor([5])], count=0) == expected
+
+
+def test_an_invariant_may_return_its_verdict():
+    op = machine(invariant=lambda state: state.total < 5)
+    assert (outcome(op, steps(2)), outcome(op, steps(2, 3))) == ("passed", "exception")

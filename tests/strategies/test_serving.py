@@ -184,3 +184,23 @@ def test_a_table_shrinks_to_what_its_trap_needs():
 def test_a_mistake_comes_with_its_fix(declare, fix):
     with pytest.raises(kf.DeclarationError, match=fix):
         cases_of(5, x=declare())
+
+
+def test_an_alias_has_values_that_both_may_have():
+    inputs = {"x": kf.tensors("T", min_value=-4, max_value=4), "y": kf.tensors("T", min_value=1, max_value=9)}
+    aliased = [
+        arrays(case)[0] for case in cases_of(options={"may_alias": {"y": "x"}}, **inputs) if len(case.tensors()) == 1
+    ]
+    assert (min(map(np.min, aliased)), max(map(np.max, aliased))) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("whole", "fix"),
+    [
+        (kf.routing("T", experts=4, top_k=2), "Pick one of ids"),
+        (kf.paged_cache(2, page_size=4, token="D", max_length=8).pool, "Call it"),
+    ],
+)
+def test_a_whole_is_no_argument(whole, fix):
+    with pytest.raises(kf.DeclarationError, match=fix):
+        kf.op(inputs={"x": whole})

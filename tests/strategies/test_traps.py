@@ -1,7 +1,10 @@
 """Each trap finds its fault under the strategy's defaults, is named in the finding, and can be turned off."""
 
+from functools import partial
+
 import pytest
 
+import kernelfuzz as kf
 from kernelfuzz.model.case.trap import Trap
 from samples import serving
 from support import outcome, saved_and_read, search
@@ -55,3 +58,16 @@ def test_a_fault_needs_its_trap_and_the_finding_says_how_to_turn_that_off(fault)
     alone = {name: value for name, value in off.items() if name != switch} if switch in off else {}
     failure = search(serving.FAULTS[fault](fault, "with", **alone))[1]
     assert any(trap.words in line and trap.remedy in line for line in failure.details)
+
+
+@pytest.mark.parametrize(("offset", "kind"), [(0, None), (1, "wrong-value")])
+def test_an_op_may_return_page_numbers_and_the_pool(offset, kind):
+    def first_pages(pool, table, offset=0):
+        return table[:, 0] + offset, pool
+
+    cache = kf.paged_cache(2, page_size=2, token="4", max_length=4, stale_slots=False)
+    declare = kf.op(
+        inputs={"pool": cache.pool(), "table": cache.block_table}, torch_reference=first_pages, mutates="pool"
+    )
+    failure = search(declare(partial(first_pages, offset=offset)), 60)[1]
+    assert (failure and failure.kind) == kind

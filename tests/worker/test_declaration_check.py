@@ -2,7 +2,7 @@ import pytest
 from hypothesis import strategies as st
 
 import kernelfuzz as kf
-from kernelfuzz.worker.declaration_check import check_size_names
+from kernelfuzz.worker.declaration_check import check_aliases, check_size_names
 
 
 def declared(names, **inputs):
@@ -44,3 +44,9 @@ def test_a_harmless_or_shared_name_is_at_most_pointed_out():
     assert "'K', which no shape used" in check_size_names(declared(["N", "batch", "K"]), frozenset(), [])
     assert check_size_names(declared(["K"]), frozenset(), [declared(["K"])]) is None
     assert "but the shapes have 'N'" in check_size_names(declared(["n"]), frozenset(), [declared(["n"])])
+
+
+@pytest.mark.parametrize(("dtype", "warns"), [("float32", False), ("int32", True)])
+def test_an_alias_that_never_comes_about_gets_a_warning(dtype, warns):
+    op = kf.op(inputs={"x": kf.tensors("N"), "out": kf.tensors("N", dtypes=dtype)}, may_alias={"out": "x"})(print)
+    assert bool(check_aliases(op)) == warns

@@ -126,3 +126,10 @@ def test_a_tf32_dot_does_not_excuse_float16s_range():
     declare, x = kf.op(inputs={}, torch_reference=lambda x: x @ x), tensor(np.diag([0.03] + [1e-4] * 15))
     assert outcome(declare(rounding.matrix_square), x=x) == "passed"
     assert cause(verdict(declare(partial(rounding.matrix_square, through_float16=True)), x=x)) is Cause.COARSE
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_8_bit_inputs_excuse_rounding_to_8_bits_and_no_other_error(dtype):
+    declare, x = kf.op(inputs={}, reference=lambda x: x * 1.1), tensor([1, 1.5, -3, 7], dtype)
+    assert outcome(declare(lambda x: (x.float() * 1.1).to(x.dtype).float()), x=x) == "passed"
+    assert is_wrong(verdict(declare(lambda x: x.float() * 1.16), x=x))
