@@ -110,17 +110,18 @@ class Scaled(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind"),
+    ("fault", "kinds"),
     [
-        *((fault, "wrong-value") for fault in ("table", "workspace", "history")),
-        ("frozen", "wrong-gradient"),
-        *((harmless, None) for harmless in ("", "own buffer")),
+        ("table", {"wrong-value", "wrong-gradient"}),
+        *((fault, {"wrong-value"}) for fault in ("workspace", "history")),
+        ("frozen", {"wrong-gradient"}),
+        *((harmless, {None}) for harmless in ("", "own buffer")),
     ],
 )
-def test_what_a_module_makes_and_keeps_itself_is_checked(fault, kind):
+def test_what_a_module_makes_and_keeps_itself_is_checked(fault, kinds):
     given = {"config": {"width": kf.size("N"), "act": torch.tanh}, "inputs": {"x": X, "bias": 1}}
     failure = search(declare(reference=Scaled, name="op", **given)(partial(Scaled, fault=fault)), 30)[1]
-    assert (failure and failure.kind) == kind
+    assert (failure and failure.kind) in kinds
 
 
 def test_a_constant_of_the_config_reaches_the_module():

@@ -154,7 +154,8 @@ class Conditions:
         if not column.second.alias:
             yield from self._of_number(column, own)
         elif operator == "%":
-            yield from self._at(values, own, (0,), 0)
+            # A block's tail is a commoner cause than one size that does not divide another.
+            yield from self._at(values, own, (0,), 0.3 * (column.second.aspect == SIZE))
             yield "in", (1,), 2.0, values == 1
         elif operator == "//":
             yield from ((">=", (times,), 2.0, values >= times) for times in (2, 3, 4, 8) if times <= own)
@@ -253,6 +254,12 @@ def is_plain(need: Need) -> bool:
 def is_ceiling(need: Need) -> bool:
     """Whether it is an upper bound on a size."""
     return need.aspect == SIZE and need.forms[0].relation == "<=" and need.forms[0].second is None
+
+
+def joins_sizes(need: Need) -> bool:
+    """Whether it is about more sizes than one."""
+    form = need.forms[0]
+    return need.aspect == SIZE and ("numel" in form.feature or bool(form.second and form.second.aspect == SIZE))
 
 
 def _round_between(edge: float, inner: float) -> float | None:

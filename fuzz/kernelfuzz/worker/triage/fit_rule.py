@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.trigger.trigger import Need
-from kernelfuzz.worker.triage.conditions import Candidates, Conditions
+from kernelfuzz.worker.triage.conditions import Candidates, Conditions, joins_sizes
 from kernelfuzz.worker.triage.observations import Observation, Outcome
 
 #: More conditions would describe the runs and not the bug.
@@ -58,9 +58,13 @@ def fit_rule(seen: Sequence[Observation], constants: Sequence[int], *, few: bool
         narrow = _Search(candidates, classes, _sufficient)
         if _cost_with_other_causes(conditions, seen, narrow, own := narrow.best()[1]) < cost:
             search, chosen = narrow, own
+    # A condition on two sizes can take in the tails of both, which are two bugs. Related failures do not speak for it.
+    unrelated = _Search(candidates, classes & [[True], [True], [False]], search.misses)
+    for joint in [index for index in chosen if joins_sizes(candidates.need(index))]:
+        chosen = unrelated.with_best_for(chosen, joint)
     # The search works in floats, which may have rounded an integer beyond 2^53.
     chosen = tuple(index for index in chosen if candidates.need(index).is_met(seen[0].features))
-    rivals = (search.rivals(chosen, index) for index in chosen)
+    rivals = ((unrelated if joins_sizes(candidates.need(n)) else search).rivals(chosen, n) for n in chosen)
     return Rule(tuple(map(candidates.need, chosen)), tuple(tuple(map(candidates.need, each)) for each in rivals))
 
 
@@ -124,7 +128,7 @@ class _Search:
     """A beam search. Runs are bits in words, since a matrix product would start threads in a process that forks."""
 
     def __init__(self, candidates: Candidates, classes: Array, misses: _Misses) -> None:
-        self.classes, self._candidates, self._misses = classes, candidates, misses
+        self.classes, self._candidates, self.misses = classes, candidates, misses
         self._met, self._classes, self._totals = _packed(candidates.met), _packed(classes), classes.sum(1)
 
     def inside(self, rule: Sequence[int]) -> Array:
@@ -135,7 +139,7 @@ class _Search:
 
     def _costs(self, counts: Array) -> Array:
         fails, passes, related = counts
-        misses = self._misses(fails, passes, self._totals[0] - fails, self._totals[1] - passes)
+        misses = self.misses(fails, passes, self._totals[0] - fails, self._totals[1] - passes)
         return np.asarray(misses + _related_bits(self._totals[2] - related))
 
     def _cost(self, rule: Sequence[int]) -> float:
@@ -171,6 +175,11 @@ class _Search:
             for other in ((self._cost(rest), rest), (float(costs.min()), (*rest, int(costs.argmin())))):
                 cost, rule = other if other[0] < cost - 1e-9 else (cost, rule)
         return cost, rule
+
+    def with_best_for(self, rule: tuple[int, ...], index: int) -> tuple[int, ...]:
+        costs = self._extended([other for other in rule if other != index])
+        best = int(costs.argmin()) if costs.min() < costs[index] - 1e-9 else index
+        return tuple(dict.fromkeys(best if other == index else other for other in rule))
 
     def rivals(self, rule: tuple[int, ...], index: int) -> list[int]:
         costs = self._extended([other for other in rule if other != index])
