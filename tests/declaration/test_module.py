@@ -135,7 +135,9 @@ def test_a_constant_of_the_config_reaches_the_module():
 
 
 @pytest.mark.interpreter
-@pytest.mark.parametrize("factory", [lambda width: nn.LayerNorm(width), lambda width: nn.LSTM(width, 4)])
+@pytest.mark.parametrize(
+    "factory", [lambda width: nn.LayerNorm(width), lambda width: nn.LSTM(width, 4), lambda width: nn.GRU(width, 4)]
+)
 def test_torchs_cpu_code_is_made_as_accurate_as_a_gpus(factory):
     op = declare(reference=factory, dtypes="bfloat16", sizes={"B": (8, 64), "N": (2, 8)}, name="op")(factory)
     assert search(op, 25) == (None, None)
