@@ -119,8 +119,7 @@ def plain_case(case: Case) -> Case:
 def _plain_leaf(label: str, leaf: object) -> object:
     if not isinstance(leaf, DrawnTensor):
         return leaf
-    place = {"storage": leaf.storage, "pages_before": leaf.pages_before, "shift": leaf.shift}
-    return Tensor(leaf.dtype, leaf.layout, leaf.data, leaf.grad, **place)
+    return Tensor(leaf.dtype, leaf.layout, leaf.data, leaf.grad, **leaf.place)
 
 
 def _other_values(case: Case, drawn: dict[str, bytes]) -> dict[str, bytes]:

@@ -150,8 +150,12 @@ def _changes(output: Output, where: Array, rerun: Rerun, poison: Poison) -> bool
 
 
 def _follows(changes: Callable[[Poison], bool], other: Poison, turns: int) -> bool:
-    """Whether results change each time with the other poison, and never with the same."""
-    return all(changes(other) and not changes(Poison()) for _ in range(turns))
+    """Whether results change each time with the other poison, and never with the same.
+
+    The two take turns to go first, so that an op which switches between two buffers cannot keep step.
+    """
+    orders = ((other, Poison()), (Poison(), other))
+    return all(changes(poison) == (poison is other) for turn in range(turns) for poison in orders[turn % 2])
 
 
 def as_unwritten(failure: Failure, call: Call, label: str, changes: Callable[[Poison], bool]) -> Failure:

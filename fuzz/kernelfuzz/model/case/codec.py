@@ -194,7 +194,7 @@ def _array(numbers: list[_Number], dtype: str) -> Array:
 
 
 def _encode_tensor(tensor: Tensor, buffers: Buffers) -> _SavedTensor:
-    place: dict[str, Any] = {name: getattr(tensor, name) for name in _PLACE}
+    place: dict[str, Any] = tensor.place
     saved = _SavedTensor(tensor.dtype, [*tensor.shape], [*tensor.strides], tensor.offset, grad=tensor.grad, **place)
     if isinstance(fill := tensor.data, Fill):
         name = f"buffer{len(buffers)}"

@@ -56,13 +56,17 @@ class Tensor:
         """Whether backward is checked for it. An op's dtypes may include integers, which have no gradient."""
         return self.grad and family_of(self.dtype) == "float"
 
+    @property
+    def place(self) -> dict[str, int]:
+        return {"storage": self.storage, "pages_before": self.pages_before, "shift": self.shift}
+
     def numpy(self) -> Array:
         """A new contiguous array of the values."""
         return values_of(self).copy()
 
     def __repr__(self) -> str:
-        layout = self.layout
-        more = f", pages_before={self.pages_before}" if self.pages_before else ""
+        """A case's digest is made from it, so it has all that places the tensor in memory."""
+        layout, more = self.layout, "".join(f", {name}={value}" for name, value in self.place.items() if value)
         return f"Tensor({self.dtype}, shape={layout.shape}, strides={layout.strides}, offset={layout.offset}{more})"
 
 

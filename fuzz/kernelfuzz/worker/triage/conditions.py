@@ -257,9 +257,10 @@ def is_ceiling(need: Need) -> bool:
 
 
 def joins_sizes(need: Need) -> bool:
-    """Whether it is about more sizes than one."""
+    """Whether it is about a product of sizes, or the remainder of one by another."""
     form = need.forms[0]
-    return need.aspect == SIZE and ("numel" in form.feature or bool(form.second and form.second.aspect == SIZE))
+    is_joint = form.second is not None and form.second.aspect == SIZE and form.second.operator in ("*", "%")
+    return need.aspect == SIZE and (is_joint or "numel" in form.feature)
 
 
 def _round_between(edge: float, inner: float) -> float | None:

@@ -45,7 +45,7 @@ def with_one_redrawn(op: Op, case: DrawnCase, label: str, tensor: DrawnTensor, r
         values = values_of(tensor)
     layout, data = laid_out(values, transforms)
     origin = Origin(layout, data, origin.transforms._replace(transforms=transforms, group=group), made_by)
-    other = DrawnTensor(tensor.dtype, layout, data, tensor.grad, Freedom(domain, tensor.freedom.layouts, origin))
+    other = replace(tensor, layout=layout, data=data, freedom=Freedom(domain, tensor.freedom.layouts, origin))
     inputs, tuning = (
         map_leaves(lambda at, leaf: other if at == label else leaf, given) for given in (case.inputs, case.tuning)
     )
