@@ -203,7 +203,7 @@ def test_each_autotune_config_has_its_turn_before_any_has_two():
 def test_indices_that_are_laid_out_again_still_point_at_the_far_pages():
     cache = kf.paged_cache("B", page_size=4, token=4, max_length=8)
     op = kf.op(inputs={"pool": cache.pool(), "table": cache.block_table, "slots": cache.slots})(print)
-    ran = [member for member, _ in planned(op, pretending(lambda **inputs: 0), 600)]
+    ran = [member for member, _ in planned(op, pretending(lambda pool, **indices: pool.shape), 600)]
     far = [each for each in ran if each.case.inputs["pool"].pages_before]
     assert any(isinstance(each, Sibling) and each.changes is None for each in far)
     assert all(each.case.inputs["table"].shift and each.case.inputs["slots"].shift for each in far)
