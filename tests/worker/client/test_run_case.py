@@ -91,3 +91,11 @@ def test_a_crash_counts_only_if_the_builds_that_ship_have_it(as_shipped, count):
     runner = CaseRunner(gpu, None, frozenset(), math.inf, None)
     verdicts = [verdict for _, verdict in runner.judge_together(OP, [(Case({}), CaseOptions())] * count)]
     assert verdicts == [as_shipped if as_shipped.failure else replace(as_shipped, reason=CHECKED_BUILD_CRASHES)] * count
+
+
+def test_a_first_call_does_not_fail_by_a_crash_of_its_checked_build():
+    gpu = SimpleNamespace(
+        run=lambda op, case, options, *limits: Verdict(Status.PASSED) if options.is_plain else CHECKED_CRASH
+    )
+    runner = CaseRunner(gpu, None, frozenset(), math.inf, None)
+    assert runner.judge(OP, Case({}, before=()), CaseOptions()).status is Status.PASSED

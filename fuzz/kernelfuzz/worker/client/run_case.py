@@ -211,12 +211,12 @@ class CaseRunner:
         timeout: float | None = None,
     ) -> Verdict:
         """A pass is looked into if it is in doubt, or if a race is suspected: a small case seldom shows one."""
-        if case.before is not None:
-            return verdict
         if verdict.failure and CHECKED_BUILD_CRASHES in verdict.failure.details:
             options = replace(options, is_plain=True)
             verdict = self.executor.run(op, case, options, deadline, timeout)
             verdict = replace(verdict, reason=CHECKED_BUILD_CRASHES) if verdict.status is Status.PASSED else verdict
+        if case.before is not None:
+            return verdict
         failure, start = verdict.failure, time.monotonic()
         is_sampled = verdict.is_in_doubt and not failure and self._may_widen(op, verdict, options)
         if not (failure or is_sampled or (options.suspects_race and verdict.status is Status.PASSED)):
