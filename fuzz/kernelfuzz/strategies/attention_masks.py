@@ -11,7 +11,7 @@ from kernelfuzz.model.case.trap import Trap
 from kernelfuzz.model.errors import DeclarationError
 from kernelfuzz.strategies.byte_choices import BYTES
 from kernelfuzz.strategies.layouts import parse_layouts
-from kernelfuzz.strategies.scope import SCOPE, tries
+from kernelfuzz.strategies.scope import SCOPE, aimed_traps
 from kernelfuzz.strategies.shapes import ShapeSpec, draw_shape, parse_shape
 from kernelfuzz.strategies.tensors import Layouts, ShapeLike, views
 
@@ -56,7 +56,7 @@ def _masks(
         )
     if additive and family_of(scope.dtype) != "float":
         raise DeclarationError(f"additive=True needs a float dtype, and the op has {scope.dtype}. Drop one of the two.")
-    aims = {trap for trap, chance in _CHANCES.items() if tries(draw, trap in allowed, chance)}
+    aims = aimed_traps(draw, _CHANCES, allowed)
     rng, (queries, keys) = np.random.default_rng(draw(BYTES)), shape[-2:]
     key, own = np.arange(keys), np.arange(queries)[:, None] + keys - queries
     per_sequence = (*shape[:-2][:1], *[1] * (len(shape) - len(shape[:-2][:1])))

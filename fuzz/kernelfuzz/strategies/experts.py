@@ -13,7 +13,7 @@ from kernelfuzz.model.case.trap import Trap
 from kernelfuzz.strategies.batches import integers
 from kernelfuzz.strategies.byte_choices import BYTES
 from kernelfuzz.strategies.layouts import SLICES, parse_layouts
-from kernelfuzz.strategies.scope import SCOPE, part_of, tries
+from kernelfuzz.strategies.scope import SCOPE, aimed_traps, part_of
 from kernelfuzz.strategies.shapes import ShapeSpec, draw_ordered, draw_size, parse_size
 from kernelfuzz.strategies.tensors import Layouts, parse_integer_dtypes
 
@@ -77,7 +77,7 @@ def _picks(
     draw: st.DrawFn, tokens: ShapeSpec, experts: ShapeSpec, top_k: ShapeSpec, allowed: Collection[Trap]
 ) -> _Picks:
     scope = draw(SCOPE)
-    aims = {trap for trap, chance in _CHANCES.items() if tries(draw, trap in allowed, chance)}
+    aims = aimed_traps(draw, _CHANCES, allowed)
     top, count = draw_ordered(draw, scope, top_k, experts, low=1)
     rows = draw_size(draw, scope, tokens, 0 if Trap.EMPTY_EXPERT in allowed else -(-count // top))
     rng = np.random.default_rng(draw(BYTES))

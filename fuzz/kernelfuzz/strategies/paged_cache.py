@@ -19,7 +19,7 @@ from kernelfuzz.strategies.byte_choices import BYTES, pick
 from kernelfuzz.strategies.drawn import DrawnTensor
 from kernelfuzz.strategies.jagged import draw_lengths
 from kernelfuzz.strategies.layouts import SLICES, parse_layouts
-from kernelfuzz.strategies.scope import SCOPE, Scope, part_of, tries
+from kernelfuzz.strategies.scope import SCOPE, Scope, aimed_traps, part_of, tries
 from kernelfuzz.strategies.shapes import ShapeSpec, draw_shape, draw_size, joined, parse_shape, parse_size
 from kernelfuzz.strategies.tensors import Layouts, ShapeLike, parse_integer_dtypes, tensors
 
@@ -143,7 +143,7 @@ def _pages(
 ) -> _Pages:
     """Every shape follows from the named sizes alone, so that a CUDA graph can be given another draw's values."""
     scope = draw(SCOPE)
-    aims = {trap for trap, chance in _CHANCES.items() if tries(draw, trap in allowed, chance)}
+    aims = aimed_traps(draw, _CHANCES, allowed)
     rng, size = np.random.default_rng(draw(BYTES)), draw_size(draw, scope, page_size, low=1)
     if isinstance(batch, tuple):
         draw_shape(draw, scope, joined(*batch, token))

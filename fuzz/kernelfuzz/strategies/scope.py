@@ -126,6 +126,10 @@ def tries(draw: st.DrawFn, is_allowed: bool, chance: float) -> bool:
     return sometimes(draw(BYTES), chance) is not None and is_allowed
 
 
+def aimed_traps(draw: st.DrawFn, chances: Mapping[Trap, float], allowed: Container[Trap]) -> set[Trap]:
+    return {trap for trap, chance in chances.items() if tries(draw, trap in allowed, chance)}
+
+
 def kind_named(name: str) -> Kind:
     if name not in list(Kind):
         raise DeclarationError(f"{name!r} is not a kind of finding. {choose_from(name, Kind)}")

@@ -175,8 +175,9 @@ def _own_pages(result: object, pools: list[PlacedInput]) -> object:
 
 def _views(results: Mapping[str, object], inputs: list[PlacedInput]) -> Iterator[tuple[str, str]]:
     for label, result in results.items():
-        for buffer in inputs if isinstance(result, torch.Tensor) and result.numel() else ():
-            assert isinstance(result, torch.Tensor)
+        if not (isinstance(result, torch.Tensor) and result.numel()):
+            continue
+        for buffer in inputs:
             if result.untyped_storage() is buffer.tensor.untyped_storage():
                 own = Region.of_view(0, buffer.drawn.layout, buffer.tensor.element_size(), "")
                 if not buffer.drawn.storage or own.holds(result.storage_offset() * result.element_size(), 1):

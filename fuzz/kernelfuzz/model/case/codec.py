@@ -31,9 +31,6 @@ MAX_STORAGE = 1 << 36
 _MAX_VALUE_BYTES, _MAX_DENSE_BYTES = 1 << 28, 1 << 32
 _MAX_TENSORS, _MAX_RANK, _MAX_OVERLAYS = 4096, 32, 16
 
-#: The keys of a tensor that say where it lies among others.
-_PLACE = ("storage", "pages_before", "shift")
-
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _Step = Annotated[int, msgspec.Meta(le=2**62)]
 _Number = bool | int | float | str
@@ -241,11 +238,13 @@ def _decode_tensor(saved: _SavedTensor, room: DecodeBudget, buffers: Buffers) ->
 
 
 def _with_place(tensor: Tensor, saved: _SavedTensor) -> Tensor:
-    if not (given := {name: number for name in _PLACE if (number := getattr(saved, name))}):
+    if not (given := {name: number for name in tensor.place if (number := getattr(saved, name))}):
         return tensor
     tensor, layout = replace(tensor, **given), tensor.layout
     if len(given) > 1 or isinstance(tensor.data, Fill) or layout.is_far:
-        raise ValueError(f"{min(given)!r} is for a small tensor that has no other of {', '.join(_PLACE)}. Remove it")
+        raise ValueError(
+            f"{min(given)!r} is for a small tensor that has no other of {', '.join(tensor.place)}. Remove it"
+        )
     if tensor.pages_before and (tensor.grad or not (layout.shape and layout.size and layout.strides[0])):
         raise ValueError("'pages_before' needs a first axis with a stride, some elements and no 'grad'. Remove it")
     if tensor.pages_before and not ((placed := as_placed(tensor).layout).is_far and placed.storage_size <= MAX_STORAGE):

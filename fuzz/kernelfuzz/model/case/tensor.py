@@ -58,6 +58,7 @@ class Tensor:
 
     @property
     def place(self) -> dict[str, int]:
+        """The fields that say where it lies among others."""
         return {"storage": self.storage, "pages_before": self.pages_before, "shift": self.shift}
 
     def numpy(self) -> Array:
