@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kernelfuzz.model.versions import VERSION
 
 if TYPE_CHECKING:
+    from kernelfuzz.aten.declare import aten_ops as aten_ops
     from kernelfuzz.campaign.api import fuzz as fuzz
     from kernelfuzz.campaign.api import replay as replay
     from kernelfuzz.campaign.results import Finding as Finding
@@ -59,6 +60,7 @@ _HOMES = {
     "RunError": "campaign.results",
     "Tensor": "model.case.tensor",
     "Unspecified": "model.errors",
+    "aten_ops": "aten.declare",
     "attention_mask": "strategies.attention_masks",
     "distinct_indices": "strategies.indices",
     "dtype": "strategies.scope",

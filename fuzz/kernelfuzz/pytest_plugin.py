@@ -67,13 +67,13 @@ def _configured(config: pytest.Config) -> Settings:
     return _CONFIGURED[config]
 
 
-def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: Any) -> OpTest | None:
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: Any) -> list[OpTest] | None:
     declaration = sys.modules.get("kernelfuzz.declaration.op")
-    if declaration is None or type(obj) is not declaration.Op or not isinstance(collector, pytest.Module):
+    if declaration is None or not isinstance(collector, pytest.Module) or not (ops := declaration.ops_in(obj)):
         return None
     if _IS_PYTEST_TOO_OLD:
         raise collector.CollectError(_upgrade_message())
-    return OpTest.from_parent(collector, name=name, op=obj.name, site=obj.site)
+    return [OpTest.from_parent(collector, name=name if op is obj else op.name, op=op.name, site=op.site) for op in ops]
 
 
 def pytest_exception_interact(call: pytest.CallInfo[Any], report: pytest.CollectReport | pytest.TestReport) -> None:

@@ -38,6 +38,7 @@ def read_reports(paths: Sequence[Path]) -> Summary:
     for part in parts.values():
         whole.ops |= part.ops
         whole.files |= part.files
+        whole.unreached |= part.unreached
         whole.unsaved |= part.unsaved
         whole.errors += [error for error in part.errors if error not in whole.errors]
         whole.notes |= part.notes

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,11 @@ def resolve(
 
 
 def _is_bare(spec: str) -> bool:
-    return not set(spec) & set(".:/")
+    """An overload, such as `add.Tensor`, is told from a module by the absence of that module."""
+    if set(spec) & set(":/") or spec.endswith(".py"):
+        return False
+    package, dot, _ = spec.partition(".")
+    return not dot or not (Path(package).is_dir() or (package.isidentifier() and find_spec(package)))
 
 
 def check_fault_applies(fault: str | None, sources: Iterable[Source]) -> None:
@@ -56,10 +61,13 @@ def spec_of(op: Any) -> str:
     """The `--op` value that names `op`. Workers cannot be sent an op: they import the file that declares it."""
     if isinstance(op, str | os.PathLike):
         return str(os.fspath(op))
-    if type(op) is not getattr(sys.modules.get("kernelfuzz.declaration.op"), "Op", None):
+    declaration = sys.modules.get("kernelfuzz.declaration.op")
+    if declaration is None or type(op) is not declaration.Op:
         raise UsageError(f"{op!r} is not an op. Decorate it with @kf.op(...), or name its file.")
     names = getattr(sys.modules.get(op.module), "__dict__", {})
     attribute = next((name for name, value in names.items() if value is op), None)
+    if attribute is None and any(op in declaration.ops_in(value) for value in names.values()):
+        attribute = op.name
     if attribute is None or not Path(names.get("__file__") or "").is_file():
         raise UsageError(
             f"workers cannot import the op {op.name!r}{op.where}. "

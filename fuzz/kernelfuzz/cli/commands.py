@@ -108,7 +108,13 @@ def list_ops(**options: Any) -> int:
     summary = Summary()
     plan_describe(settings).run(summary, _interrupt_flag())
     for op in (op.op for op in summary.ops.values()):
-        console.print(text((op.id.name, "bold"), f": {op.summary}" if op.summary else ""))
+        others = ", ".join(name for name in op.overrides if name != op.id.name)
+        words = f"its gradients check {others}" if others else op.summary
+        console.print(text((op.id.name, "bold"), f": {words}" if words else ""))
+    for name, reason in summary.unreached.items():
+        console.print(text((f"{name} has no op: ", "yellow"), reason))
+    if covered := sum(len(op.op.overrides) for op in summary.ops.values()):
+        console.print(text(f"{covered:,} of {covered + len(summary.unreached):,} overrides have an op"))
     if summary.errors:
         raise UsageError("\n".join(error.message for error in summary.errors))
     return INTERRUPTED if summary.interrupted else CLEAN

@@ -62,6 +62,8 @@ class _StoredFinding:
     save_error: str = ""
     #: How many duplicates have been merged into it. See `_FEW_MERGES`.
     merges: int = 0
+    #: When its triage began, if it had to wait.
+    opened: float | None = None
     #: The time that went into triaging those duplicates. See `_DUPLICATE_SHARE`.
     merged_seconds: float = 0.0
 
@@ -131,6 +133,8 @@ class FindingStore:
         self._open: dict[Hashable, _StoredFinding] = {}
         #: Files that still fail and that an earlier run had no time to shrink. This one may finish the job.
         self._unshrunk: dict[tuple[OpId, Signature], _StoredFinding] = {}
+        #: This run's failures whose triage has to wait.
+        self._waiting: defaultdict[OpId, dict[Signature, _StoredFinding]] = defaultdict(dict)
         #: Flaky files that passed their replay. One may fail again, and then keeps its file.
         self._dormant: list[_StoredFinding] = []
         #: How many findings fail the run. Those marked `known` do not.
@@ -154,13 +158,16 @@ class FindingStore:
         return worker in self._open
 
     def patterns(self, op: OpId) -> tuple[FailurePattern, ...]:
-        """The op's failures that need no triage. That includes each signature that a worker is triaging already."""
+        """The op's failures that need no triage. That includes each signature that is in triage, or waits for it."""
         busy = (
             FailurePattern(frozenset(e.signatures), (), matches_all=True)
-            for e in self._open.values()
+            for e in (*self._open.values(), *self._waiting[op].values())
             if e.finding.op == op
         )
-        return (*(entry.pattern(self._elapsed()) for entry in self._settled[op]), *busy)
+        return (*self.settled_patterns(op), *busy)
+
+    def settled_patterns(self, op: OpId) -> tuple[FailurePattern, ...]:
+        return tuple(entry.pattern(self._elapsed()) for entry in self._settled[op])
 
     def still_fails(self, path: Path, finding: Finding, *, may_shrink: bool) -> None:
         """A corpus file failed again; `finding` has today's failure."""
@@ -197,6 +204,18 @@ class FindingStore:
             self._save(entry)
             self._emit(FindingSeen(entry.path, finding))
         return True
+
+    def put_off(self, worker: Hashable) -> bool:
+        """Has the failure that `worker` was to triage wait. Returns whether it counts as a finding meanwhile."""
+        entry = self._open.pop(worker)
+        self._waiting[entry.finding.op][entry.finding.failure.signature] = entry
+        return entry.is_announced
+
+    def resume(self, worker: Hashable, finding: Finding) -> bool:
+        """True if `worker` is to triage this failure, which has waited."""
+        if entry := self._waiting[finding.op].pop(finding.failure.signature, None):
+            self._open[worker] = replace(entry, opened=self._elapsed())
+        return entry is not None
 
     def improve(self, worker: Hashable, shrunk: Shrunk) -> None:
         """Records a triage's progress: a smaller case, or at the end the trigger."""
@@ -249,6 +268,7 @@ class FindingStore:
         self._merge_earlier_duplicates(entry)
 
     def close(self) -> None:
+        self._open |= {entry: entry for entries in self._waiting.values() for entry in entries.values()}
         for worker in list(self._open):
             self.settle(worker)
         for entry in self._unshrunk.values():
@@ -310,7 +330,7 @@ class FindingStore:
         """Merges the duplicate `entry` into `target`, whose triggers come to match it. One file is left."""
         old, old_path, new = target.finding, target.path, entry.finding
         target.merges += 1
-        target.merged_seconds += self._elapsed() - entry.first_seen
+        target.merged_seconds += self._elapsed() - (entry.opened or entry.first_seen)
         self._count -= entry.is_announced
         gone = entry.path if entry.is_announced else None
         target.signatures |= entry.signatures if new.case.before is not None and not old.known else set()

@@ -15,6 +15,7 @@ from kernelfuzz.coordinator.pool import Assignment, Channels, Pool, Worker
 from kernelfuzz.coordinator.replays import Replays, by_op, with_new_failure
 from kernelfuzz.coordinator.retries import RetryPolicy
 from kernelfuzz.coordinator.scheduler import Scheduler
+from kernelfuzz.coordinator.triage_queue import TriageQueue, Waiting
 from kernelfuzz.model import events
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.events import CaseAvoided, CaseJudged, CoverageReported, Emit, ErrorReported, Noted
@@ -74,6 +75,7 @@ class Coordinator:
         self._op_loader = OpLoader((), None, emit)
         self._retries = RetryPolicy(self._pool, self._timeout, emit)
         self._scheduler: Scheduler | None = None
+        self._triages = TriageQueue(self.workers, options.seconds or math.inf)
         self._mutants: dict[OpRef, tuple[Mutant, ...]] = {}
         #: Jobs that were lost, and that the scheduler does not hand out again.
         self._again = deque[Job]()
@@ -108,6 +110,8 @@ class Coordinator:
         self._schedule_ops(scheduler, ops)
 
         def next_job() -> Job | None:
+            if scheduler.has_tried_all and (waiting := self._triages.take(self._clock.left())):
+                return replace(waiting.job, patterns=self._store.settled_patterns(waiting.finding.op))
             job = self._compilers.queue.next_recheck() or scheduler.next_job(held=self._store.crashing)
             return replace(job, patterns=self._store.patterns(job.op.id)) if isinstance(job, Search) else job
 
@@ -177,6 +181,8 @@ class Coordinator:
 
     def _time_limit(self, job: Job) -> float:
         left = self._clock.left()
+        if isinstance(job, Search) and job.resumes:
+            return self._triages.time_limit(left)
         if self._scheduler and isinstance(job, Search | Replay):
             # Enough to import the op, and to see a hang twice, which is what confirms it.
             least = self._import_seconds + min(2.5 * self._timeout, left / 3)
@@ -237,9 +243,8 @@ class Coordinator:
                 self._emit(event)
             case Search() as job, Launched() as launched:
                 self._compilers.queue.add(job, launched)
-            case Search(op), NewFailure(case, failure):
-                finding = Finding(op.id, case, failure, self.machine.environment, op.source.fault)
-                self._channels.tell(worker, is_taken := self._store.add(worker, finding))
+            case Search() as job, NewFailure() as new:
+                self._channels.tell(worker, is_taken := self._take(worker, job, new))
                 if is_taken and self._store.full:
                     self._stop_searches()  # They would only slow the last finding's shrinking.
             case job, Spent(seconds):
@@ -254,6 +259,19 @@ class Coordinator:
             case _, Done():
                 self._retries.note_end(worker, assignment)
                 self._finish(worker, assignment)
+
+    def _take(self, worker: Worker, job: Search, new: NewFailure) -> bool:
+        """Saves a new failure. True if the worker is to triage it now."""
+        finding = Finding(job.op.id, new.case, new.failure, self.machine.environment, job.op.source.fault)
+        if job.resumes:
+            return self._store.resume(worker, finding)
+        if not self._store.add(worker, finding):
+            return False
+        if not (self._scheduler and self._scheduler.is_crowded) or self._options.max_findings:
+            return True
+        later = replace(job, provisional=new.later, resumes=True)
+        self._triages.add(Waiting(later, finding, is_likely_duplicate=not self._store.put_off(worker)))
+        return False
 
     def _stop_searches(self) -> None:
         """Tells the workers to end their rounds, except those that are triaging a failure."""
@@ -294,5 +312,7 @@ class Coordinator:
                 self._scheduler.finish(job, assignment.cases + assignment.errors, assignment.seconds)
             case _ if assignment.is_lost and not assignment.cases:
                 self._again.append(job)
+        if isinstance(job, Search):
+            self._triages.lead += assignment.seconds * (1 if job.resumes else -1)
         if isinstance(job, Search | Replay):
             self._emit(events.TimeSpent(job.op.id, assignment.seconds / self.workers))

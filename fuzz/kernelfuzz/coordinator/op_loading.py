@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError, UsageError, choose_from
-from kernelfuzz.model.events import Emit, ErrorReported, OpsLeft
+from kernelfuzz.model.events import Emit, ErrorReported, OpsLeft, OverridesUnreached
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 from kernelfuzz.model.shard import Shard
 from kernelfuzz.protocol.worker_messages import LoadOps, OpsLoaded
@@ -53,6 +53,8 @@ class OpLoader:
             self.has_ops |= any(self._is_ours(op, ops) for op in ops)
             self._names += (op.id.name for op in loaded.ops)
             self._check_names(source)
+            if loaded.unreached:
+                self._emit(OverridesUnreached(loaded.unreached))
 
     def _check_names(self, source: Source) -> None:
         """Once the last source that was searched for names has loaded, reports those that none has."""

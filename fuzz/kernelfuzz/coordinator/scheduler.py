@@ -29,6 +29,8 @@ _OWED_SHARE = 0.25
 _LAST_SECONDS = 30.0
 #: With `--cases`, one in this many is large until the op's plan is done.
 _CASES_PER_LARGE = 4
+#: Up to this many ops, or two for each worker, a failure is triaged at once.
+_FEW_OPS = 12
 
 
 @dataclass
@@ -80,6 +82,15 @@ class Scheduler:
     def unreplayed(self) -> dict[OpId, int]:
         return {op: len(share.replays.files) for op, share in self._shares.items() if share.replays.files}
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether so many ops share a time budget that triage has to wait its turn."""
+        return self._seconds < math.inf and len(self._shares) > max(2 * self._workers, _FEW_OPS)
+
+    @property
+    def has_tried_all(self) -> bool:
+        return all(share.rounds or not share.wants_work for share in self._shares.values())
+
     def next_job(self, held: Container[OpId] = ()) -> Replay | Search | None:
         """A job for the op with the fewest workers, and among those the least time charged. `held` ops get none."""
         while waiting := [share for op, share in self._shares.items() if share.wants_work and op not in held]:
@@ -97,6 +108,8 @@ class Scheduler:
         """
         if len(self._shares) <= self._workers or left == math.inf:
             return left
+        if self.is_crowded:  # Its rounds hold no triage, and only a slow case makes one overrun.
+            return min(left, max(least, _LAST_SECONDS, self._even_split / 2))
         due = _OWED_SHARE * self._even_split
         owed = sum(
             max(due - other.seconds, 0) for each, other in self._shares.items() if each != op and other.cases > 0

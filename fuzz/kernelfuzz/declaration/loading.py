@@ -7,25 +7,39 @@ import inspect
 import os
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 
 from kernelfuzz.declaration.errors import declaration_error
-from kernelfuzz.declaration.op import Op
+from kernelfuzz.declaration.op import Op, ops_in
 from kernelfuzz.model.errors import DeclarationError, choose_from
 from kernelfuzz.model.result.finding import OpId, OpRef, Source
 
 
 def describe_ops(source: Source) -> list[OpRef]:
     return [
-        OpRef(OpId(op.name, source.builtin), source, _first_line(op), op.site, op.has_reference or bool(op.check))
+        OpRef(
+            OpId(op.name, source.builtin),
+            source,
+            _first_line(op),
+            op.site,
+            op.has_reference or bool(op.check),
+            op.overrides,
+        )
         for op in _load(source).values()
     ]
 
 
+def unreached_in(source: Source) -> dict[str, str]:
+    """The overrides that have no op, each with the reason. None count for a source that names one op."""
+    ops = _load(source)
+    is_named = source.only or source.parts[1] in ops
+    return {} if is_named else {name: reason for op in ops.values() for name, reason in op.unreached.items()}
+
+
 def _first_line(op: Op) -> str:
-    return (inspect.getdoc(op.function) or "").partition("\n")[0]
+    return "" if isinstance(op.function, partial) else (inspect.getdoc(op.function) or "").partition("\n")[0]
 
 
 def load_op(ref: OpRef) -> Op:
@@ -34,7 +48,7 @@ def load_op(ref: OpRef) -> Op:
 
 def ops_beside(ref: OpRef) -> list[Op]:
     """All ops that the file or module of `ref` declares."""
-    return [value for value in vars(module_of(ref.source)).values() if isinstance(value, Op)]
+    return [op for value in vars(module_of(ref.source)).values() for op in ops_in(value)]
 
 
 def module_of(source: Source) -> ModuleType:
@@ -62,15 +76,18 @@ def _load(source: Source) -> dict[str, Op]:
 
 
 def _select(module: ModuleType, location: str, attribute: str | None) -> list[Op]:
-    declared = {name: value for name, value in vars(module).items() if isinstance(value, Op)}
-    if not declared:
-        raise DeclarationError(f"{location} declares no op. Decorate a top-level function with @kf.op(...).")
+    declared = {name: ops for name, value in vars(module).items() if (ops := ops_in(value))}
+    if not (every := [op for ops in declared.values() for op in ops]):
+        raise DeclarationError(
+            f"{location} declares no op. Decorate a top-level function with @kf.op(...), "
+            "or give the result of kf.aten_ops(...) a name."
+        )
     if attribute is None:
-        return list(declared.values())
-    known = {op.name: op for op in declared.values()} | declared
+        return every
+    known = {op.name: [op] for op in every} | declared
     if attribute not in known:
         raise DeclarationError(f"{location} has no op {attribute!r} at its top level. {choose_from(attribute, known)}")
-    return [known[attribute]]
+    return known[attribute]
 
 
 def _search_first(folder: Path) -> None:

@@ -4,7 +4,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Never
 
@@ -64,6 +64,9 @@ class Op:
     module: str
     #: Whether its arguments are those of a sequence of steps, so that a case has only some of `mutates`.
     has_steps: bool = False
+    #: For an op of `kf.aten_ops`: the overloads that it checks, and why the library's others have no op.
+    overrides: tuple[str, ...] = ()
+    unreached: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def has_reference(self) -> bool:
@@ -216,6 +219,12 @@ def op(
         )
 
     return declare
+
+
+def ops_in(value: object) -> list[Op]:
+    """The ops that a name at the top of a file stands for: one, or a list such as that of `kf.aten_ops`."""
+    items: Any = value if type(value) in (list, tuple) else [value]
+    return [*items] if all(type(each) is Op for each in items) else []
 
 
 def several(argument: str, names: object) -> list[str]:

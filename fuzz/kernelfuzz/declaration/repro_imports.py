@@ -6,13 +6,15 @@ import inspect
 import keyword
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from kernelfuzz.declaration import standalone_aten
 from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.loading import load_op, module_of
-from kernelfuzz.declaration.op import Op
+from kernelfuzz.declaration.op import Op, ops_in
 from kernelfuzz.declaration.standalone import run_module, run_steps
 from kernelfuzz.model.repro import ReproImports
 from kernelfuzz.model.result.finding import OpRef
@@ -45,21 +47,50 @@ def repro_imports_of(ref: OpRef) -> ReproImports:
     A longer function is never copied: the copy might hold the bug, and would keep failing after the fix.
     """
     op, home = load_op(ref), module_of(ref.source)
+    if op.overrides:
+        return _of_overload(op, home)
     constants = tuple((role, name) for role, given in fixed_arguments(op).items() for name in given)
     if not (constants or op.check) and (entry := _imported(op) or _copied(op)):
         return entry
-    name = next(name for name, value in vars(home).items() if isinstance(value, Op) and value.name == op.name)
+    name, place = next(
+        (name, "" if each is value else f"[{number}]")
+        for name, value in vars(home).items()
+        for number, each in enumerate(ops_in(value))
+        if each.name == op.name
+    )
     file = str(_nearby(Path(inspect.getfile(home))))
     imports = [f"from {home.__name__} import {name}"]
-    if not (_is_name(name) and _is_importable(home)):
-        imports, name = ["import runpy", f"op = runpy.run_path({file!a})[{name!a}]"], "op"
-    declaring = {name for module in _users_modules() for name in _declaring_imports(module)}
-    stubs = tuple(sorted({"kernelfuzz", *declaring}))
-    path = _search_path([home, *_users_modules()])
+    if place or not (_is_name(name) and _is_importable(home)):
+        imports, name = ["import runpy", f"op = runpy.run_path({file!a})[{name!a}]{place}"], "op"
+    stubs, path = _stubs(), _search_path([home, *_users_modules()])
     runner: Any = getattr(op.function, "func", None)
     source, lines = (inspect.getsource(runner), _RUNNER_STUBS[runner]) if runner in _RUNNER_STUBS else ("", ())
     return ReproImports(
         tuple(imports), name, "", path, stubs, constants, source, lines, bool(op.check), op.checks_gradients
+    )
+
+
+def _stubs() -> tuple[str, ...]:
+    return tuple(sorted({"kernelfuzz", *(name for each in _users_modules() for name in _declaring_imports(each))}))
+
+
+def _of_overload(op: Op, home: ModuleType) -> ReproImports:
+    """Imports the context manager from its library, or else takes it from the op's file."""
+    overrides, *bound = op.function.args  # type: ignore[attr-defined]
+    source = inspect.getsource(standalone_aten).partition("import _pytree as pytree\n\n\n")[2].strip()
+    definition = f"overridden = functools.partial(run_aten, overrides, {', '.join(map(ascii, bound))})"
+    entry = ReproImports((), "overridden", definition, _search_path(_users_modules()), runner=source)
+    if line := _import_of("overrides", overrides):
+        return replace(entry, imports=(line,))
+    site = op.site or ":0"
+    lines = (
+        "declared = {}",
+        "stub.aten_ops = lambda overrides, **_: declared.update({sys._getframe(1).f_lineno: overrides}) or []",
+    )
+    file = str(_nearby(Path(inspect.getfile(home))))
+    imports = ("import runpy", f"runpy.run_path({file!a})", f"overrides = declared[{int(site.rpartition(':')[2])}]")
+    return replace(
+        entry, imports=imports, search_path=_search_path([home, *_users_modules()]), stubs=_stubs(), runner_stubs=lines
     )
 
 
@@ -134,7 +165,7 @@ def _is_importable(module: ModuleType) -> bool:
 def _declaring_imports(module: ModuleType) -> list[str]:
     """The modules that a script must stub in order to import `module`."""
     if not _is_loose(module) or module.__name__.startswith("kernelfuzz."):
-        return ["kernelfuzz"] if any(isinstance(value, Op) for value in vars(module).values()) else []
+        return ["kernelfuzz"] if any(map(ops_in, vars(module).values())) else []
     try:
         nodes = list(ast.walk(ast.parse(inspect.getsource(module))))
     except (OSError, TypeError, SyntaxError):

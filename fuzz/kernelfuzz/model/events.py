@@ -46,6 +46,13 @@ class OpsLeft:
     ops: tuple[OpId, ...]
 
 
+@dataclass(frozen=True)
+class OverridesUnreached:
+    """Overrides of torch's functions that have no op, each with the reason."""
+
+    reasons: Mapping[str, str]
+
+
 #: A search is clean only if this many distinct cases of each op have passed, unless the op or `--cases` has too few.
 ENOUGH_CASES = 10
 
@@ -232,6 +239,7 @@ Event = (
     RunStarted
     | OpsJoined
     | OpsLeft
+    | OverridesUnreached
     | OpSurveyed
     | LargeStepTaken
     | CaseJudged

@@ -43,7 +43,7 @@ class ReproRequest(Replay):
 
 @dataclass(frozen=True)
 class ProvisionalVerdict:
-    """A case that was judged before its kernels were compiled."""
+    """A case that is to run again: it was judged before its kernels were compiled, or its triage had to wait."""
 
     case: Case
     verdict: Verdict
@@ -79,6 +79,8 @@ class Search:
     is_timed: bool = False
     #: Whether some of its passing cases are also run as the first call in a new process.
     tries_first_calls: bool = False
+    #: Whether `provisional` is a failure whose triage had to wait.
+    resumes: bool = False
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,8 @@ class OpsLoaded:
     ops: list[OpRef]
     #: Whether the worker can still fork copies that run its ops.
     is_fork_safe: bool
+    #: The overrides that have no op, each with the reason.
+    unreached: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,8 @@ class NewFailure:
 
     case: Case
     failure: Failure
+    #: For a triage at a later time.
+    later: ProvisionalVerdict | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernelfuzz.model.events import FindingSettled
 from kernelfuzz.model.result.verdict import Status
+from kernelfuzz.report.causes import causes_of
 from kernelfuzz.report.summary import Summary
 
 
@@ -42,7 +43,9 @@ def standing_of(settled: FindingSettled, summary: Summary) -> Standing:
 
 
 def sorted_findings(summary: Summary) -> list[FindingSettled]:
-    return sorted(summary.settled, key=lambda settled: list(Standing).index(standing_of(settled, summary)))
+    """By standing, and then as their causes rank."""
+    ranked = [settled for cause in causes_of(summary.settled) for settled in cause.findings]
+    return sorted(ranked, key=lambda settled: list(Standing).index(standing_of(settled, summary)))
 
 
 def standings(summary: Summary) -> dict[Standing, list[Row]]:

@@ -1,5 +1,6 @@
 """Formats a run's progress and outcome as lines and tables."""
 
+import re
 from collections import Counter, defaultdict
 
 from rich.console import Group, RenderableType
@@ -13,6 +14,7 @@ from kernelfuzz.model.result.verdict import Check, Status
 from kernelfuzz.process.out_of_resources import NO_MEMORY
 from kernelfuzz.report.coverage import point_words
 from kernelfuzz.report.escaping import text
+from kernelfuzz.report.library import cause_lines, listed, override_lines
 from kernelfuzz.report.op_summary import OpSummary
 from kernelfuzz.report.since_last_night import Standing, standings
 from kernelfuzz.report.summary import BAD_INPUT, CLEAN, COULD_NOT_CHECK, FINDINGS, INTERRUPTED, Summary
@@ -24,6 +26,7 @@ _OPS_NAMED, _OPS_DETAILED = 8, 3
 _GAPS_SHOWN = 6
 #: The live view must fit a screen, and is drawn four times a second.
 _LIVE_ROWS = 16
+_NO_REFERENCE = "no reference, so a value that is wrong in every layout passes"
 _CHECKS = {
     Check.BOUNDS: "element-exact bounds",
     Check.RACE_TRACKING: "race tracking",
@@ -188,7 +191,24 @@ def closing_lines(summary: Summary) -> list[Text]:
     """What was covered, what was left unchecked and why, then the outcome."""
     if not summary.ops and summary.errors:
         return []
-    return [*_coverage_lines(summary), *remark_lines(summary), *standing_lines(summary), outcome_line(summary)]
+    details = _brief_lines(summary) if summary.has_many_ops else [*_coverage_lines(summary), *remark_lines(summary)]
+    return [*details, *standing_lines(summary), *cause_lines(summary), outcome_line(summary)]
+
+
+def _brief_lines(summary: Summary) -> list[Text]:
+    """Ops with the same remark share a line."""
+    names = defaultdict[str, list[str]](list)
+    remarks = [*summary.warnings(), *([] if summary.interrupted else summary.gaps())]
+    remarks += (f"{op.op.id.name}: {_NO_REFERENCE}" for op in summary.ops.values() if not op.op.has_reference)
+    alike = dict[str, str]()
+    for name, colon, remark in (each.partition(": ") for each in remarks):
+        first = alike.setdefault(re.sub(r"[\d,]+", "", remark or name), f"{name}{colon}{remark}")
+        names[first] += [name] if colon else []
+    lines = [
+        text((first, "yellow"), f" (likewise {listed(ops[1:])})" if ops[1:] else "") for first, ops in names.items()
+    ]
+    hint = text(("a --report has each op's coverage and unchecked cases, and each finding in full", "dim"))
+    return [*lines, *override_lines(summary), *_time_lines(summary), hint]
 
 
 def remark_lines(summary: Summary) -> list[Text]:
@@ -200,16 +220,20 @@ def remark_lines(summary: Summary) -> list[Text]:
             but = ", but" if status is Status.PASSED else ":"
             lines.append(text((f"{name}: {count:,} {_words(status)}{but} ", "yellow"), reason, advice))
         if not op.op.has_reference:
-            lines.append(text((f"{name}: ", "yellow"), "no reference, so a value that is wrong in every layout passes"))
+            lines.append(text((f"{name}: ", "yellow"), _NO_REFERENCE))
     lines += [text(("warning: ", "yellow"), warning) for warning in summary.warnings()]
-    lines += _accuracy_lines(summary) + _check_lines(summary)
-    compiled, launched = summary.specialisations
+    lines += [*override_lines(summary), *_accuracy_lines(summary), *_check_lines(summary), *_time_lines(summary)]
+    return lines + ([] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()])
+
+
+def _time_lines(summary: Summary) -> list[Text]:
+    lines, (compiled, launched) = [], summary.specialisations
     if launched:
         rest = "; the rest passed only the compiler's front end" if compiled < launched else ""
         lines.append(text((f"compiled {compiled:,} of {launched:,} kernel variants to a binary{rest}", "dim")))
     if spent := [f"{seconds:,.1f} {_PHASES[phase]}" for phase, seconds in summary.phases.items() if seconds >= 0.05]:
         lines.append(text((f"seconds, added up over all workers: {', '.join(spent)}", "dim")))
-    return lines + ([] if summary.interrupted else [text((gap, "yellow")) for gap in summary.gaps()])
+    return lines
 
 
 def outcome(summary: Summary) -> str:

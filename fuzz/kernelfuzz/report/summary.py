@@ -17,6 +17,7 @@ CLEAN, FINDINGS, BAD_INPUT, COULD_NOT_CHECK, INTERRUPTED = 0, 1, 2, 3, 130
 _PRECEDENCE = (INTERRUPTED, BAD_INPUT, FINDINGS, COULD_NOT_CHECK, CLEAN)
 #: Past this many progress samples, every other one is dropped and the interval doubles, so that memory stays flat.
 _MAX_SAMPLES = 120
+_MANY_OPS = 20
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Summary:
     ops: dict[OpId, OpSummary] = field(default_factory=dict)
     #: The ops that other shards run.
     left_to_others: set[OpId] = field(default_factory=set)
+    #: The overrides of torch's functions that have no op, each with the reason.
+    unreached: dict[str, str] = field(default_factory=dict)
     files: dict[Path, events.FileReplayed] = field(default_factory=dict)
     shrinking: dict[Path, events.FindingSeen] = field(default_factory=dict)
     #: The paths of findings that exist only in this run's reports.
@@ -65,6 +68,8 @@ class Summary:
                 self.ops |= {op.id: OpSummary(op, asked=asked) for op in event.ops}
             case events.OpsLeft():
                 self.left_to_others.update(event.ops)
+            case events.OverridesUnreached():
+                self.unreached |= event.reasons
             case events.OpSurveyed():
                 self.ops[event.op].evidence.survey(event)
                 self.ops[event.op].sizes.ends = dict(event.ends)
@@ -130,6 +135,11 @@ class Summary:
     @property
     def is_replay(self) -> bool:
         return self.started is not None and self.started.seed is None
+
+    @property
+    def has_many_ops(self) -> bool:
+        """Whether a terminal gets only what sums the ops up, and leaves each one's details to the reports."""
+        return len(self.ops) > _MANY_OPS
 
     @property
     def phases(self) -> Seconds:

@@ -53,7 +53,7 @@ _OUR_TOOLING = _own_files(
     "util/file_lock.py",
 )
 _INTERPRETER = _own_files("backends/cpu/interpreter/program.py")
-_STANDALONE = _own_files("declaration/standalone.py")
+_STANDALONE = _own_files("declaration/standalone.py", "declaration/standalone_aten.py")
 _GRADIENTS = _own_files("executor/harness/gradients.py")
 
 
@@ -71,7 +71,7 @@ def is_users(file: str) -> bool:
 
 
 def acts_as_op(file: str) -> bool:
-    """Whether it is the user's code, or ours that makes and calls the user's module or steps."""
+    """Whether it is the user's code, or ours that calls the user's module, steps or overrides."""
     return is_users(file) or file in _STANDALONE
 
 

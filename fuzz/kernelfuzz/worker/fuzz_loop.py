@@ -126,15 +126,20 @@ class FuzzLoop:
                 return
 
     def recheck(self, job: Search, provisional: ProvisionalVerdict) -> None:
-        """Runs a case again and waits for the compiler, whose outcome may change its provisional verdict."""
-        if (verdict := self._case_runner.once_compiled(self._ref, provisional.case)) is None:
+        """Runs a case again for its triage, or waits for the compiler, whose outcome may change its verdict."""
+        verdict = provisional.verdict if job.resumes else self._case_runner.once_compiled(self._ref, provisional.case)
+        if verdict is None:
             return
         record = DrawRecord(sizes=provisional.aim, is_aimed=bool(provisional.aim))
         case = draw_like(self._op, self._case_runner.skip, record, Chooser(provisional.choices))
         # A strategy with randomness of its own draws another case from the same choices.
-        if case is None or case.digest() != provisional.digest:
+        if case is None or case.alone().digest() != provisional.digest:
             case = DrawnCase(**vars(provisional.case))
-        self._outbox.send(CaseJudged(self._ref.id, bare(verdict), provisional.case.structure(), provisional.verdict))
+        if job.resumes:
+            case = replace(case, second=case.second or provisional.case.second, before=provisional.case.before)
+        else:
+            judged = CaseJudged(self._ref.id, bare(verdict), provisional.case.structure(), provisional.verdict)
+            self._outbox.send(judged)
         with contextlib.suppress(_RoundEnded):
             self._triage(job, case, verdict)
 
@@ -221,10 +226,7 @@ class FuzzLoop:
         if builds and not options.skip >= BACK_END_KINDS:
             self._builds = self._builds if len(self._builds) < _MAX_BUILDS else set()
             self._builds.update(build.key for build in builds)
-            choices, aim = flattened(case.record.choices), case.record.sizes if case.record.is_aimed else {}
-            self._outbox.hold(
-                Launched(builds, ProvisionalVerdict(plain_case(ran), bare(verdict), choices, case.digest(), aim))
-            )
+            self._outbox.hold(Launched(builds, _for_later(case, plain_case(ran), bare(verdict))))
         return verdict
 
     def _sample_coverage(self, case: Case, options: CaseOptions) -> None:
@@ -245,14 +247,20 @@ class FuzzLoop:
 
     def _triage_new(self, job: Search, case: DrawnCase, verdict: Verdict) -> None:
         assert verdict.failure is not None
-        if case.is_large and (twin := self._large.small_twin(case)):
+        if case.is_large and not job.resumes and (twin := self._large.small_twin(case)):
             twin = twin.pinned_like(verdict.pin(case))
             if (smaller := self._case_runner.judge(self._ref, twin, self._case_runner.options(self._ref))).failure:
                 self._triage(job, twin, smaller)
                 return
-        if self._outbox.ask(NewFailure(plain_case(verdict.pin(case)), verdict.failure)):
+        ran = plain_case(verdict.pin(case))
+        if self._outbox.ask(NewFailure(ran, verdict.failure, _for_later(case, ran, replace(verdict, builds=())))):
             Triage(self._case_runner, job, case, verdict, self._outbox.send).run()
         raise _RoundEnded
+
+
+def _for_later(case: DrawnCase, ran: Case, verdict: Verdict) -> ProvisionalVerdict:
+    aim = case.record.sizes if case.record.is_aimed else {}
+    return ProvisionalVerdict(ran, verdict, flattened(case.record.choices), case.alone().digest(), aim)
 
 
 def _is_new(job: Search, case: Case, verdict: Verdict) -> bool:

@@ -13,7 +13,7 @@ from multiprocessing.reduction import recv_handle
 
 from kernelfuzz.backends.devices import architecture_of
 from kernelfuzz.declaration.errors import check_saved
-from kernelfuzz.declaration.loading import load_op, ops_beside
+from kernelfuzz.declaration.loading import load_op, ops_beside, unreached_in
 from kernelfuzz.declaration.repro_imports import repro_imports_of
 from kernelfuzz.model.errors import CannotCheck, KernelfuzzError
 from kernelfuzz.model.events import ENOUGH_CASES, CaseJudged, Noted, OpSurveyed, ReproData
@@ -122,7 +122,7 @@ class JobRunner:
         match job:
             case LoadOps(source, will_run):
                 ops = self._importer.load(source, lambda: will_run and self._executor.prepare(source))
-                self._outbox.send(OpsLoaded(ops, self._importer.is_fork_safe))
+                self._outbox.send(OpsLoaded(ops, self._importer.is_fork_safe, unreached_in(source)))
             case ReproRequest(op, _, finding):
                 self._outbox.send(self._repro_data(op, finding))
             case Replay(op, _, finding):

@@ -25,7 +25,7 @@ from kernelfuzz.backends.cpu.triton_driver import SoftGpu, install_driver
 from kernelfuzz.model.case.dtypes import Array
 from kernelfuzz.model.errors import Trap, Unmodelled
 from kernelfuzz.model.result.verdict import Status, Verdict
-from kernelfuzz.model.target import TARGETS
+from kernelfuzz.model.target import DEFAULT_TARGET, TARGETS
 from kernelfuzz.patches.triton.classify_error import is_compiler_error
 from kernelfuzz.sanitizer.call_report import CallReport, Stopped
 from kernelfuzz.sanitizer.redzones import FRESH_ALIGNMENT, to_numpy
@@ -52,6 +52,12 @@ def simulate_gpu(target: str) -> SoftGpu:
     run_cuda_kernels()
     fake_dispatch(gpu.caution)
     return gpu
+
+
+def simulate_any_gpu() -> None:
+    """As `simulate_gpu`, unless this process has a fake device already."""
+    if not simulate_gpu.cache_info().currsize:
+        simulate_gpu(DEFAULT_TARGET)
 
 
 class CpuBackend:

@@ -51,6 +51,8 @@ class OpRef:
     site: str | None = None
     #: A `check` function counts as one.
     has_reference: bool = True
+    #: The overloads of torch's whose overrides it checks.
+    overrides: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,19 @@
 """The kinds of finding. `fuzz --help` lists them, so this imports nothing slow."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
+
+
+class Harm(IntEnum):
+    """What a kind of finding does to a program, the worst first."""
+
+    SILENT = 1
+    #: As silent, but it takes a tensor of gigabytes, or a call that is a mistake already.
+    RARE = 2
+    LOUD = 3
+
+    @property
+    def words(self) -> str:
+        return ("silent wrong results and memory faults", "overflows and invalid calls", "errors")[self - 1]
 
 
 class Kind(StrEnum):
@@ -24,3 +37,9 @@ class Kind(StrEnum):
     EXCEPTION = "exception"
     CRASH = "crash"
     HANG = "hang"
+
+    @property
+    def harm(self) -> Harm:
+        if self in (Kind.COMPILE_ERROR, Kind.LAUNCH_LIMIT, Kind.EXCEPTION, Kind.HANG):
+            return Harm.LOUD
+        return Harm.RARE if self in (Kind.OFFSET_OVERFLOW, Kind.ACCEPTED_INVALID) else Harm.SILENT

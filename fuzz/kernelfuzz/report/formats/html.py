@@ -10,7 +10,7 @@ from typing import Any
 from kernelfuzz.model.result.coverage import CoveragePoint, PointKind
 from kernelfuzz.model.result.maps import PARTLY, RIGHT, WRONG
 from kernelfuzz.model.result.verdict import Status
-from kernelfuzz.report import finding, maps, since_last_night, status
+from kernelfuzz.report import finding, library, maps, since_last_night, status
 from kernelfuzz.report.coverage import NEVER, CoverageSummary
 from kernelfuzz.report.escaping import printable
 from kernelfuzz.report.formats import charts
@@ -47,12 +47,14 @@ def html_report(summary: Summary) -> str:
     _functions.cache_clear()
     return pages.get_template("report.html").render(
         summary=summary,
-        findings=since_last_night.sorted_findings(summary),
+        findings=(findings := since_last_night.sorted_findings(summary)),
+        numbers={settled.path: number for number, settled in enumerate(findings, 1)},
         standings=since_last_night,
         charts=charts,
         statuses=list(Status),
         cell_styles={RIGHT: "right", PARTLY: "partly", WRONG: "marked"},
         words=finding,
+        causes=library.failing_causes(summary) if any(library.cause_lines(summary)) else [],
         maps=maps,
         status=status,
         excerpt=_excerpt,

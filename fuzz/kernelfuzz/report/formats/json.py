@@ -5,7 +5,9 @@ import json
 from kernelfuzz.model.events import FileReplayed, FindingSettled
 from kernelfuzz.model.phase import Phase, Seconds
 from kernelfuzz.model.result.verdict import Check, Status
+from kernelfuzz.report.causes import Cause
 from kernelfuzz.report.coverage import CoverageSummary
+from kernelfuzz.report.library import failing_causes, override_rows
 from kernelfuzz.report.op_summary import OpSummary
 from kernelfuzz.report.shard_record import recorded
 from kernelfuzz.report.since_last_night import standing_of, standings
@@ -34,6 +36,11 @@ def json_report(summary: Summary) -> str:
         "shard": str(started.shard) if started and started.shard else None,
         "standings": {standing: [str(row.path) for row in rows] for standing, rows in standings(summary).items()},
         "ops": [_op(op, environment.device, summary) for op in summary.ops.values()] if environment else [],
+        "causes": [_cause(cause) for cause in failing_causes(summary)],
+        "overrides": [
+            {"overload": name, "op": op, "checked": is_checked, "reason": why or None}
+            for name, op, is_checked, why in override_rows(summary)
+        ],
         "files": [_file(file) for _, file in sorted(summary.files.items())],
     }
     if started and started.shard:
@@ -43,6 +50,11 @@ def json_report(summary: Summary) -> str:
 
 def _phases(seconds: Seconds) -> dict[str, float]:
     return {phase.value: round(max(seconds.get(phase, 0), 0), 2) for phase in Phase}
+
+
+def _cause(cause: Cause) -> dict[str, object]:
+    paths = [str(settled.path) for settled in cause.findings]
+    return {"cause": cause.words, "harm": cause.harm.name.lower(), "ops": cause.ops, "findings": paths}
 
 
 def _file(file: FileReplayed) -> dict[str, object]:

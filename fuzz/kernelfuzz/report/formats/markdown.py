@@ -9,6 +9,7 @@ from kernelfuzz.model.result.verdict import Status
 from kernelfuzz.report.coverage import point_words
 from kernelfuzz.report.escaping import printable
 from kernelfuzz.report.finding import finding_lines
+from kernelfuzz.report.library import cause_lines
 from kernelfuzz.report.op_summary import OpSummary
 from kernelfuzz.report.since_last_night import Standing, sorted_findings, standing_of
 from kernelfuzz.report.status import file_lines, outcome_line, remark_lines, setting, standing_lines
@@ -28,6 +29,8 @@ def _blocks(summary: Summary) -> Iterator[str]:
         yield from ("## Since the last run", _code_block(lines))
     if summary.errors:
         yield from ("## Errors", _code_block(error.message for error in summary.errors))
+    if lines := [line.plain for line in cause_lines(summary)]:
+        yield from ("## Findings by cause", _code_block(lines))
     if ops:
         headings = ["op", "cases", "distinct", *(status.replace("_", " ") for status in Status), "findings"]
         rows = [headings, ["---", *["---:"] * (len(headings) - 1)], *map(_row, ops)]

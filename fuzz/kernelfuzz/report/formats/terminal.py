@@ -82,9 +82,9 @@ class Terminal:
             case events.FindingSeen(path, _, gone) if gone:
                 self._print(text((f"{gone} depends on other calls, and is now {path}", "dim")))
             case events.FindingSeen(path, finding):
-                kind = finding.failure.kind
+                kind, many = finding.failure.kind, self._summary.has_many_ops
                 saved = f"saved {path}" if path.exists() else "not saved"
-                self._print(text(("found ", "red"), f"{kind} in {finding.op.name}; {saved}, shrinking"))
+                self._print(text(("found ", "red"), f"{kind} in {finding.op.name}; {saved}{', shrinking' * (not many)}"))
             case events.FindingSettled(path, finding):
                 self._finding(path, finding)
             case events.FindingMerged(gone, path, finding) if gone:
@@ -118,7 +118,7 @@ class Terminal:
         self._printed.add(path)
         if finding.known:
             self._print(text(("known: ", "yellow"), f"{finding.failure.kind} in {finding.op.name}: {finding.known}"))
-        else:
+        elif not self._summary.has_many_ops:
             command = self._summary.replay_command(path, finding)
             self._print(Text(), *finding_lines(finding, command), Text())
         if path in self._summary.unsaved:

@@ -18,7 +18,7 @@ _MOSTLY = 0.97
 class Aliases:
     def __init__(self, seen: Sequence[Observation]) -> None:
         self._seen = seen
-        names = [name for name, size in seen[0].names.items() if isinstance(size, int)]
+        names = [name for name, size in seen[0].names.items() if isinstance(size, int) and not name.startswith("_")]
         self._sizes = {name: np.array([each.names.get(name, np.nan) for each in seen], float) for name in names}
 
     def of_size(self, column: Array, *, may_lack: bool = False) -> str:

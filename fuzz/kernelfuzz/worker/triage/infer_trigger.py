@@ -160,6 +160,7 @@ def _indifferent(neighbours: Sequence[Observation], needs: Sequence[Need]) -> tu
     cured |= {"shape" for need in needs if SIZE in need.aspects}
     cured |= {word for need in needs if SIZE in need.aspects and need.forms for word in re.findall(r"\w+", str(need))}
     topics = [*dict.fromkeys(each.topic for each in neighbours if each.outcome is Outcome.FAILS and each.topic)]
+    cured |= {topic for topic in topics if topic.startswith("_")}
     words = sorted((topic for topic in topics if topic not in cured), key=lambda topic: topic != "dtype")
     for category in ("strides", "offset", "values"):
         tried = [*dict.fromkeys(each.topic for each in neighbours if each.topic.startswith(f"{category} of "))]
