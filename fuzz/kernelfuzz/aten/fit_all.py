@@ -17,14 +17,17 @@ from kernelfuzz.aten.samples import Sample, samples_by_name, samples_by_search
 from kernelfuzz.aten.template import Templates
 from kernelfuzz.util.cgroups import usable_cores
 from kernelfuzz.util.child_call import ChildDied, call_in_child
+from kernelfuzz.util.limits import limited_memory
 
+#: A variation may ask for a vast result, as `arange` does with a tiny step. It then fails, and counts as rejected.
+_TRIAL_BYTES = 1 << 30
 Found = dict[str, Templates]
 Sampler = Callable[[set[str]], dict[str, list[Sample]]]
 
 
 def _fitted(sampler: Sampler, overloads: Sequence[Overload]) -> Found:
-    samples = sampler({each.family for each in overloads})
-    return _survivors(overloads, samples)
+    with limited_memory(_TRIAL_BYTES):
+        return _survivors(overloads, sampler({each.family for each in overloads}))
 
 
 def _survivors(overloads: Sequence[Overload], samples: dict[str, list[Sample]]) -> Found:

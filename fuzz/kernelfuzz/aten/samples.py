@@ -20,7 +20,7 @@ from kernelfuzz.model.case.case import Arguments, leaves, map_leaves
 
 #: Plainest first. An OpInfo's samples are taken in the first that it supports of float32, int64 and bool.
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
-_MAX_ELEMENTS = 1 << 13
+_MAX_ELEMENTS, _MAX_RANK = 1 << 13, 8
 #: The most samples that are run of one OpInfo. Fewer do for one that is only searched for calls of other functions.
 _SAMPLES, _SEARCHED_SAMPLES = 96, 12
 
@@ -58,7 +58,8 @@ class Spy(TorchDispatchMode):
 def _kept(label: str, leaf: object) -> object:
     """A copy that outlives the call. Raises TypeError for what no case can hold."""
     if isinstance(leaf, torch.Tensor):
-        if leaf.layout == torch.strided and leaf.is_cpu and leaf.numel() <= _MAX_ELEMENTS and _is_drawn(leaf.dtype):
+        is_small = leaf.numel() <= _MAX_ELEMENTS and leaf.ndim <= _MAX_RANK
+        if leaf.layout == torch.strided and leaf.is_cpu and is_small and _is_drawn(leaf.dtype):
             return leaf.detach().clone(memory_format=torch.contiguous_format)
     elif isinstance(leaf, int | float | str | None) or _is_drawn(leaf):
         return leaf
