@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from kernelfuzz.declaration.module import module as module
     from kernelfuzz.declaration.op import Op as Op
     from kernelfuzz.declaration.op import op as op
+    from kernelfuzz.declaration.standalone_script import definitions as definitions
     from kernelfuzz.declaration.state_machine import initialize as initialize
     from kernelfuzz.declaration.state_machine import rule as rule
     from kernelfuzz.declaration.state_machine import state_machine as state_machine
     from kernelfuzz.model.case.tensor import Tensor as Tensor
     from kernelfuzz.model.errors import DeclarationError as DeclarationError
     from kernelfuzz.model.errors import Invalid as Invalid
+    from kernelfuzz.model.errors import OwnAssertion as OwnAssertion
     from kernelfuzz.model.errors import Unspecified as Unspecified
     from kernelfuzz.strategies.attention_masks import attention_mask as attention_mask
     from kernelfuzz.strategies.batches import mixed_batch as mixed_batch
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from kernelfuzz.strategies.indices import permutations as permutations
     from kernelfuzz.strategies.jagged import offsets as offsets
     from kernelfuzz.strategies.layouts import LAYOUTS as LAYOUTS
+    from kernelfuzz.strategies.options import together as together
     from kernelfuzz.strategies.pads import pad_modes as pad_modes
     from kernelfuzz.strategies.pads import pads as pads
     from kernelfuzz.strategies.paged_cache import paged_cache as paged_cache
@@ -56,12 +59,14 @@ _HOMES = {
     "Invalid": "model.errors",
     "LAYOUTS": "strategies.layouts",
     "Op": "declaration.op",
+    "OwnAssertion": "model.errors",
     "Result": "campaign.results",
     "RunError": "campaign.results",
     "Tensor": "model.case.tensor",
     "Unspecified": "model.errors",
     "aten_ops": "aten.declare",
     "attention_mask": "strategies.attention_masks",
+    "definitions": "declaration.standalone_script",
     "distinct_indices": "strategies.indices",
     "dtype": "strategies.scope",
     "fused": "strategies.sharing",
@@ -88,6 +93,7 @@ _HOMES = {
     "state_machine": "declaration.state_machine",
     "tensors": "strategies.tensors",
     "tiles": "strategies.windows",
+    "together": "strategies.options",
     "views": "strategies.tensors",
 }
 

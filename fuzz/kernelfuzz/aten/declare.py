@@ -91,7 +91,9 @@ def _of_registered(names: list[str], declare: Any) -> tuple[dict[str, Op], dict[
         if declared := declare(overload, known[name], overload.path, covered):
             ops[name] = declared
         else:
-            unreached |= dict.fromkeys(covered, "it has none of these dtypes" if known[name].valid else known[name].lack)
+            unreached |= dict.fromkeys(
+                covered, "it has none of these dtypes" if known[name].valid else known[name].lack
+            )
     return ops, dict(sorted(unreached.items()))
 
 
@@ -103,7 +105,9 @@ def _of_probed(changes: Changes, only: list[str] | None, declare: Any) -> dict[s
     known = templates_of(paths)
     candidates = [declare(each, known[each.name], path, [each.name]) for each, some in paths.items() for path in some]
     candidates = [each for each in candidates if each]
-    return {candidates[number].name: candidates[number] for number in call_in_child(lambda: overridden(candidates))[::-1]}
+    return {
+        candidates[number].name: candidates[number] for number in call_in_child(lambda: overridden(candidates))[::-1]
+    }
 
 
 def _declared(

@@ -13,7 +13,7 @@ from kernelfuzz.aten.drawing import as_number_of, scalar_names
 from kernelfuzz.aten.free_sizes import FreeSize, Place, apart, free_sizes
 from kernelfuzz.aten.overload import Overload, all_overloads
 from kernelfuzz.aten.samples import Sample, Spy, borrowed, spread
-from kernelfuzz.aten.semantics import is_backward, is_dim, is_internal, needs_distinct_indices
+from kernelfuzz.aten.semantics import asks_for_sparse, is_backward, is_dim, is_internal, needs_distinct_indices
 from kernelfuzz.aten.template import NARROW, WIDE, Data, Fixed, Index, Size, Template, Templates
 from kernelfuzz.model.case.case import Arguments, argument_of, leaves, map_leaves
 from kernelfuzz.model.case.dtypes import dtype_name
@@ -28,6 +28,7 @@ Bounds = dict[str, tuple[float, float]]
 
 def fit(overload: Overload, of_family: Sequence[Sample]) -> Templates:
     samples = [each for each in (borrowed(sample, overload) for sample in of_family) if each]
+    samples = [each for each in samples if not asks_for_sparse(each.arguments)]
     distinct = {_outline(sample): sample for sample in samples[::-1] if not sample.is_error}
     outcomes = {key: _outcome(sample) for key, sample in distinct.items()}
     accepted = [key for key in sorted(distinct) if not isinstance(outcomes[key][0], Exception)]
@@ -109,7 +110,14 @@ def _bounds(samples: Sequence[Sample]) -> Bounds:
     for label, tensor in (pair for sample in samples for pair in _tensors(sample.arguments).items()):
         if (finite := tensor[tensor.isfinite()].double()).numel():
             values[argument_of(label)] += [finite.min().item(), finite.max().item()]
-    return {name: (min(seen), max(seen)) for name, seen in values.items()}
+    return {name: _widened(min(seen), max(seen)) for name, seen in values.items()}
+
+
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """A few close values show no more than a sign, and a coarse dtype may have no number between them."""
+    if high - low > abs(high) / 4 or low == high == int(low):
+        return low, high
+    return (low / 2, high) if low > 0 else (-_UNBOUNDED, _UNBOUNDED)
 
 
 def _sorted_arguments(samples: Sequence[Sample]) -> set[str]:
@@ -135,7 +143,9 @@ def _template(sample: Sample, bounds: Bounds, sorted_names: Collection[str], bac
     def convert(label: str, leaf: object) -> object:
         if not isinstance(leaf, torch.Tensor):
             return Size(at[label, None]) if (label, None) in at else leaf
-        if label in fixed or not leaf.numel() and all(isinstance(size, int) for size in shapes[label]) and label not in own:
+        if label in fixed or (
+            not leaf.numel() and all(isinstance(size, int) for size in shapes[label]) and label not in own
+        ):
             return Fixed(to_numpy(leaf), label in own)
         low, high = bounds.get(argument_of(label), (-_UNBOUNDED, _UNBOUNDED))
         dtype = None if label in own else dtype_name(leaf.dtype)
@@ -223,6 +233,6 @@ def _alternatives(overload: Overload, name: str, kind: str, own: object, rank: i
     elif is_dim(name) and isinstance(own, list) and 0 < len(own) <= rank:
         yield from map(list, spread([*itertools.permutations(range(-1, rank - 1), len(own))], 12))
     elif type(own) is bool and "bool" in kind and not is_internal(overload) and name != "accumulate":
-        yield not own
+        yield from [] if asks_for_sparse({name: True}) else [not own]
     elif type(own) in (int, float) and "number" in kind and rank and math.isfinite(own):  # type: ignore[arg-type]
         yield from _SCALARS

@@ -40,6 +40,10 @@ def needs_distinct_indices(overload: Overload, arguments: Arguments) -> bool:
     return bool(_WRITES_BY_INDEX.match(overload.family)) and not (arguments.get("accumulate") or "reduce" in arguments)
 
 
+def asks_for_sparse(arguments: Arguments) -> bool:
+    return any(name.startswith("sparse") and value is True for name, value in arguments.items())
+
+
 def is_dim(name: str) -> bool:
     return _DIM.fullmatch(name) is not None
 

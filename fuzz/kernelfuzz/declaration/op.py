@@ -59,6 +59,7 @@ class Op:
     #: One for each result, or one for all. None stands for the reference's.
     result_dtypes: tuple[str | None, ...] | str | None
     upstream_layouts: tuple[str, ...]
+    recorded: tuple[Mapping[str, Any], ...]
     #: The user's line that declares the op, and the name of the module that was being imported then.
     site: str | None
     module: str
@@ -133,6 +134,7 @@ def op(
     precision: object = None,
     result_dtypes: object = None,
     upstream_layouts: Layouts = None,
+    recorded: Iterable[Mapping[str, Any]] = (),
     name: str | None = None,
 ) -> Callable[[Function], Op]:
     """Declares a callable as an op. It gets torch tensors on the device, by keyword.
@@ -153,11 +155,12 @@ def op(
         mutates: Arguments that the op may write to; "upstream" stands for the upstream gradients.
         may_alias: Argument name to the input that it is in some cases, such as `{"out": "x"}`.
         cuda_graph: On a GPU, it is also captured in a CUDA graph, which is replayed with new values.
-        refuses: Exceptions by which the op declines a valid input before any launch.
+        refuses: Exceptions by which the op declines a valid input before any launch, or `kf.OwnAssertion`.
         skip: Kinds of finding to leave out.
         precision: A format coarser than its tensors' that the op works in by design, such as "tf32" or "bfloat16".
         result_dtypes: The results' dtype where it is not the reference's, or a list with a dtype or None for each.
         upstream_layouts: The layouts of upstream gradients. The default is all.
+        recorded: Calls that are known to be valid, as `fuzz record` writes them. A finding names what differs.
         name: The default is the function's name.
     """
     if misplaced or inputs is None:
@@ -184,6 +187,9 @@ def op(
     coarsest = None if precision is None else str(precision).removeprefix("torch.")
     if coarsest is not None and coarsest not in UNITS:
         raise DeclarationError(f"precision={precision!r} is not a float format. {choose_from(coarsest, UNITS)}")
+    calls = tuple(recorded) if isinstance(recorded, Iterable) else (recorded,)
+    if not all(isinstance(each, Mapping) for each in calls):
+        raise DeclarationError('recorded= is not a list of calls. Write it as [{"x": "float32[4, 128]", "eps": 1e-6}].')
     of_results = _result_dtypes(result_dtypes)
     layouts = usable_layouts(parse_layouts(upstream_layouts), is_written=UPSTREAM in written)
     frames = list(outward(sys._getframe()))
@@ -214,6 +220,7 @@ def op(
             precision=coarsest,
             result_dtypes=of_results,
             upstream_layouts=layouts,
+            recorded=calls,
             site=site,
             module=module,
         )

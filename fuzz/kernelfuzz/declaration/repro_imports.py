@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernelfuzz.declaration import standalone_aten
+from kernelfuzz.declaration import standalone_aten, standalone_script
 from kernelfuzz.declaration.case_strategy import fixed_arguments
 from kernelfuzz.declaration.loading import load_op, module_of
 from kernelfuzz.declaration.op import Op, ops_in
@@ -65,6 +65,9 @@ def repro_imports_of(ref: OpRef) -> ReproImports:
     stubs, path = _stubs(), _search_path([home, *_users_modules()])
     runner: Any = getattr(op.function, "func", None)
     source, lines = (inspect.getsource(runner), _RUNNER_STUBS[runner]) if runner in _RUNNER_STUBS else ("", ())
+    if "definitions" in compile(inspect.getsource(home), file, "exec").co_names:
+        source = f"{source}\n\n{inspect.getsource(standalone_script.definitions)}".strip()
+        lines = (*lines, "stub.definitions = definitions")
     return ReproImports(
         tuple(imports), name, "", path, stubs, constants, source, lines, bool(op.check), op.checks_gradients
     )

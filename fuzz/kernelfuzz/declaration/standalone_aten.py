@@ -22,13 +22,17 @@ class Overridden(torch.autograd.Function):
             result = call(*ctx.given)
         ctx.results = [result] if torch.is_tensor(result) else [*result]
         results = tuple(each.detach() for each in ctx.results)
-        ctx.mark_non_differentiable(*(new for new, own in zip(results, ctx.results, strict=True) if not own.requires_grad))
+        ctx.mark_non_differentiable(
+            *(new for new, own in zip(results, ctx.results, strict=True) if not own.requires_grad)
+        )
         ctx.set_materialize_grads(False)
         return results[0] if torch.is_tensor(result) else results
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> Any:
-        results, fed = zip(*(pair for pair in zip(ctx.results, upstream, strict=True) if pair[1] is not None), strict=True)
+        results, fed = zip(
+            *(pair for pair in zip(ctx.results, upstream, strict=True) if pair[1] is not None), strict=True
+        )
         with entered(ctx.overrides):
             return None, None, *torch.autograd.grad(results, ctx.given, fed, retain_graph=True, allow_unused=True)
 
@@ -43,7 +47,9 @@ def run_aten(
     device = {"device": torch.device("cuda" if torch.cuda.is_available() else "cpu")} if is_factory else {}
 
     def call(*given: torch.Tensor) -> Any:
-        named = pytree.tree_unflatten([*(dict(enumerate(flat)) | dict(zip(tracked, given, strict=True))).values()], tree)
+        named = pytree.tree_unflatten(
+            [*(dict(enumerate(flat)) | dict(zip(tracked, given, strict=True))).values()], tree
+        )
         first = [named.pop(name) for name in positional]
         with entered(overrides):
             result = operator.attrgetter(path)(torch)(*first, **named, **device)

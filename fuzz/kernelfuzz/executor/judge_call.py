@@ -21,7 +21,7 @@ from kernelfuzz.executor.oracle.doubts import largest_errors, suspect_in
 from kernelfuzz.executor.oracle.properties import broken_property
 from kernelfuzz.executor.oracle.unwritten import find_unwritten
 from kernelfuzz.model.case.case import Case, argument_of
-from kernelfuzz.model.errors import Invalid, Unspecified, describe
+from kernelfuzz.model.errors import Invalid, OwnAssertion, Unspecified, describe
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import (
     Failure,
@@ -32,7 +32,7 @@ from kernelfuzz.model.result.verdict import (
     not_checked,
     unless_skipped,
 )
-from kernelfuzz.patches.triton.classify_error import failure_from
+from kernelfuzz.patches.triton.classify_error import failure_from, is_own_assertion
 from kernelfuzz.process.out_of_resources import shortage_behind, shortage_in
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.util.stack_frames import condition_at, own_raise, raised_at, user_site
@@ -79,7 +79,8 @@ def judge_call(harness: Harness, comparator: Comparator, call: Call, options: Ca
 def judge_error(harness: Harness, op: Op, call: Call, options: CaseOptions, *, has_no_answer: bool = False) -> Verdict:
     """For a call that raised. With `has_no_answer`, the op may refuse the case."""
     assert call.error is not None
-    if call.launches == 0 and isinstance(call.error, op.refuses):
+    is_asserted = OwnAssertion in op.refuses and is_own_assertion(call.error)
+    if is_asserted or (call.launches == 0 and isinstance(call.error, op.refuses)):
         return Verdict(Status.REFUSED, reason=describe(call.error))
     failure = failure_from(call.error)
     place = own_raise(call.error)

@@ -55,6 +55,10 @@ class Unspecified(Exception):
     """Raised by a reference where no answer is defined. The case is not checked."""
 
 
+class OwnAssertion(Exception):
+    """Is never raised. Under `refuses`, it stands for whatever the op's own code raises to turn an input down."""
+
+
 def choose_from(wrong: str, known: Iterable[str]) -> str:
     """The fix for a name that is not one of `known`."""
     names = list(known)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from kernelfuzz.model.events import FindingSettled
 from kernelfuzz.model.result.finding import Finding
 from kernelfuzz.model.result.kind import Harm, Kind
+from kernelfuzz.model.result.verdict import WRONG_NUMBERS
 from kernelfuzz.model.trigger.features import SIZE
 from kernelfuzz.model.trigger.trigger import Need
 
@@ -30,16 +31,18 @@ class Cause:
 def causes_of(findings: Iterable[FindingSettled]) -> list[Cause]:
     """The most harmful first, and among those the ones that most ops have.
 
-    Findings share a cause if they fail alike on one line. Of the others, those do whose triggers say the same of
-    their inputs. That is one mistake made in many places, and each place needs its own fix.
+    Findings share a cause if they fail alike on one line. Of the others, those do that have one diagnosis, or whose
+    triggers say the same of their inputs. That is one mistake made in many places, and each needs its own fix.
     """
     left, causes = sorted(findings, key=lambda each: not each.finding.triggers), list[Cause]()
-    for key_of in (_line, _condition):
+    for key_of in (_line, _diagnosis, _condition):
         groups = defaultdict[Hashable, list[FindingSettled]](list)
         for settled in left:
             groups[key_of(settled.finding)].append(settled)
         shared = {key: group for key, group in groups.items() if key and len({each.finding.op for each in group}) > 1}
-        causes += (Cause(_words(group[0].finding, key_of is _line, group), tuple(group)) for group in shared.values())
+        causes += (
+            Cause(_words(group[0].finding, key_of is not _condition, group), tuple(group)) for group in shared.values()
+        )
         left = [settled for settled in left if key_of(settled.finding) not in shared]
     causes += (Cause(_words(settled.finding, True, [settled]), (settled,)) for settled in left)
     return sorted(causes, key=lambda cause: (cause.harm, -len(cause.ops), not cause.findings[0].finding.triggers))
@@ -49,6 +52,13 @@ def _line(finding: Finding) -> Hashable:
     """The site of a crash is only that of the last launch."""
     failure = finding.failure
     return (failure.kind, failure.site) if failure.site and failure.kind is not Kind.CRASH else None
+
+
+def _diagnosis(finding: Finding) -> Hashable:
+    """A title that says more than that the values differ, such as that no result requires grad."""
+    failure = finding.failure
+    is_telling = failure.kind in WRONG_NUMBERS and "differs from" not in failure.title
+    return failure.title.partition(", with ")[0].partition(" ")[2] if is_telling else None
 
 
 def _condition(finding: Finding) -> Hashable:

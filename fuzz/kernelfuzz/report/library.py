@@ -41,7 +41,9 @@ def listed(names: list[str], most: int | None = _OPS_NAMED) -> str:
 
 def override_rows(summary: Summary) -> list[tuple[str, str | None, bool, str]]:
     """For each override: its op, whether a case of that op passed or failed, and else why not."""
-    rows: list[tuple[str, str | None, bool, str]] = [(name, None, False, why) for name, why in summary.unreached.items()]
+    rows: list[tuple[str, str | None, bool, str]] = [
+        (name, None, False, why) for name, why in summary.unreached.items()
+    ]
     for op in summary.ops.values():
         for name in op.op.overrides:
             is_own = name == op.op.id.name

@@ -1,7 +1,7 @@
 """Tensors of indices into another tensor."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from hypothesis import reject
@@ -14,7 +14,7 @@ from kernelfuzz.strategies.batches import integers
 from kernelfuzz.strategies.byte_choices import BYTES, pick
 from kernelfuzz.strategies.layouts import parse_layouts
 from kernelfuzz.strategies.scope import SCOPE, tries
-from kernelfuzz.strategies.shapes import ShapeSpec, draw_ordered, draw_shape, last_axis, parse_shape, parse_size
+from kernelfuzz.strategies.shapes import ShapeSpec, draw_ordered, draw_shape, joined, last_axis, parse_shape, parse_size
 from kernelfuzz.strategies.tensors import Layouts, ShapeLike, draw_filled, draw_tensor, parse_integer_dtypes
 from kernelfuzz.strategies.values import domain_of, draw_values
 
@@ -27,18 +27,22 @@ _PADDED_SHARE = 0.3
 def indices(
     shape: ShapeLike,
     *,
-    below: int | str,
+    below: int | str | Sequence[int | str],
+    min_value: int = 0,
     extra: int | Iterable[int] = (),
     dtypes: object = "int64",
     layouts: Layouts = None,
 ) -> st.SearchStrategy[Tensor]:
-    """Integers from 0 to just under the size `below`, and now and then an `extra` value such as -100."""
+    """Integers from `min_value` to just under each size in `below`, and now and then an `extra` value such as -100."""
     names = parse_integer_dtypes(dtypes)
     extras = tuple(extra) if isinstance(extra, Iterable) else (extra,)
     for name in names:
         if not _fit(extras, (name,)):
             raise DeclarationError(f"extra={extra!r} does not fit {name}. Give integers that every dtype holds.")
-    return _indices(parse_shape(shape), parse_size("below", below), extras, names, parse_layouts(layouts))
+    if type(min_value) is not int or min_value < 0:
+        raise DeclarationError(f"min_value={min_value!r} is not an index. Give an integer that is 0 or more.")
+    limits = [parse_size("below", each) for each in (below if isinstance(below, list | tuple) and below else [below])]
+    return _indices(parse_shape(shape), joined(*limits), min_value, extras, names, parse_layouts(layouts))
 
 
 @st.composite
@@ -46,18 +50,19 @@ def _indices(
     draw: st.DrawFn,
     spec: ShapeSpec,
     below: ShapeSpec,
+    lowest: int,
     extras: tuple[int, ...],
     dtypes: tuple[str, ...],
     layouts: tuple[str, ...],
 ) -> Tensor:
     scope = draw(SCOPE)
     unseen = {name for name in below.names if name not in scope.bound or name in scope.unseen}
-    (limit,) = draw_shape(draw, scope, below)
+    limit = min(draw_shape(draw, scope, below))
     scope.unseen |= unseen
     shape = draw_shape(draw, scope, spec)
-    if limit == 0 and 0 not in shape:
+    if limit <= lowest and 0 not in shape:
         reject()  # Nothing indexes an empty axis.
-    domain = domain_of(draw(st.sampled_from(dtypes)), 0, max(limit - 1, 0), False, False)
+    domain = domain_of(draw(st.sampled_from(dtypes)), lowest, max(limit - 1, lowest), False, False)
     if scope.is_aimed or math.prod(shape) > scope.max_literal:
         return draw_filled(draw, scope, shape, domain, layouts, indices=extras)
     values = draw_values(draw, scope, domain, shape)

@@ -7,6 +7,7 @@ are Triton's own. Only what `triton.compile` returns is ours: a kernel that inte
 import math
 import operator
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from types import SimpleNamespace
@@ -28,7 +29,7 @@ from kernelfuzz.backends.cpu.interpreter.bounds import BoundsChecker
 from kernelfuzz.backends.cpu.interpreter.parser import ELEMENTS
 from kernelfuzz.backends.cpu.interpreter.rules.descriptors import Descriptor
 from kernelfuzz.backends.cpu.interpreter.state import LaunchState
-from kernelfuzz.model.errors import CannotCheck, Unmodelled
+from kernelfuzz.model.errors import CannotCheck, Trap, Unmodelled
 from kernelfuzz.model.phase import Phase
 from kernelfuzz.model.result.build import Build, CompileResult, Rejected
 from kernelfuzz.model.target import TARGETS, Target
@@ -69,6 +70,8 @@ class SoftGpu:
     needed_back_end: bool = False
     #: Why the case might not pass on a GPU, should it pass here.
     caveat: str = ""
+    #: If set, it is called in place of raising when a launch cannot be interpreted to its end.
+    on_cut_short: Callable[[], None] | None = None
 
     def caution(self, caveat: str) -> None:
         self.caveat = self.caveat or caveat
@@ -140,7 +143,7 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         for path, name in self._names.items():
             check_reachable(reduce(operator.getitem, path, given), path[0], name)
         if min(grid) <= 0:
-            return
+            return None
         target = TARGETS[self._build.target]
         if self._build.options.get("launch_cooperative_grid"):
             self._gpu.needed_back_end = True
@@ -158,8 +161,10 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         launch.hits.clear()
         try:
             is_whole = program.run(grid, arguments)
-        except Exception as error:
-            if isinstance(error, MemoryError):
+        except (Exception, Unmodelled, Trap) as error:
+            if self._gpu.on_cut_short:
+                return self._gpu.on_cut_short()
+            if isinstance(error, MemoryError | Unmodelled | Trap):
                 raise
             raise Unmodelled(f"kernelfuzz failed to interpret {self.name} ({error!r}); please report it") from error
         finally:

@@ -2,10 +2,11 @@
 
 import functools
 import inspect
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from triton.compiler.errors import CompilationError
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
@@ -14,7 +15,7 @@ from kernelfuzz.model.result.build import Rejected
 from kernelfuzz.model.result.kind import Kind
 from kernelfuzz.model.result.verdict import Failure
 from kernelfuzz.patches.triton.launch_limits import TOO_MANY_BLOCKS, GridTooLarge
-from kernelfuzz.util.stack_frames import Place, is_tooling, is_users, raised_at, user_site
+from kernelfuzz.util.stack_frames import Place, is_tooling, is_users, own_raise, raised_at, user_site
 
 #: By its source text, each function that the compiler has read.
 _functions: dict[str, Callable[..., Any]] = {}
@@ -72,6 +73,15 @@ def is_compiler_error(error: BaseException) -> bool:
     """Whether Triton's compiler raised it."""
     in_compiler = any("/triton/" in file and is_tooling(file) for file, _ in raised_at(error)[:1])
     return in_compiler or isinstance(error, CompilationError | PTXASError | Rejected)
+
+
+def is_own_assertion(error: BaseException) -> bool:
+    """Whether it is from the op's `assert`, `raise`, `torch._check` or `tl.static_assert`, or a `view` that it needs."""
+    functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, CompilationError):
+        return any(isinstance(link, CompileTimeAssertionFailure) for link in _chain(error))
+    is_checked = functions[-1:] in (["_check_with"], ["_assert"]) or "view size is not compatible" in str(error)
+    return isinstance(error, Exception) and (is_checked or own_raise(error) is not None)
 
 
 def _compiled_line(error: BaseException) -> list[Place]:

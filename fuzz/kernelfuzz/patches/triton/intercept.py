@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from triton.compiler import CompiledKernel
 from triton.runtime.jit import JITFunction
 
 
@@ -35,6 +36,18 @@ class Launch:
         grid = self.kwargs["grid"]
         defaults = {parameter.name: parameter.default for parameter in self.kernel.params}
         return tuple(map(int, grid(defaults | self.arguments) if callable(grid) else grid))
+
+
+def notice_launches(notice: Callable[[str], None]) -> None:
+    """`notice` gets a kernel's name just before it runs, also if a library launches a compiled one that it has kept."""
+    describe = CompiledKernel.launch_metadata
+
+    @functools.wraps(describe)
+    def noticed(compiled: Any, *rest: Any) -> Any:
+        notice(compiled.name)
+        return describe(compiled, *rest)
+
+    CompiledKernel.launch_metadata = noticed
 
 
 def intercept_launches(handle: Callable[[Launch], Any]) -> None:

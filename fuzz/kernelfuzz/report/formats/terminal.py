@@ -84,7 +84,9 @@ class Terminal:
             case events.FindingSeen(path, finding):
                 kind, many = finding.failure.kind, self._summary.has_many_ops
                 saved = f"saved {path}" if path.exists() else "not saved"
-                self._print(text(("found ", "red"), f"{kind} in {finding.op.name}; {saved}{', shrinking' * (not many)}"))
+                self._print(
+                    text(("found ", "red"), f"{kind} in {finding.op.name}; {saved}{', shrinking' * (not many)}")
+                )
             case events.FindingSettled(path, finding):
                 self._finding(path, finding)
             case events.FindingMerged(gone, path, finding) if gone:
@@ -141,7 +143,11 @@ class Terminal:
         ops = self._summary.ops.values()
         if self._live:
             self._live.stop()
-        if ops and self._live:
+        if self._summary.has_many_ops:
+            counts = sorted(op.cases for op in ops)
+            spread = f"{counts[0]:,} to {counts[-1]:,} cases each, and {counts[len(counts) // 2]:,} in the median"
+            self._print(text(f"{len(counts):,} ops had {spread}"))
+        elif ops and self._live:
             self._out.print(ops_table(self._summary), soft_wrap=False)
         elif ops:
             self._print(*map(op_line, ops))

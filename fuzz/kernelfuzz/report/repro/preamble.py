@@ -138,13 +138,27 @@ def as_numpy(tensor):
     tensor = torch.as_tensor(tensor).detach().cpu()
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy().copy()""",
 }
-_MODULES = ("base64", "contextlib", "faulthandler", "functools", "gc", "inspect", "operator", "os", "sys", "types", "zlib")
+_MODULES = (
+    "ast",
+    "base64",
+    "contextlib",
+    "dis",
+    "faulthandler",
+    "functools",
+    "gc",
+    "inspect",
+    "operator",
+    "os",
+    "sys",
+    "types",
+    "zlib",
+)
 #: The names that the script itself uses. No argument's variable may have one of them.
 OWN_NAMES = (
     *(*_HELPERS, *_MODULES, "np", "torch", "triton", "mock", "stub", "device", "pin"),
     *("result", "expected", "leaves", "upstream", "gradients", "second", "negated", "attempt", "given", "holds"),
     *("run_module", "run_steps", "later", "shared", "fused", "others", "pytree"),
-    *("run_aten", "overrides", "overridden", "entered", "declared", "runpy"),
+    *("run_aten", "overrides", "overridden", "entered", "declared", "runpy", "definitions"),
 )
 
 

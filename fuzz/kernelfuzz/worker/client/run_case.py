@@ -22,6 +22,7 @@ from dataclasses import replace
 from functools import partial
 
 from kernelfuzz.declaration.loading import load_op
+from kernelfuzz.declaration.recorded_calls import difference
 from kernelfuzz.model.case.case import Autotuning, Case
 from kernelfuzz.model.errors import CannotCheck, DeclarationError, KernelfuzzError
 from kernelfuzz.model.events import CaseJudged
@@ -118,7 +119,8 @@ class CaseRunner:
             raise
         judged = [(number, verdict) for number, verdict in enumerate(verdicts) if verdict]
         for number, verdict in sorted(judged, key=lambda pair: pair[1].failure is not None):
-            yield number, self._with_cause(op, *runs[number], self.deadline, verdict)
+            verdict = self._with_cause(op, *runs[number], self.deadline, verdict)
+            yield number, _with_difference(op, runs[number][0], verdict)
         # As for one case, a single silence proves nothing.
         if stalled := death_verdict is not None and _is_hang(death_verdict):
             death_verdict = None
@@ -170,7 +172,7 @@ class CaseRunner:
     ) -> Verdict:
         """As `judge`, with the caller's own limits, and a hang is believed at once. It is for a failure's triage."""
         verdict = self.executor.run(op, case, options, deadline, timeout)
-        return self._with_cause(op, case, options, deadline, verdict, timeout)
+        return _with_difference(op, case, self._with_cause(op, case, options, deadline, verdict, timeout))
 
     def interpret(self, op: OpRef, case: Case, options: CaseOptions, deadline: float) -> Verdict | None:
         """The CPU's verdict on a GPU's case, which saves compiling it. None unless it passes or fails there."""
@@ -261,6 +263,13 @@ class CaseRunner:
             raise CannotCheck(
                 f"the budget ended while it seemed to hang on {case.arguments}. Run for longer to confirm that."
             ) from None
+
+
+def _with_difference(op: OpRef, case: Case, verdict: Verdict) -> Verdict:
+    if not (verdict.failure and (recorded := load_op(op).recorded)):
+        return verdict
+    details = (*verdict.failure.details, difference(recorded, verdict.pin(case)))
+    return replace(verdict, failure=replace(verdict.failure, details=details))
 
 
 def _has_other_configs(verdict: Verdict, case: Case) -> bool:

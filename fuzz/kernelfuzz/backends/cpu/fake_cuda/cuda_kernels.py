@@ -77,6 +77,19 @@ def _is_composite(name: str) -> bool:
 
 
 def _present_kernel(name: str, key: str) -> Function | None:
+    """Torch's own are looked up once, since a context manager may register hundreds for each call."""
+    is_torchs = name.startswith("aten::") and not any(
+        f"{name.replace('::', '/')}/{each}" in torch.library._impls for each in (key, *_SERVING_THE_HOST)
+    )
+    return (_torchs_kernel if is_torchs else _looked_up)(name, key)
+
+
+@functools.cache
+def _torchs_kernel(name: str, key: str) -> Function | None:
+    return _looked_up(name, key)
+
+
+def _looked_up(name: str, key: str) -> Function | None:
     try:
         kernel = torch.library.get_kernel(name, key)
     except RuntimeError:
