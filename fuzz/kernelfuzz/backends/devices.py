@@ -139,10 +139,19 @@ def _gpus(request: str) -> dict[int, _Gpu]:
     return gpus
 
 
-def open_machine(request: str, target: str | None) -> Machine:
-    """Finds the devices, and sets up the backend for this process and for every process that it forks."""
+def has_gpu(request: str, target: str | None) -> bool:
+    """Whether these options ask for a real GPU, and there is one."""
+    return bool(_asked_gpus(request, target))
+
+
+def _asked_gpus(request: str, target: str | None) -> dict[int, _Gpu]:
     if target and request.startswith("cuda"):
         raise UsageError(f"--target {target} is for --device cpu. On a GPU, kernels are compiled for that GPU.")
+    return {} if request == "cpu" or target else _gpus(request)
+
+
+def open_machine(request: str, target: str | None) -> Machine:
+    """Finds the devices, and sets up the backend for this process and for every process that it forks."""
     cores = max(min(usable_cores(), BUDGET.total // _WORKER_HOST_BYTES - 1), 1)
     os.environ.pop("TRITON_INTERPRET", None)
     # Separate caches keep thousands of one-off variants out of those that the user's real work uses.
@@ -150,7 +159,7 @@ def open_machine(request: str, target: str | None) -> Machine:
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Otherwise each worker starts a pool of its own.
     os.environ.pop("TRITON_DISABLE_LINE_INFO", None)  # A finding needs line info to name its source line.
-    gpus = {} if request == "cpu" or target else _gpus(request)
+    gpus = _asked_gpus(request, target)
     if gpus:
         check_writable(Path(os.environ["TRITON_CACHE_DIR"]), "the compile cache (TRITON_CACHE_DIR)")
     warnings = check_libraries()

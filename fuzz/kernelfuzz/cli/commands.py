@@ -95,6 +95,13 @@ def doctor(**options: Any) -> int:
     return diagnosis.doctor(settings.device or "auto", settings.target)
 
 
+def record(*, program: Sequence[str], out: Path, force: bool, **options: Any) -> int:
+    from kernelfuzz.cli.record import record  # It imports torch, which no other command's own process needs.
+
+    settings = _settings(options)
+    return record(program, out, settings.device or "auto", settings.target, force=force)
+
+
 def list_ops(**options: Any) -> int:
     console, settings = Console(soft_wrap=True), replace(_settings(options), fault=None)
     if not options["ops"]:

@@ -168,6 +168,25 @@ def mutate(**options: Any) -> None:
     _finish("mutate", **options)
 
 
+@cli.command(
+    context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True},
+    epilog="Exit status: 0 written, 1 written though the program failed, 2 wrong usage, 3 nothing to declare.",
+)
+@click.option("--out", type=_FILE, default="ops.py", metavar="FILE", help="The file to write. Default: ops.py.")
+@click.option("--force", is_flag=True, help="Overwrite it even if it has been edited.")
+@_device_option
+@_target_option
+@click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED)
+def record(**options: Any) -> None:
+    """Run a script or a test suite, and write an op for each function that launches kernels.
+
+    \b
+      fuzz record --out ops.py train.py --steps 3
+      fuzz record --out ops.py -m pytest test/test_norm.py
+    """
+    _finish("record", **options)
+
+
 @cli.command("list")
 @_op_option
 def list_ops(**options: Any) -> None:

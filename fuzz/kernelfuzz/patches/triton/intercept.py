@@ -1,4 +1,4 @@
-"""Hands each launch of a `@triton.jit` kernel to a function of ours, which decides whether it runs."""
+"""Hooks into Triton's launches for the rest of the process, outside of any case."""
 
 import functools
 from collections.abc import Callable
@@ -11,51 +11,34 @@ from triton.runtime.jit import JITFunction
 
 @dataclass(frozen=True)
 class Launch:
-    kernel: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    _run: Callable[..., Any]
-
-    def run(self) -> Any:
-        return self._run(self.kernel, *self.args, **self.kwargs)
-
-    def compile(self) -> Any:
-        return self._run(self.kernel, *self.args, **self.kwargs | {"warmup": True})
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        given = dict(zip(self.kernel.arg_names, self.args, strict=False)) | self.kwargs
-        return {name: given[name] for name in self.kernel.arg_names if name in given}
-
-    @property
-    def constexprs(self) -> set[str]:
-        return {parameter.name for parameter in self.kernel.params if parameter.is_constexpr}
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        grid = self.kwargs["grid"]
-        defaults = {parameter.name: parameter.default for parameter in self.kernel.params}
-        return tuple(map(int, grid(defaults | self.arguments) if callable(grid) else grid))
+    kernel: str
+    grid: tuple[int, ...]
+    arguments: dict[str, Any]
+    constexprs: frozenset[str]
 
 
-def notice_launches(notice: Callable[[str], None]) -> None:
-    """`notice` gets a kernel's name just before it runs, also if a library launches a compiled one that it has kept."""
+def notice_launches(notice: Callable[[Launch], None]) -> None:
+    """`notice` is called just before a kernel runs, also if a library launches a compiled one that it has kept."""
     describe = CompiledKernel.launch_metadata
 
     @functools.wraps(describe)
-    def noticed(compiled: Any, *rest: Any) -> Any:
-        notice(compiled.name)
-        return describe(compiled, *rest)
+    def noticed(compiled: Any, grid: Any, stream: Any, *given: Any) -> Any:
+        parameters = getattr(getattr(compiled.src, "fn", None), "params", ())
+        arguments = {parameter.name: value for parameter, value in zip(parameters, given, strict=False)}
+        constexprs = frozenset(parameter.name for parameter in parameters if parameter.is_constexpr)
+        notice(Launch(compiled.name, tuple(map(int, grid)), arguments, constexprs))
+        return describe(compiled, grid, stream, *given)
 
     CompiledKernel.launch_metadata = noticed
 
 
-def intercept_launches(handle: Callable[[Launch], Any]) -> None:
-    """For the rest of the process. `handle` returns what the launch is to return."""
+def intercept_launches(handle: Callable[[Callable[[], Any]], Any]) -> None:
+    """`handle` gets a function that compiles and launches a `@triton.jit` kernel, and returns what that does."""
     run = JITFunction.run
 
     @functools.wraps(run)
     def intercepted(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return run(kernel, *args, **kwargs) if kwargs.get("warmup") else handle(Launch(kernel, args, kwargs, run))
+        launch = functools.partial(run, kernel, *args, **kwargs)
+        return launch() if kwargs.get("warmup") else handle(launch)
 
     JITFunction.run = intercepted

@@ -1,0 +1,1 @@
+"""The folder that `fuzz record` puts on the recorded program's PYTHONPATH."""

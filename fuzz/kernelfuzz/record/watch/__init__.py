@@ -1,0 +1,1 @@
+"""The part of `fuzz record` that runs inside the recorded program."""
