@@ -53,7 +53,7 @@ class Callee:
 
     @property
     def snake_name(self) -> str:
-        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", self.named.name).lower().strip("_")
+        return re.sub(r"(?<=[a-z]{3})(?=[A-Z])|(?<=[^_])(?=[A-Z][a-z])", "_", self.named.name).lower().strip("_")
 
     def __str__(self) -> str:
         module = Path(self.named.file).stem if self.named.root is None else self.named.module

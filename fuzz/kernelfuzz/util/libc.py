@@ -1,4 +1,4 @@
-"""The calls on memory that Python does not offer."""
+"""The calls on memory mappings that Python's `mmap` does not offer."""
 
 import ctypes
 
@@ -8,8 +8,3 @@ libc = ctypes.CDLL(None, use_errno=True)
 libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
 libc.mmap.restype = ctypes.c_void_p
-
-
-def zero_new_memory() -> None:
-    """Has `malloc` return zeros from now on. glibc fills a new block with the complement of the M_PERTURB byte."""
-    libc.mallopt(-6, 0xFF)

@@ -12,6 +12,7 @@ from triton.runtime.jit import JITFunction
 @dataclass(frozen=True)
 class Launch:
     kernel: str
+    source: str
     grid: tuple[int, ...]
     arguments: dict[str, Any]
     constexprs: frozenset[str]
@@ -23,10 +24,11 @@ def notice_launches(notice: Callable[[Launch], None]) -> None:
 
     @functools.wraps(describe)
     def noticed(compiled: Any, grid: Any, stream: Any, *given: Any) -> Any:
-        parameters = getattr(getattr(compiled.src, "fn", None), "params", ())
+        function = getattr(compiled.src, "fn", None)  # A kernel that was compiled from IR has none.
+        parameters, source = (function.params, function.src) if function else ((), "")
         arguments = {parameter.name: value for parameter, value in zip(parameters, given, strict=False)}
         constexprs = frozenset(parameter.name for parameter in parameters if parameter.is_constexpr)
-        notice(Launch(compiled.name, tuple(map(int, grid)), arguments, constexprs))
+        notice(Launch(compiled.name, source, tuple(map(int, grid)), arguments, constexprs))
         return describe(compiled, grid, stream, *given)
 
     CompiledKernel.launch_metadata = noticed

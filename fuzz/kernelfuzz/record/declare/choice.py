@@ -43,7 +43,10 @@ def choose(recording: Recording) -> Choice:
         if declarable and not all(call.has_raised for call in by_chain[wanted]):
             taken[instead := _entry(declarable, usable)] = None
             choice.helpers.update([instead[0]] if len(instead) > len(wanted) else [])
-    for chain in taken:
+    # An autograd function that is an op anyway gets the calls of its wrappers too.
+    direct = {chain[0] for chain in taken if chain[0].sort is Sort.AUTOGRAD and chain[0] not in choice.helpers}
+    inner = {chain[1:]: chain for chain in usable if chain[0] in direct}
+    for chain in dict.fromkeys(inner.get(each, each) if each[0].sort is Sort.FUNCTION else each for each in taken):
         choice.calls[chain[0]] += usable[chain]
     for callee in choice.calls:
         choice.left_out.pop(str(callee), None)

@@ -47,6 +47,6 @@ def declarations_of(recording: Recording, out: Path, target: str, *, ran_on_gpu:
         writer = Writer(done, imports)
         if (inputs := writer.declaration("").partition("    recorded=")[0] + str(done.callee)) not in written:
             written.add(inputs)
-            name = unique(done.callee.snake_name or "op", [*_TAKEN, *ops])
+            name = unique(done.callee.snake_name.removesuffix("_function") or "op", [*_TAKEN, *ops])
             ops[name] = writer.declaration(name)
     return Declarations(imports.source("\n".join(ops.values())), ops, choice.left_out)

@@ -1,7 +1,9 @@
 """A declaration in the making: what the calls of one form show, which trials then add to."""
 
 import contextlib
+import itertools
 import re
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -100,8 +102,9 @@ def _drafted(calls: list[Call], *, as_seen: bool) -> Draft:
     total = next((slot.options["total"] for slot in slots.values() if slot.strategy == "offsets"), None)
     longest = {at: total for at, leaf in calls[0].leaves.items() if total and type(leaf) is int and _LONGEST.search(at)}
     tied = {} if as_seen else longest | tie_integers(calls, sizes, [*longest])
-    for number, size in enumerate(sizes):
-        size.name = chr(ord("A") + number % 26) * (number // 26 + 1)
+    names = (letter * count for count in itertools.count(1) for letter in string.ascii_uppercase)
+    for size, name in zip(sizes, (name for name in names if name not in calls[0].arguments), strict=False):
+        size.name = name
     return Draft(calls[0].callee, calls, sizes, slots, tied, mutates)
 
 

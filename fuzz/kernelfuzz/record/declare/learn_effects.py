@@ -53,9 +53,13 @@ def option_rows(draft: Draft) -> list[Call]:
 def effects(trials: Trials, at: Sizes) -> tuple[set[str], bool]:
     """What it writes to under the recorded options, backward included, and whether it returns more than tensors."""
     written, returns_more = set[str](), False
-    for call in option_rows(trials.draft)[:_MAX_ROWS]:
+    rows, least = option_rows(trials.draft)[:_MAX_ROWS], {size: size.nearest(1) for size in at}
+    for call, sizes in [*((call, at) for call in rows), (rows[0], least)]:
+        # Only at some sizes does `contiguous` return its argument. That is no news of an op that works in place anyway.
+        if sizes is least and not (written | trials.draft.mutates) - {UPSTREAM}:
+            break
         before: dict[str, tuple[torch.Tensor, object]] = {}
-        outcome = trials.run(at, call, partial(_noted, before), interprets=True)
+        outcome = trials.run(sizes, call, partial(_noted, before), interprets=True)
         parts = [leaf for _, leaf in leaves(outcome.result) if leaf is not None]
         returns_more |= any(not isinstance(each, torch.Tensor | int | float) for each in parts)
         results = [each for each in parts if isinstance(each, torch.Tensor) and each.requires_grad]

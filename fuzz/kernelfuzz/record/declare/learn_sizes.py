@@ -5,6 +5,7 @@ only the values that the op's assertions and the compiler let pass, and that the
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +26,8 @@ _TRIAL_ELEMENTS = 1 << 21
 #: A size that only sets the grid goes up to twice what was seen, and at least to this.
 _LEAST_HIGH = 64
 _PAST_ANY_BLOCK = 8200
-_MAX_STEPS, _MAX_NAME = 10, 14
+_MAX_STEPS, _MAX_NAME = 10, 11
+_PARTS = (8, 4, 3, 2)
 
 
 @dataclass
@@ -53,11 +55,19 @@ class SizeLearner:
         unread = [size for size in draft.free if not self._learn_values(size)]
         for size in unread:
             freeze(size)
-        if any(earlier(size, draft.sizes) for size in unread):  # It may be the length of a table that others index.
-            for size in draft.free:
-                size.high = max(min(size.high, size.seen[0]), size.low)
-        self.base = {size: _nearest(size, self.base[size]) for size in draft.free}
+        for size in (size for size in unread if earlier(size, draft.sizes)):
+            self._keep_within(size)
+        self.base = {size: size.nearest(self.base[size]) for size in draft.free}
         self._learn_group()
+
+    def _keep_within(self, unread: Size) -> None:
+        """The op works it out from other sizes, or takes it to be enough for them, as the length of a table is."""
+        shapes = [slot.shape for slot in self.trials.draft.slots.values()]
+        widths = [shape[-1] for shape in shapes if len(shape) > 1]
+        for size in self.trials.draft.free:
+            size.high = max(min(size.high, size.seen[0]), size.low)
+            if unread in widths and any(width.depends_on(size) for width in widths):
+                freeze(size)
 
     def _wide(self, size: Size) -> int:
         """The greatest of its seen value's halves that is quick to try. A small size would fit in one block."""
@@ -81,6 +91,7 @@ class SizeLearner:
         if not self._accepts(before := self._at(size, wide)):
             wide, before = self.base[size], self._at(size, self.base[size])
         common, has_objected = math.gcd(*size.seen), False
+        size.step = math.lcm(size.step, self._divisor(size, wide, before))
         steps = [step for step in range(size.step, min(common, 4096) + 1, size.step) if common % step == 0]
         for step in [step for step in steps if step.bit_count() == 1 or step in (steps[0], steps[-1])][:_MAX_STEPS]:
             after = self._at(size, wide + step)
@@ -100,6 +111,21 @@ class SizeLearner:
             self._name(size, wide, before)
         return has_objected
 
+    def _divisor(self, size: Size, wide: int, before: Outcome) -> int:
+        """The number of equal parts that the op cuts it into, as rotary embeddings take halves, or else 1."""
+        divisors = [each for each in _PARTS if all(value % each == 0 for value in (wide, *size.seen))]
+        if not divisors:
+            return 1
+        sides = [_told_by_name(each) for each in (before, self._at(size, wide + 1), self._at(size, 2 * wide))]
+        rows = {key: [side.get(key) for side in sides] for key in sides[0]}
+        for parts in divisors:
+            cut = [wide // parts, wide // parts, 2 * wide // parts]
+            for (source, name), row in rows.items():
+                is_cut_inside = row[::2] == [wide, 2 * wide] and re.search(rf"\b{name}\s*//\s*{parts}\b", source)
+                if is_cut_inside or row == cut:
+                    return parts
+        return 1
+
     def _is_indexed(self, size: Size) -> bool:
         """Whether the kernels learn of it through indices or offsets."""
         slots = self.trials.draft.slots.values()
@@ -114,8 +140,13 @@ class SizeLearner:
         is_compiled_in = double.constexprs != before.constexprs
         grids = [[launch.grid for launch in each.launches] for each in (before, double)]
         only_sets_grid = self._accepts(double) and not is_compiled_in and grids[0] != grids[1]
-        high = max(2 * top, _LEAST_HIGH) if only_sets_grid or self._is_indexed(size) else 1 << (top - 1).bit_length()
-        high = max(high, 4 * size.step if only_sets_grid else 0)
+        high = 1 << (top - 1).bit_length()
+        if only_sets_grid or self._is_indexed(size):
+            high = max(2 * top, _LEAST_HIGH, 4 * size.step)
+        elif self._accepts(double) and (is_compiled_in or not size.places or double.elements == before.elements):
+            high = max(high, _LEAST_HIGH if size.places else 8)
+        elif blocks := [each for each in before.constexprs if type(each) is int and each.bit_count() == 1]:
+            high = min((each for each in blocks if high <= each <= _PAST_ANY_BLOCK), default=high)
         for low in self._lows(size):
             error = self._at(size, low).error
             is_refused = error and (is_own_assertion(error) or (is_compiled_in and is_compiler_error(error)))
@@ -143,7 +174,7 @@ class SizeLearner:
         names += [
             name for name in told if value not in others and not any(w in name.lower() for w in ("stride", "block"))
         ]
-        taken = {each.name for each in draft.sizes}
+        taken = {*(each.name for each in draft.sizes), *draft.slots}
         fitting = (name for name in names if name.isidentifier() and len(name) <= _MAX_NAME and name not in taken)
         size.name = next(fitting, size.name) if size.step == 1 or size.values else size.name
 
@@ -186,6 +217,12 @@ class SizeLearner:
         return tensor.unflatten(shape.index(size), (3, 4)) if size in shape else tensor
 
 
+def _told_by_name(outcome: Outcome) -> dict[tuple[str, str], int]:
+    """By the kernel's source and the parameter."""
+    pairs = ((launch.source, *pair) for launch in outcome.launches for pair in launch.arguments.items())
+    return {(source, name): value for source, name, value in pairs if type(value) is int}
+
+
 def _told(outcome: Outcome) -> list[object]:
     return [(each.grid, [n for n in each.arguments.values() if isinstance(n, int)]) for each in outcome.launches]
 
@@ -201,12 +238,6 @@ def _capped(free: list[Size], cap: int, known: dict[Size, int]) -> dict[Size, in
         return min(max(size.seen[0], size.step), least)
 
     return {size: known[size] if size in known and known[size] % size.step == 0 else small(size) for size in free}
-
-
-def _nearest(size: Size, value: int) -> int:
-    if size.values:
-        return min(size.values, key=lambda each: abs(each - value))
-    return -(-max(min(value, size.high - size.step + 1), size.low, 1) // size.step) * size.step
 
 
 def size_learner(trials: Trials) -> SizeLearner | BaseException:

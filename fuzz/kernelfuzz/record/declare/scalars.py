@@ -45,7 +45,7 @@ def tie_integers(calls: Sequence[Call], sizes: list[Size], taken: Sequence[str])
 
 def _size_of(label: str, given: dict[int, int], sizes: list[Size], count: int) -> Size | None:
     if same := next((size for size in sizes if all(size.seen[n] == value for n, value in given.items())), None):
-        return same
+        return _dividing(same, sizes) if _DIVISOR.search(label) and "dim" not in label and same.is_free else same
     if len(given) < count or min(given.values()) < 1 or _TILE.search(label):
         return None
     own = Size(tuple(given.values()))
@@ -59,23 +59,31 @@ def _size_of(label: str, given: dict[int, int], sizes: list[Size], count: int) -
     if formula:
         own.follow(*formula)
         return own
-    divided = [s for s in axes if s.is_free and all(a % b == 0 for a, b in zip(s.seen, own.seen, strict=True))]
-    if not (_DIVISOR.search(label) and divided):
+    if not (_DIVISOR.search(label) and (divided := _divided(own, sizes))):
         return None
     if own.is_constant:
         for size in divided:
             size.step = math.lcm(size.step, own.seen[0])
         return None
     sizes.append(own)
-    for size in divided:
-        sizes.append(rest := Size(tuple(a // b for a, b in zip(size.seen, own.seen, strict=True))))
-        size.follow("{}*{}", (own, rest))
-    return own
+    return _dividing(own, sizes)
+
+
+def _divided(divisor: Size, sizes: Sequence[Size]) -> list[Size]:
+    free = (size for size in sizes if size.places and size.is_free and size is not divisor and size.step == 1)
+    return [size for size in free if all(b and a % b == 0 for a, b in zip(size.seen, divisor.seen, strict=True))]
+
+
+def _dividing(divisor: Size, sizes: list[Size]) -> Size:
+    for size in _divided(divisor, sizes):
+        sizes.append(rest := Size(tuple(a // b for a, b in zip(size.seen, divisor.seen, strict=True))))
+        size.follow("{}*{}", (divisor, rest))
+    return divisor
 
 
 def _keep_order(label: str, size: Size, pairs: list[tuple[int, int]]) -> None:
     """A `k` may have to be within a size, and a size within a block. A kernel must cope with a last, partial block."""
-    if all(value <= own for value, own in pairs) and not _TILE.search(label):
+    if all(value <= own for value, own in pairs) and not (_TILE.search(label) or _DIVISOR.search(label)):
         _raise_low(size, max(value for value, _ in pairs))
     elif all(value >= own for value, own in pairs) and size.is_free:
         size.high = min(size.high, *(value for value, _ in pairs))

@@ -46,6 +46,12 @@ class Size:
             return int(eval(self.formula.format(*(each.value(at) for each in self.operands))))
         return at[self] if self.is_free else self.values[0]
 
+    def nearest(self, value: int) -> int:
+        """Of the values that it may have, other than 0."""
+        if self.values:
+            return min(self.values, key=lambda each: abs(each - value))
+        return -(-max(min(value, self.high - self.step + 1), self.low, 1) // self.step) * self.step
+
     def text(self) -> str:
         if not self.formula:
             if not self.is_free:

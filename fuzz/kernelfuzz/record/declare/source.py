@@ -5,6 +5,7 @@ import math
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -133,9 +134,10 @@ class Writer:
             )
             lines.append("# reference=...,  # Makes a plain torch module with the same parameters.")
         elif draft.reference:
-            lines.append(f"torch_reference=lambda {', '.join(own)}: {draft.reference},")
+            used = [name for name in own if re.search(rf"(?<![\w.]){name}\b(?!=)", draft.reference)]
+            lines.append(f"torch_reference={_lambda(own, used)}: {draft.reference},")
         else:
-            lines.append(f"# torch_reference=lambda {', '.join(own)}: ...,")
+            lines.append(f"# torch_reference={_lambda(own, own[:4])}: ...,")
         lines += _wrapped("recorded=[", map(literal, self._recorded()), "],") if self.at is None else []
         signature = [each.removeprefix(CONFIG) for each in config] if is_module else own
         return "\n".join(
@@ -144,7 +146,7 @@ class Writer:
                 f"@kf.{'module' if is_module else 'op'}(",
                 *(f"    {line}" for line in lines),
                 ")",
-                *_wrapped(f"def {name}(", signature, "):", indent=0),
+                *_filled(f"def {name}(", signature, "):", 0),
                 *(f"    {line}" for line in self._body(signature)),
             ]
         )
@@ -162,7 +164,7 @@ class Writer:
             is_placed = first.positional[: number + 1] == tuple(draft.names[: number + 1])
             words.append(value if is_placed else f"{name}={value}")
         start = f"{'results =' if draft.returns_more else 'return'} {callee}{'.apply' * (draft.callee.sort is Sort.AUTOGRAD)}("
-        lines = _wrapped(start, words, ")", indent=8 if first.autocast else 4)
+        lines = _filled(start, words, ")", 8 if first.autocast else 4)
         lines += ["return [each for each in results if torch.is_tensor(each)]"] * draft.returns_more
         return (
             [f'with torch.autocast("cuda", {first.autocast}):', *(f"    {line}" for line in lines)]
@@ -264,6 +266,17 @@ def _covering(rows: Sequence[tuple[str, ...]], most: int, *, is_whole: bool = Tr
         chosen.append(best)
         had.update(enumerate(best))
     return chosen
+
+
+def _lambda(names: Sequence[str], used: Sequence[str]) -> str:
+    return f"lambda {', '.join([*used, *['**_'] * (len(used) < len(names))])}"
+
+
+def _filled(start: str, words: Sequence[str], end: str, indent: int) -> list[str]:
+    """On one line if they fit, and else on as few as will do."""
+    if len(lines := _wrapped(start, words, end, indent)) == 1:
+        return lines
+    return [start, *(f"    {line}" for line in textwrap.wrap(", ".join(words), _WIDTH - indent - 4)), end]
 
 
 def _wrapped(start: str, items: Iterable[str], end: str, indent: int = 4) -> list[str]:

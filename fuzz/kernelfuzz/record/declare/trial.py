@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from kernelfuzz.backends.cpu.backend import simulate_gpu
 from kernelfuzz.declaration.case_strategy import cases, fixed_arguments
 from kernelfuzz.declaration.op import Op
 from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, realised
@@ -19,16 +18,15 @@ from kernelfuzz.model.case.dtypes import family_of
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import Trap, Unmodelled
 from kernelfuzz.model.target import DEFAULT_TARGET
-from kernelfuzz.patches.triton.autotune import pin_autotuners
 from kernelfuzz.patches.triton.compile_cache import forbid_own_interpreter
 from kernelfuzz.patches.triton.intercept import Launch, notice_launches
 from kernelfuzz.record.calls import Call
 from kernelfuzz.record.declare.draft import Draft
 from kernelfuzz.record.declare.sizes import Size
 from kernelfuzz.record.declare.source import Imports, Writer
+from kernelfuzz.record.simulated_gpu import lenient_gpu
 from kernelfuzz.sanitizer.redzones import to_torch
 from kernelfuzz.strategies.hypothesis.provider import Chooser, draw_with
-from kernelfuzz.util.libc import zero_new_memory
 
 #: What one call's launches may take, if they are interpreted at all.
 _RUN_SECONDS = 3.0
@@ -78,11 +76,8 @@ _outcomes = [Outcome()]
 def prepare_process(target: str = DEFAULT_TARGET) -> Any:
     """Returns the simulated GPU. Call it before importing the user's code."""
     forbid_own_interpreter()
-    gpu = simulate_gpu(target)
-    gpu.on_cut_short = lambda: setattr(_outcomes[0], "was_cut_short", True)
-    pin_autotuners()
+    gpu = lenient_gpu(target, lambda: setattr(_outcomes[0], "was_cut_short", True))
     notice_launches(lambda launch: _outcomes[0].launches.append(launch))
-    zero_new_memory()
     torch.set_num_threads(1)
     return gpu
 

@@ -20,9 +20,7 @@ from typing import Any
 
 import torch
 
-from kernelfuzz.backends.cpu.backend import simulate_gpu
 from kernelfuzz.model.case.case import Arguments, argument_of
-from kernelfuzz.patches.triton.autotune import pin_autotuners
 from kernelfuzz.patches.triton.compile_cache import forbid_own_interpreter
 from kernelfuzz.patches.triton.intercept import Launch, intercept_launches, notice_launches
 from kernelfuzz.record.calls import (
@@ -36,9 +34,9 @@ from kernelfuzz.record.calls import (
     Opaque,
     Sort,
 )
+from kernelfuzz.record.simulated_gpu import lenient_gpu
 from kernelfuzz.record.watch.arguments import described, fingerprint, flattened, outline
 from kernelfuzz.record.watch.callees import arguments_in, callee_of, defaulted
-from kernelfuzz.util.libc import zero_new_memory
 from kernelfuzz.util.stack_frames import is_users, outward, place_of, user_site
 
 #: On the CPU, a launch that would take longer than this is cut short.
@@ -81,11 +79,7 @@ class Tracer:
         self._folder, self._thread, self._counts = folder, _Thread(), Counter[object]()
         #: The arguments that each module was made with, and the names that had their defaults.
         self._configs = weakref.WeakKeyDictionary[torch.nn.Module, Arguments]()
-        self._gpu, self._was_cut_short = simulate_gpu(target) if target else None, False
-        if self._gpu:
-            self._gpu.on_cut_short = self._cut_short
-            pin_autotuners()
-            zero_new_memory()  # A launch that is cut short then leaves no wild indices behind.
+        self._gpu, self._was_cut_short = lenient_gpu(target, self._cut_short) if target else None, False
 
     def follow(self, frame: FrameType, event: str, result: object) -> None:
         if event == "call":
