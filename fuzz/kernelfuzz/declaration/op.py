@@ -49,7 +49,9 @@ class Op:
     exact: bool
     atol: float | None
     rtol: float | None
+    #: All that it may write to, and those among them whose contents mean nothing afterwards.
     mutates: frozenset[str]
+    scratch: frozenset[str]
     #: By argument, the one that it is in some cases.
     may_alias: Mapping[str, str]
     cuda_graph: bool
@@ -127,6 +129,7 @@ def op(
     atol: float | None = None,
     rtol: float | None = None,
     mutates: str | Iterable[str] = (),
+    scratch: str | Iterable[str] = (),
     may_alias: Mapping[str, str] | None = None,
     cuda_graph: bool = False,
     refuses: type[BaseException] | tuple[type[BaseException], ...] = (),
@@ -153,6 +156,7 @@ def op(
         atol: With `rtol`, replaces the allowed error.
         rtol: With `atol`, replaces the allowed error.
         mutates: Arguments that the op may write to; "upstream" stands for the upstream gradients.
+        scratch: Arguments that it may overwrite with anything. Without a reference, those in `mutates` are compared.
         may_alias: Argument name to the input that it is in some cases, such as `{"out": "x"}`.
         cuda_graph: On a GPU, it is also captured in a CUDA graph, which is replayed with new values.
         refuses: Exceptions by which the op declines a valid input before any launch, or `kf.OwnAssertion`.
@@ -179,9 +183,11 @@ def op(
         raise DeclarationError(f"name={name!r} is not a name. Give a string that is not empty.")
     ranges = {key: Sizes.parse(key, given) for key, given in (sizes or {}).items()}
     names, kinds = parse_dtypes(dtypes), frozenset(map(kind_named, several("skip", skip)))
-    written, declined = frozenset(several("mutates", mutates)), _exception_types(refuses)
+    spoilt, declined = frozenset(several("scratch", scratch)), _exception_types(refuses)
+    written = spoilt.union(several("mutates", mutates))
     aliases = _aliases(may_alias)
     if isinstance(inputs, Mapping):
+        check_inputs(inputs, scratch=spoilt - {UPSTREAM})
         check_inputs(inputs, mutates=written - {UPSTREAM}, may_alias=[*aliases, *aliases.values()])
         check_no_bare_shape(inputs, ranges)
     coarsest = None if precision is None else str(precision).removeprefix("torch.")
@@ -213,6 +219,7 @@ def op(
             atol=atol,
             rtol=rtol,
             mutates=written,
+            scratch=spoilt,
             may_alias=aliases,
             cuda_graph=bool(cuda_graph),
             refuses=declined,

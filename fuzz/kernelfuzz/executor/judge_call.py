@@ -159,7 +159,7 @@ def _judge_results(harness: Harness, comparator: Comparator, call: Call, options
             verdict = unless_skipped(failure, skip)
     if comparator.has_open_ties:
         return verdict or exempt("ties leave too many right answers to try; return the indices that the op picks")
-    if not (verdict or case.is_large) and (free := uncompared_writes(case, call, expected)):
+    if not (verdict or case.is_large) and (free := uncompared_writes(op, case, call, expected)):
         note = f"what the op wrote to {', '.join(free)} was not compared, since the reference never writes there"
         harness.stats.caveat = harness.stats.caveat or note
     judged = (expected.samples.get(at, array) for at, array in expected.arrays.items() if at not in expected.unjudged)

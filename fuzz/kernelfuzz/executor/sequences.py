@@ -60,7 +60,8 @@ def judge_in_sequence(judge: Judge, harness: Harness, op: Op, case: Case, option
     call = yield CallRequest(case, Mode.CHECKED)
     if fault := next((fault for fault in faults_in(call) if fault.kind not in options.skip), None):
         return failed(fault)
-    if first:  # Without a reference, a call is compared with the same call earlier on.
+    # Without a reference, a call is compared with the same call earlier on, and a second backward pass with its first.
+    if first := first or (call if case.retains_graph and call.error is None and call.fatal is None else None):
         case = replace(case, upstream=call.upstream)
         expected = expected_from(harness, op, case, first, options)
         return judge_call(harness, Comparator(op, case, call, expected), call, options)

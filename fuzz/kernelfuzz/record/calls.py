@@ -113,6 +113,8 @@ class Call:
     #: Whether it launched a kernel itself, and not only through other calls with tensors.
     is_launcher: bool = False
     mutated: frozenset[str] = frozenset()
+    #: Those of them whose memory holds a result that is another tensor, as when a kernel works in `x.contiguous()`.
+    reused: frozenset[str] = frozenset()
     returns_tensors: bool = False
     has_raised: bool = False
     autocast: str | None = None

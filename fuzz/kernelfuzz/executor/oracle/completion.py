@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernelfuzz.declaration.op import Op
 from kernelfuzz.executor.harness.call import Call, CaseStats
 from kernelfuzz.executor.harness.flatten_results import paired
 from kernelfuzz.executor.oracle.expected import Expected, with_low_pages_unjudged
 from kernelfuzz.executor.oracle.reference import Reference
 from kernelfuzz.executor.oracle.special_values import has_one_answer, with_unjudged
 from kernelfuzz.executor.oracle.written_arguments import ever_written, note_writes
-from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.case import Case, argument_of
 from kernelfuzz.model.case.dtypes import family_of
 from kernelfuzz.model.case.tensor import Tensor
 
@@ -55,8 +56,8 @@ def _changed(case: Case, call: Call, expected: Expected) -> list[str]:
     return [label for label in free if call.mutated[label].tobytes() != tensors[label].data]
 
 
-def uncompared_writes(case: Case, call: Call, expected: Expected) -> list[str]:
+def uncompared_writes(op: Op, case: Case, call: Call, expected: Expected) -> list[str]:
     """Those of them that are not returned either, as when the reference says `x = ...` for `x[...] = ...`."""
     changed = _changed(case, call, expected)
     compared = {array.tobytes() for at, array in call.arrays.items() if at not in changed} if changed else set()
-    return [label for label in changed if call.mutated[label].tobytes() not in compared]
+    return [at for at in changed if call.mutated[at].tobytes() not in compared and argument_of(at) not in op.scratch]

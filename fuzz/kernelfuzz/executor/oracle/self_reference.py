@@ -14,7 +14,7 @@ from kernelfuzz.executor.harness.gradients import SECOND
 from kernelfuzz.executor.harness.harness import Harness
 from kernelfuzz.executor.oracle.expected import Expected
 from kernelfuzz.executor.oracle.special_values import float_values, holds_nan, is_finite, with_unjudged
-from kernelfuzz.model.case.case import Case
+from kernelfuzz.model.case.case import Case, argument_of
 from kernelfuzz.model.case.dtypes import DTYPES, Array, family_of, float_info
 from kernelfuzz.model.case.layout import Layout
 from kernelfuzz.model.case.tensor import Tensor
@@ -71,12 +71,13 @@ def expected_from(harness: Harness, op: Op, plain: Case, call: Call, options: Ca
         return None if again.oob_accesses else again.arrays
 
     tensors = plain.tensors()
-    written = {label: array for label, array in call.mutated.items() if array.tobytes() != tensors[label].data}
+    kept = {label: array for label, array in call.mutated.items() if argument_of(label) not in op.scratch}
+    written = {label: array for label, array in kept.items() if array.tobytes() != tensors[label].data}
     expected = Expected(
         "the op's own on contiguous copies",
         probe,
         call.returned,
-        written if call.returned else call.mutated,
+        written if call.returned else kept,
         differentiable=call.differentiable,
         gradients={label: array for label, array in call.gradients.items() if not label.endswith(SECOND)},
         formats=call.formats,

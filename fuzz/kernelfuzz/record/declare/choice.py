@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from kernelfuzz.record.calls import Call, Callee, Recording, Sort
 
@@ -45,7 +45,11 @@ def choose(recording: Recording) -> Choice:
             choice.helpers.update([instead[0]] if len(instead) > len(wanted) else [])
     # An autograd function that is an op anyway gets the calls of its wrappers too.
     direct = {chain[0] for chain in taken if chain[0].sort is Sort.AUTOGRAD and chain[0] not in choice.helpers}
-    inner = {chain[1:]: chain for chain in usable if chain[0] in direct}
+    inner = {
+        tuple(dropwhile(lambda each: each.sort is Sort.NESTED, chain[1:])): chain
+        for chain in usable
+        if chain[0] in direct
+    }
     for chain in dict.fromkeys(inner.get(each, each) if each[0].sort is Sort.FUNCTION else each for each in taken):
         choice.calls[chain[0]] += usable[chain]
     for callee in choice.calls:

@@ -7,7 +7,7 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kernelfuzz.model.case.case import argument_of
+from kernelfuzz.model.case.case import UPSTREAM, argument_of
 from kernelfuzz.record.calls import Call, Callee, Sort
 from kernelfuzz.record.declare.forms import main_dtype
 from kernelfuzz.record.declare.scalars import freeze, tie_integers
@@ -52,6 +52,16 @@ class Draft:
         needs_places = self.callee.sort is Sort.AUTOGRAD or any(name[-1].isdigit() for name in first.positional[-1:])
         last = max((first.positional.index(name) for name in given if name in first.positional), default=-1)
         return [name for name in first.arguments if name in given or (needs_places and name in first.positional[:last])]
+
+    @property
+    def scratch(self) -> set[str]:
+        """What it writes to only to save memory. Autograd would not follow a write to a tensor that has a gradient."""
+        if not any(call.returns_tensors for call in self.calls) or self.callee.named.name.endswith("_"):
+            return set()
+        learnt = {argument_of(label) for label, slot in self.slots.items() if slot.options.get("grad")}
+        sometimes = {name for name in self.mutates if not any(name in call.mutated for call in self.calls)}
+        reused = {name for call in self.calls for name in call.reused}
+        return (self.mutates & learnt | sometimes | reused) - {UPSTREAM}
 
     @property
     def dtypes(self) -> list[str]:

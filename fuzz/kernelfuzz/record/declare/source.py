@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelfuzz.declaration.recorded_calls import tensor_text
-from kernelfuzz.model.case.case import SameAs, argument_of, map_leaves
+from kernelfuzz.model.case.case import UPSTREAM, SameAs, argument_of, map_leaves
 from kernelfuzz.record.calls import CONFIG, Call, Named, Seen, Sort
 from kernelfuzz.record.declare.draft import Draft
 from kernelfuzz.record.declare.sizes import Size
@@ -22,6 +22,18 @@ from kernelfuzz.record.ops_file import comment
 _WIDTH = 120
 #: The most combinations of options that an op keeps, and the most calls that it lists as recorded.
 _MAX_ROWS, _MAX_RECORDED = 16, 6
+
+_WHERE_DEFINED = """
+
+
+def where_defined(reference):
+    def answer(**inputs):
+        try:
+            return reference(**inputs)
+        except (RuntimeError, ValueError) as error:
+            raise kf.Unspecified("torch rejects these inputs") from error
+
+    return answer"""
 
 
 class Code(str):
@@ -90,7 +102,7 @@ class Imports:
         standard = ["import sys"] * bool(roots) + ["from pathlib import Path"] * bool(roots or scripts)
         here = ["HERE = Path(__file__).parent"] * bool(roots or scripts)
         blocks = [standard, ["import kernelfuzz as kf", *libraries], [*here, *roots], sorted(self._lines), scripts]
-        return "\n\n".join("\n".join(block) for block in blocks if block)
+        return "\n\n".join("\n".join(block) for block in blocks if block) + _WHERE_DEFINED * ("where_defined(" in body)
 
     def _path(self, path: str) -> str:
         return f"HERE / {literal(os.path.relpath(path, self.folder))}"
@@ -135,7 +147,7 @@ class Writer:
             lines.append("# reference=...,  # Makes a plain torch module with the same parameters.")
         elif draft.reference:
             used = [name for name in own if re.search(rf"(?<![\w.]){name}\b(?!=)", draft.reference)]
-            lines.append(f"torch_reference={_lambda(own, used)}: {draft.reference},")
+            lines.append(f"torch_reference=where_defined({_lambda(own, used)}: {draft.reference}),")
         else:
             lines.append(f"# torch_reference={_lambda(own, own[:4])}: ...,")
         lines += _wrapped("recorded=[", map(literal, self._recorded()), "],") if self.at is None else []
@@ -228,8 +240,9 @@ class Writer:
             yield from _wrapped("sizes={", (f"{literal(name)}: {literal(ends)}" for name, ends in sizes.items()), "},")
         if draft.dtypes not in ([], ["float32"]):
             yield f"dtypes={literal(draft.dtypes)},"
-        if mutates := [name for name in (*self.parameters, "upstream") if name in draft.mutates]:
-            yield f"mutates={literal(mutates)},"
+        for role, names in (("mutates", draft.mutates - draft.scratch), ("scratch", draft.scratch)):
+            if written := [name for name in (*self.parameters, UPSTREAM) if name in names]:
+                yield f"{role}={literal(written)},"
         yield "refuses=kf.OwnAssertion,"
 
     def _recorded(self) -> list[dict[str, Any]]:

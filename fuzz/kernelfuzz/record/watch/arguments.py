@@ -98,6 +98,13 @@ def fingerprint(tensor: torch.Tensor) -> object:
     return hash(start_of(tensor).cpu().contiguous().flatten().clone().view(torch.uint8).numpy().tobytes())
 
 
+def is_reused(tensor: torch.Tensor, result: object) -> bool:
+    """Whether a result lies in its memory without being it."""
+    others = [each for each in flattened(result) if isinstance(each, torch.Tensor) and _is_dense(each)]
+    is_shared = any(each.untyped_storage() is tensor.untyped_storage() for each in others)
+    return is_shared and not any(each is tensor for each in others)
+
+
 def _floats(tensor: torch.Tensor, doubts_zeros: bool) -> tuple[tuple[float, float] | None, bool]:
     values = start_of(tensor).cpu().float().numpy()
     if (hidden := values <= -_HUGE / 3).any() and not values[~hidden].any():

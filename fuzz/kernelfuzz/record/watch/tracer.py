@@ -35,7 +35,7 @@ from kernelfuzz.record.calls import (
     Sort,
 )
 from kernelfuzz.record.simulated_gpu import lenient_gpu
-from kernelfuzz.record.watch.arguments import described, fingerprint, flattened, outline
+from kernelfuzz.record.watch.arguments import described, fingerprint, flattened, is_reused, outline
 from kernelfuzz.record.watch.callees import arguments_in, callee_of, defaulted
 from kernelfuzz.util.stack_frames import is_users, outward, place_of, user_site
 
@@ -149,8 +149,9 @@ class Tracer:
         has_raised = not dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
         mutated = frozenset[str]() if has_raised else self._reading(_mutated, opened)
         returns = any(isinstance(each, torch.Tensor) for each in flattened(result))
-        outcome = {"mutated": mutated, "returns_tensors": returns, "has_raised": has_raised}
-        self._write(replace(opened.call, is_launcher=opened.is_launcher, **outcome))
+        reused = frozenset(argument_of(at) for at, (tensor, _) in opened.tensors.items() if is_reused(tensor, result))
+        call = replace(opened.call, is_launcher=opened.is_launcher, mutated=mutated, reused=reused & mutated)
+        self._write(replace(call, returns_tensors=returns, has_raised=has_raised))
 
     def _reading(self, function: Callable[..., Any], *given: object) -> Any:
         self._thread.is_reading = True
