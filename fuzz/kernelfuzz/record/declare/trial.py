@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -88,6 +89,7 @@ class Trials:
         self.draft, self._out, self._gpu, self._imports = draft, out, gpu, Imports(out.parent)
         self.names: dict[str, Any] = {"__name__": "trial", "__file__": str(out)}
         Writer(draft, self._imports, dict.fromkeys(draft.free, 1)).declaration("trial")
+        sys.path.insert(0, str(out.parent))  # As a run does.
         self._execute(self._imports.source(_ALL_LIBRARIES))
 
     def _execute(self, source: str) -> None:
