@@ -105,6 +105,7 @@ def is_reused(tensor: torch.Tensor, result: object) -> bool:
     return is_shared and not any(each is tensor for each in others)
 
 
+@np.errstate(invalid="ignore")
 def _floats(tensor: torch.Tensor, doubts_zeros: bool) -> tuple[tuple[float, float] | None, bool]:
     values = start_of(tensor).cpu().float().numpy()
     if (hidden := values <= -_HUGE / 3).any() and not values[~hidden].any():
