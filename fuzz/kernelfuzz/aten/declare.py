@@ -150,13 +150,36 @@ def _statistics(overload: Overload) -> list[str]:
 
 def _by_torch(overload: Overload, errors: frozenset[str], is_first_only: bool, /, **arguments: Any) -> Any:
     """Any other call that torch rejects says nothing, since its CUDA kernel may take it."""
+    wide = _in_float64(overload, arguments)
     try:
         result = overload.call(arguments)
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
         if _outline(arguments) in errors:
             raise Invalid(f"torch raises {describe(error)}") from None
         raise Unspecified("torch rejects this variation of its sample") from None
+    if isinstance(result, torch.Tensor) and isinstance(wide, torch.Tensor) and _overflows(wide, result.dtype):
+        raise Unspecified("an integer overflows")
     return result[0] if is_first_only else result
+
+
+def _in_float64(overload: Overload, arguments: Arguments) -> object:
+    """For integer inputs, the result without wrapping. A kernel that widens or saturates is not wrong."""
+    tensors = [leaf for _, leaf in leaves(arguments) if isinstance(leaf, torch.Tensor)]
+    if not tensors or tensors[0].is_floating_point() or tensors[0].dtype is torch.bool:
+        return None
+
+    def widened(label: str, leaf: object) -> object:
+        return leaf.double() if isinstance(leaf, torch.Tensor) and leaf.dtype == tensors[0].dtype else leaf
+
+    return overload.attempt(
+        map_leaves(widened, {at: each for at, each in arguments.items() if at not in overload.outs})
+    )
+
+
+def _overflows(wide: torch.Tensor, dtype: torch.dtype) -> bool:
+    if dtype.is_floating_point or dtype is torch.bool or not wide.is_floating_point():
+        return False
+    return bool(((wide < torch.iinfo(dtype).min) | (wide > torch.iinfo(dtype).max)).any())
 
 
 def _outline(arguments: Arguments) -> str:

@@ -38,8 +38,11 @@ def scalar_names(overload: Overload) -> set[str]:
 
 def as_number_of(dtype: str, value: Any) -> Any:
     """A sample's scalar as it suits tensors of `dtype`. Torch's devices differ in what they make of other ones."""
-    if family_of(dtype) == "float" or type(value) not in (int, float) or not math.isfinite(value):
+    if type(value) not in (int, float) or not math.isfinite(value):
         return value
+    if family_of(dtype) == "float":
+        held = torch.tensor(float(value), dtype=getattr(torch, dtype)).item()
+        return value if held == value or not math.isfinite(held) else type(value)(held)
     whole = max(min(round(value), _SMALL_INTEGER), -_SMALL_INTEGER)
     return abs(whole) if dtype == "uint8" else int(whole != 0) if dtype == "bool" else whole
 

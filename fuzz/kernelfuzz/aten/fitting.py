@@ -22,7 +22,7 @@ from kernelfuzz.sanitizer.redzones import to_numpy
 _MAX_TEMPLATES, _MAX_ERRORS = 24, 12
 #: Most samples lie within ±9. Values that reach this far on one side are taken to have no bound there.
 _UNBOUNDED = 3
-_SCALARS = (0, 1, -1, 3, 0.3, -2.5)
+_SCALARS = (0, 1, -1, 3, 0.375, -2.5)
 Bounds = dict[str, tuple[float, float]]
 
 

@@ -168,7 +168,7 @@ def _judge_checked(harness: Harness, comparator: Comparator, call: Call, options
             causes = [replace(race, details=(*race.details, *verdict.failure.details))]
         if causes:
             return unless_skipped(causes[0], skip)
-    if verdict.failure and verdict.failure.kind in WRONG_NUMBERS and call.pitfalls:
+    if verdict.failure and verdict.failure.kind in WRONG_NUMBERS and call.pitfalls and wrong_values(comparator, call):
         for pitfall, site in call.pitfalls.items():
             again = yield CallRequest(comparator.case, Mode.CHECKED, avoided=pitfall)
             if again.forms == call.forms and not wrong_values(comparator, again):

@@ -108,7 +108,8 @@ def _drafted(calls: list[Call], *, as_seen: bool) -> Draft:
     relate(sizes, calls)
     labels = dict.fromkeys(label for call in calls for label in call.tensors)
     slots = {at: slot_for(at, calls, sizes, is_written=argument_of(at) in mutates, as_seen=as_seen) for at in labels}
-    _check_independent(slots, bool(mutates))
+    grads = {argument_of(label) for label, slot in slots.items() if slot.options.get("grad")}
+    _check_independent(slots, bool(mutates - grads))
     total = next((slot.options["total"] for slot in slots.values() if slot.strategy == "offsets"), None)
     longest = {at: total for at, leaf in calls[0].leaves.items() if total and type(leaf) is int and _LONGEST.search(at)}
     tied = {} if as_seen else longest | tie_integers(calls, sizes, [*longest])
@@ -119,16 +120,11 @@ def _drafted(calls: list[Call], *, as_seen: bool) -> Draft:
 
 
 def _check_independent(slots: dict[str, Slot], writes: bool) -> None:
-    """Offsets and lengths are likely to bound each other, and a table that is written through must not repeat a page."""
-    lengths = [at for at, slot in slots.items() if slot.strategy == "indices" and "min_value" in slot.options]
+    """Offsets and lengths are likely to bound each other. Rows of indices to write at may have to be disjoint."""
+    indices = {at: slot for at, slot in slots.items() if slot.strategy in ("indices", "distinct_indices")}
+    lengths = [at for at, slot in indices.items() if "min_value" in slot.options]
     offsets = [at for at, slot in slots.items() if slot.strategy == "offsets"]
-    tables = [at for at, slot in slots.items() if slot.strategy == "distinct_indices" and len(slot.shape) > 1]
     if offsets and len(offsets + lengths) > 1:
         raise Unexplained(" and ".join(offsets + lengths))
-    if (
-        writes
-        and any("table" in at or "page" in at for at in tables)
-        and any("cache" in at for at in slots)
-        and not lengths
-    ):
-        raise Unexplained(tables[0])
+    for label in (at for at, slot in indices.items() if writes and len(slot.shape) > 1):
+        raise Unexplained(label)

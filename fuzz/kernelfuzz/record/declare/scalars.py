@@ -1,5 +1,6 @@
 """Ties the integer arguments of a form's calls to its sizes, and keeps the sizes within what the others allow."""
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ _AXIS = re.compile(r"(^|[._])(dims?\d?|ax[ie]s)(\[\d\])?$", re.IGNORECASE)
 _UNRELATED = re.compile(r"seed|ignore|pad(ding)?_?(id|idx|index|value)|warps|stages|mode|version", re.IGNORECASE)
 _TILE = re.compile(r"block|chunk|tile", re.IGNORECASE)
 _DIVISOR = re.compile(r"group|head|page|factor", re.IGNORECASE)
+#: Where a part of an axis begins. Its length has to fit behind it.
+STARTS = re.compile(r"start|begin|offset|(^|_)pos$", re.IGNORECASE)
 #: An integer up to this that is named like an axis is one, and no size.
 _MAX_AXIS = 4
 
@@ -39,8 +42,18 @@ def tie_integers(calls: Sequence[Call], sizes: list[Size], taken: Sequence[str])
             pairs = [(value, own) for value, own in zip(column, size.seen, strict=True) if value and value > 1]
             if pairs and size.places:
                 _keep_order(label, size, pairs)
+        if label not in tied and STARTS.search(label):
+            _keep_room([value or 0 for value in column], sizes)
     _freeze_sums(calls, sizes)
     return tied
+
+
+def _keep_room(starts: list[int], sizes: Sequence[Size]) -> None:
+    for part, whole in itertools.permutations([size for size in sizes if size.places], 2):
+        fits = all(start + own <= room for start, own, room in zip(starts, part.seen, whole.seen, strict=True))
+        if fits and max(starts) > 0:
+            _raise_low(whole, max(whole.seen))
+            part.high = min(part.high, max(whole.seen) - max(starts))
 
 
 def _size_of(label: str, given: dict[int, int], sizes: list[Size], count: int) -> Size | None:

@@ -11,7 +11,7 @@ from typing import Any
 from kernelfuzz.model.case.dtypes import family_of, float_info
 from kernelfuzz.record.calls import Call, Integers, Seen
 from kernelfuzz.record.declare.forms import main_dtype
-from kernelfuzz.record.declare.scalars import integers_of
+from kernelfuzz.record.declare.scalars import STARTS, integers_of
 from kernelfuzz.record.declare.sizes import Size, matches_of
 
 #: The layouts of a tensor that is kept in a buffer of its own or in a flat one, as a parameter is.
@@ -21,6 +21,8 @@ _MAY_REPEAT = re.compile(r"label|target|token|input_ids|len|count|size|pos", re.
 _MARKS_PADDING = re.compile(r"ignore|pad", re.IGNORECASE)
 #: Indices that come this near to a size are taken to count along it.
 _TIGHT = 0.75
+#: Values below this that come near no size may be codes, such as zero points, and are not drawn any larger.
+_SMALL_CODE = 256
 
 
 @dataclass
@@ -126,17 +128,18 @@ def _indices(
     tops = [max({*each.ends} - own, default=0) for each, own in zip(facts, marks, strict=True)]
     is_long = any(len(each.ends) > 3 for each in facts)
     has_sum = is_long and any(size.seen == tuple(each.total for each in facts) for size in sizes)
-    is_sorted = is_long and all(each.is_sorted for each in facts) and not re.search("pos|len", label.lower())
-    if has_sum or is_sorted:
-        raise Unexplained(label)
+    is_sorted = is_long and all(each.is_sorted for each in facts) and not re.search("pos|len|table", label.lower())
     is_length = bool(_LENGTHS.search(label))
+    if has_sum or is_sorted or (STARTS.search(label) and not is_length):
+        raise Unexplained(label)
     if not (below := _limits(tops, calls, sizes, shape, is_length=is_length)):
         return None
     # A mark is valid only beside the argument that names it.
     extra = {value for some, own in zip(negatives, marks, strict=True) for value in some if value not in own}
     extra |= {value for value in set.intersection(*marks) if any(value in each.ends for each in facts)}
     options = {} if options.get("dtypes") == "int64" else options
-    if all(each.is_distinct for each in facts) and shape and not _MAY_REPEAT.search(label):
+    is_read_table = len(shape) > 1 and not any(call.mutated for call in calls)
+    if all(each.is_distinct for each in facts) and shape and not (_MAY_REPEAT.search(label) or is_read_table):
         if len(extra) > 1 or len(below) > 1:
             raise Unexplained(label)
         return Slot("distinct_indices", shape, {"below": below[0], "padding": min(extra, default=None), **options})
@@ -167,6 +170,8 @@ def _limits(
     nearness = {size: max(top / max(value, 1) for top, value in zip(tops, size.seen, strict=True)) for size in limits}
     if (best := max(nearness.values(), default=0)) >= _TIGHT:
         limits = [size for size in limits if nearness[size] >= best * _TIGHT]
+    elif limits and max(tops) < _SMALL_CODE:
+        limits.append(Size((max(tops) + 1,) * len(calls), values=(max(tops) + 1,)))
     if not is_length:
         limits = [size for size in limits if size not in own or len(size.places) > 1] or limits
     reached = any(top == value for size in limits for top, value in zip(tops, size.seen, strict=True))
