@@ -139,7 +139,7 @@ class Run:
 
 def command(*args, device=DEVICE):
     words = [str(arg) for arg in args]
-    if words[0] not in ("list", "show", "doctor", "known", "repro", "merge", "--help"):
+    if words[0] not in ("list", "show", "doctor", "known", "repro", "merge", "record", "--help"):
         defaults = {"--device": device, "--workers": "1", "--report": "report.json"}
         defaults |= {} if words[0] == "replay" else {"--seed": "1"}
         words += [word for pair in defaults.items() if pair[0] not in words for word in pair]

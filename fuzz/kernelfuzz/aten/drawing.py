@@ -50,7 +50,7 @@ def as_number_of(dtype: str, value: Any) -> Any:
 @st.composite
 def arguments_of(draw: st.DrawFn, overload: Overload, known: Templates, *, has_own_backward: bool) -> Arguments:
     scope = draw(SCOPE)
-    if known.errors and draw(provoke(Kind.ACCEPTED_INVALID)):
+    if len(known.errors) > 0 and draw(provoke(Kind.ACCEPTED_INVALID)):
         return as_sampled(draw(st.sampled_from(known.errors)))
     fitting = [each for each in known.valid if scope.dtype in each.dtypes]
     template = draw(st.sampled_from([each for each in fitting for _ in range(_SIZED_WEIGHT if each.names else 1)]))

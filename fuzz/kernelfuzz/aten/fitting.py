@@ -221,8 +221,8 @@ def _choices(sample: Sample, free: list[FreeSize]) -> dict[str, list[Any]]:
         return {}
     for parameter in (each for each in overload.parameters if each.name in arguments):
         name, own = parameter.name, arguments[parameter.name]
-        others = _alternatives(overload, name, parameter.type, own, tensors[0].ndim if tensors else 0)
-        if others := [each for each in others if each != own and overload.accepts(arguments | {name: each})]:
+        candidates = _alternatives(overload, name, parameter.type, own, tensors[0].ndim if tensors else 0)
+        if others := [each for each in candidates if each != own and overload.accepts(arguments | {name: each})]:
             choices[name] = [own, *others]
     return choices
 

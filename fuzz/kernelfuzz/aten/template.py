@@ -1,4 +1,4 @@
-"""A sample with what may vary in it. Templates are made once by `fitting.py`, cached, and drawn from by `drawing.py`."""
+"""A sample with what may vary in it. `fitting.py` makes templates once, and `drawing.py` draws from them."""
 
 from dataclasses import dataclass, field
 from typing import Any

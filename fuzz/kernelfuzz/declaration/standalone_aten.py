@@ -55,4 +55,5 @@ def run_aten(
             result = operator.attrgetter(path)(torch)(*first, **named, **device)
         return result[0] if is_first_only else result
 
-    return Overridden.apply(overrides, call, *(flat[number] for number in tracked)) if tracked else call()
+    differentiable: Any = Overridden.apply
+    return differentiable(overrides, call, *(flat[number] for number in tracked)) if tracked else call()

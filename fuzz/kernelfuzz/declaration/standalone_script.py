@@ -3,6 +3,7 @@
 import ast
 import dis
 import os
+import pathlib
 import sys
 import types
 from typing import Any
@@ -10,9 +11,8 @@ from typing import Any
 
 def definitions(script: str | os.PathLike[str], *names: str) -> Any:
     """A module with these functions or classes of a script. Only the statements that they need are run."""
-    path = os.path.abspath(script)
-    with open(path, "rb") as file:
-        body = ast.parse(file.read(), path).body
+    file = pathlib.Path(script).resolve()
+    body = ast.parse(file.read_bytes(), path := str(file)).body
 
     def named(node: ast.stmt, *opnames: str) -> set[str]:
         codes, found = [compile(ast.Module([node], []), path, "exec")], set[str]()
@@ -42,9 +42,9 @@ def definitions(script: str | os.PathLike[str], *names: str) -> Any:
     while more := [number for number in range(len(nodes)) if number not in kept and is_needed(number)]:
         kept.update(more)
         needed.update(*(named(nodes[number], "LOAD_NAME", "LOAD_GLOBAL") for number in more))
-    module = types.ModuleType(f"__{os.path.basename(path).partition('.')[0]}__")
+    module = types.ModuleType(f"__{file.stem}__")
     module.__file__, sys.modules[module.__name__] = path, module
-    sys.path.insert(0, os.path.dirname(path))
+    sys.path.insert(0, str(file.parent))
     arguments, sys.argv = sys.argv, [path]
     try:
         code = compile(ast.Module([nodes[number] for number in sorted(kept)], []), path, "exec", dont_inherit=True)

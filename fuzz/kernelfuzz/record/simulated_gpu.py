@@ -33,9 +33,9 @@ def _zeroing(allocate: Function) -> Function:
     @functools.wraps(allocate)
     def zeroed(*args: Any, **kwargs: Any) -> Any:
         made = allocate(*args, **kwargs)
-        if not torch.compiler.is_compiling() and type(made) is torch.Tensor and made.layout == torch.strided:
-            if made.is_cpu and (storage := made.untyped_storage()).nbytes() <= _MAPPED_BYTES:
-                storage.fill_(0)
+        is_plain = not torch.compiler.is_compiling() and type(made) is torch.Tensor and made.layout == torch.strided
+        if is_plain and made.is_cpu and (storage := made.untyped_storage()).nbytes() <= _MAPPED_BYTES:
+            storage.fill_(0)
         return made
 
     return zeroed

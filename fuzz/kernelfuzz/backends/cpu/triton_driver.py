@@ -143,7 +143,7 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
         for path, name in self._names.items():
             check_reachable(reduce(operator.getitem, path, given), path[0], name)
         if min(grid) <= 0:
-            return None
+            return
         target = TARGETS[self._build.target]
         if self._build.options.get("launch_cooperative_grid"):
             self._gpu.needed_back_end = True
@@ -163,7 +163,8 @@ class _Kernel(StandIn, CompiledKernel):  # type: ignore[misc]
             is_whole = program.run(grid, arguments)
         except (Exception, Unmodelled, Trap) as error:
             if self._gpu.on_cut_short:
-                return self._gpu.on_cut_short()
+                self._gpu.on_cut_short()
+                return
             if isinstance(error, MemoryError | Unmodelled | Trap):
                 raise
             raise Unmodelled(f"kernelfuzz failed to interpret {self.name} ({error!r}); please report it") from error

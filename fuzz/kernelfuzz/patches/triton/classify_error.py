@@ -76,7 +76,7 @@ def is_compiler_error(error: BaseException) -> bool:
 
 
 def is_own_assertion(error: BaseException) -> bool:
-    """Whether it is from the op's `assert`, `raise`, `torch._check` or `tl.static_assert`, or a `view` that it needs."""
+    """Whether it is from the op's `assert`, `raise`, `torch._check`, `tl.static_assert` or `view`."""
     functions = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, CompilationError):
         return any(isinstance(link, CompileTimeAssertionFailure) for link in _chain(error))

@@ -34,10 +34,10 @@ def learn_layouts(trials: Trials, at: Sizes, call: Call) -> None:
         return error is not None and is_own_assertion(error) and "view size" not in str(error)
 
     for label, slot in trials.draft.slots.items():
-        if slot.shape and "layouts" not in slot.options and slot.strategy != "attention_mask":
-            if is_refused(label, _stepped):
-                takes_padding = len(slot.shape) > 1 and not is_refused(label, _padded)
-                slot.options["layouts"] = [*DENSE, *["padded", "far"] * takes_padding, "unit-strides"]
+        has_any_layout = slot.shape and "layouts" not in slot.options and slot.strategy != "attention_mask"
+        if has_any_layout and is_refused(label, _stepped):
+            takes_padding = len(slot.shape) > 1 and not is_refused(label, _padded)
+            slot.options["layouts"] = [*DENSE, *["padded", "far"] * takes_padding, "unit-strides"]
 
 
 def option_rows(draft: Draft) -> list[Call]:

@@ -1,7 +1,7 @@
 """Finds out by trials how far each size of a draft may vary.
 
-A size varies only if the op tells its kernels of it, if indices count along it, or if no kernel's tensor has it. It takes
-only the values that the op's assertions and the compiler let pass, and that the op can tell from their neighbours.
+A size varies only if the op tells its kernels of it, if indices count along it, or if no kernel's tensor has it.
+It takes only values that the op's assertions and the compiler let pass, and that the op can tell from their neighbours.
 """
 
 import math
@@ -197,10 +197,10 @@ class SizeLearner:
                 continue
             at = self.base | {size: 12}
             whole, split = self.trials.run(at, self.call), self.trials.run(at, self.call, partial(self._split, size))
-            if whole.error is split.error is None and _told(whole) == _told(split) and _is_split_too(whole, split):
-                if self._is_unbounded(size):
-                    size.is_group = True
-                    return
+            is_alike = whole.error is split.error is None and _told(whole) == _told(split)
+            if is_alike and _is_split_too(whole, split) and self._is_unbounded(size):
+                size.is_group = True
+                return
 
     def _is_unbounded(self, size: Size) -> bool:
         """Several axes multiply to more than any range. That is safe if the grid or a block grows to match."""
@@ -246,10 +246,9 @@ def size_learner(trials: Trials) -> SizeLearner | BaseException:
     call = max(draft.fitting, key=lambda each: len(each.tensors))
     for cap in (*_CAPS, 1 << 62):
         base = _capped(draft.free, cap, {})
-        error = (outcome := trials.run(base, call)).error
-        is_after_launch = error and outcome.launches and isinstance(error, Exception)
-        if error is None or (
-            is_after_launch and not (is_compiler_error(error) or is_own_assertion(error)) and cap > _CAPS[-1]
-        ):
+        if (error := (outcome := trials.run(base, call)).error) is None:
             return SizeLearner(trials, call, base, outcome)
+    assert error is not None
+    if outcome.launches and isinstance(error, Exception) and not (is_compiler_error(error) or is_own_assertion(error)):
+        return SizeLearner(trials, call, base, outcome)
     return error

@@ -73,7 +73,8 @@ class Imports:
         top, dot, rest = named.name.partition(".")
         if named.root is None:
             self._scripts.setdefault(named.file, {})[top] = None
-            return f"{self._unique((named.file, ''), re.sub(r'[^A-Za-z0-9]', '_', f'_{Path(named.file).stem}'))}.{named.name}"
+            module = self._unique((named.file, ""), re.sub(r"[^A-Za-z0-9]", "_", f"_{Path(named.file).stem}"))
+            return f"{module}.{named.name}"
         # An op takes its function's name, so a function is imported under another.
         is_new = (named.module, top) not in self._names
         name = self._unique((named.module, top), top if top[0].isupper() or top[0] == "_" else f"_{top}")
@@ -87,8 +88,12 @@ class Imports:
 
     def source(self, body: str) -> str:
         """For a file with this body. A folder is added to `sys.path` only if a run would not look there anyway."""
-        searched = {os.path.abspath(each) for each in (*sys.path[1:], self.folder)}
-        roots = [f"sys.path.insert(0, str({self._path(root)}))" for root in self._roots if root not in searched]
+        searched = {Path(each).resolve() for each in (*sys.path[1:], str(self.folder))}
+        roots = [
+            f"sys.path.insert(0, str({self._path(root)}))"
+            for root in self._roots
+            if Path(root).resolve() not in searched
+        ]
         scripts = [
             f"{self._names[file, '']} = kf.definitions({self._path(file)}, {', '.join(map(literal, names))})"
             for file, names in self._scripts.items()
@@ -175,7 +180,8 @@ class Writer:
             value += ".cpu()" * (isinstance(given, Seen) and given.is_on_host)
             is_placed = first.positional[: number + 1] == tuple(draft.names[: number + 1])
             words.append(value if is_placed else f"{name}={value}")
-        start = f"{'results =' if draft.returns_more else 'return'} {callee}{'.apply' * (draft.callee.sort is Sort.AUTOGRAD)}("
+        callee += ".apply" * (draft.callee.sort is Sort.AUTOGRAD)
+        start = f"{'results =' if draft.returns_more else 'return'} {callee}("
         lines = _filled(start, words, ")", 8 if first.autocast else 4)
         lines += ["return [each for each in results if torch.is_tensor(each)]"] * draft.returns_more
         return (

@@ -5,9 +5,9 @@ Recording starts once the program has imported torch, so that any variables that
 
 import importlib.machinery
 import importlib.util
-import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -41,7 +41,7 @@ class _AfterTorch:
         return spec
 
 
-sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).parent]
 if importlib.util.find_spec("kernelfuzz"):  # The program may start another Python.
     sys.meta_path.insert(0, _AfterTorch())
 if (_hidden := importlib.machinery.PathFinder.find_spec("sitecustomize")) and _hidden.loader:

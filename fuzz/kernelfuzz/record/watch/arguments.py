@@ -19,26 +19,34 @@ _KEPT_VALUES = 512
 #: No activation is this large, so such a value is a mask's or stems from memory that nothing wrote.
 _HUGE = 3e4
 _ENDS = 3
+_MAX_DEPTH, _MAX_ITEMS = 4, 128
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, HostTensor)
 
 
-def flattened(value: Any) -> list[Any]:
-    if type(value) in (list, tuple, dict):
-        return [leaf for each in (value.values() if type(value) is dict else value) for leaf in flattened(each)]
+def flattened(value: Any, depth: int = _MAX_DEPTH) -> list[Any]:
+    """A container that is too long or too deep, such as a data set, stays one leaf."""
+    if type(value) in (list, tuple, dict) and depth and len(value) <= _MAX_ITEMS:
+        items = value.values() if type(value) is dict else value
+        return [leaf for each in items for leaf in flattened(each, depth - 1)]
     return [value]
+
+
+def within_limits(value: Any) -> Any:
+    is_cut = any(type(leaf) in (list, tuple, dict) for leaf in flattened(value, _MAX_DEPTH - 1))
+    return Opaque(f"a {type(value).__name__} of over {_MAX_ITEMS} items, or a deeply nested one") if is_cut else value
 
 
 def outline(value: Any) -> object:
     """Equal for arguments that differ only in their tensors' values. It reads none."""
     if isinstance(value, torch.Tensor):
         return (value.shape, value.stride(), value.dtype, value.requires_grad) if _is_dense(value) else type(value)
-    if isinstance(value, list | tuple | dict):
-        return tuple(map(outline, value.items() if isinstance(value, dict) else value))
+    if type(value) in (list, tuple, dict, torch.Size):
+        return tuple(map(outline, value.items() if type(value) is dict else value))
     return value if isinstance(value, int | float | str | torch.dtype | Enum | None) else type(value)
 
 
 def described(value: Any, label: str, labels: dict[int, str], *, is_simulated: bool, doubts_zeros: bool) -> Any:
-    """`labels` gets each tensor's, by its id. With `doubts_zeros`, a tensor of zeros may be a skipped launch's result."""
+    """`labels` gets each tensor's, by its id. With `doubts_zeros`, zeros may be what a launch did not get to write."""
 
     def part(item: Any, at: str) -> Any:
         return described(item, at, labels, is_simulated=is_simulated, doubts_zeros=doubts_zeros)
@@ -72,7 +80,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 def _constant(value: Any) -> object:
     if isinstance(value, np.generic):
         value = value.item()
-    if type(value) in (bool, int, float, str) or value is None:
+    if type(value) in (bool, int, float, str, Opaque) or value is None:
         return value
     if isinstance(value, torch.device):
         return value.type

@@ -35,7 +35,7 @@ from kernelfuzz.record.calls import (
     Sort,
 )
 from kernelfuzz.record.simulated_gpu import lenient_gpu
-from kernelfuzz.record.watch.arguments import described, fingerprint, flattened, is_reused, outline
+from kernelfuzz.record.watch.arguments import described, fingerprint, flattened, is_reused, outline, within_limits
 from kernelfuzz.record.watch.callees import arguments_in, callee_of, defaulted
 from kernelfuzz.util.stack_frames import is_users, outward, place_of, user_site
 
@@ -77,8 +77,8 @@ def _is_followed(code: CodeType) -> bool:
 class Tracer:
     def __init__(self, folder: Path, target: str | None) -> None:
         self._folder, self._thread, self._counts = folder, _Thread(), Counter[object]()
-        #: The arguments that each module was made with, and the names that had their defaults.
-        self._configs = weakref.WeakKeyDictionary[torch.nn.Module, Arguments]()
+        #: By a module's id, the arguments that it was made with, but for those that had their defaults.
+        self._configs: dict[int, Arguments] = {}
         self._gpu, self._was_cut_short = lenient_gpu(target, self._cut_short) if target else None, False
 
     def follow(self, frame: FrameType, event: str, result: object) -> None:
@@ -92,10 +92,11 @@ class Tracer:
         arguments, positional = arguments_in(frame)
         values = flattened(arguments)
         if frame.f_code.co_name == "__init__" and values and issubclass(type(values[0]), torch.nn.Module):
-            if type(values[0]).__hash__ is object.__hash__ and values[0] not in self._configs:
+            if (key := id(values[0])) not in self._configs:  # The outermost of its classes' constructors comes first.
                 given = dict([*arguments.items()][1:])
                 usual = defaulted(type(values[0]).__init__, given)
-                self._configs[values[0]] = {name: value for name, value in given.items() if name not in usual}
+                self._configs[key] = {name: value for name, value in given.items() if name not in usual}
+                weakref.finalize(values[0], self._configs.pop, key)
         elif any(issubclass(type(each), torch.Tensor) for each in values):
             self._thread.open.append(_Open(frame, arguments, positional))
 
@@ -126,10 +127,11 @@ class Tracer:
             usual -= {*positional[: len(getattr(first, "needs_input_grad", positional))]}
         if sort is Sort.MODULE:
             unknown = {"": Opaque("made in a way that was not seen, as by copying or unpickling")}
-            made = self._configs.get(first, unknown if _is_followed(type(first).__init__.__code__) else {})  # type: ignore[arg-type]
+            constructor = inspect.getattr_static(first, "__init__")
+            made = self._configs.get(id(first), {} if constructor is torch.nn.Module.__init__ else unknown)
             arguments |= {f"{CONFIG}{name or 'the module'}": value for name, value in made.items()}
-        if sort in (Sort.METHOD, Sort.NESTED):
-            arguments = {}
+        is_named = sort not in (Sort.METHOD, Sort.NESTED)
+        arguments = {name: within_limits(value) for name, value in arguments.items() if is_named}
         key = opened.callee, callers
         if not (self._is_news((key, outline(arguments)), _MAX_REPEATS) and self._is_news(key, _MAX_CALLS)):
             return

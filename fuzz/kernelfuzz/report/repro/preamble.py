@@ -139,19 +139,8 @@ def as_numpy(tensor):
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy().copy()""",
 }
 _MODULES = (
-    "ast",
-    "base64",
-    "contextlib",
-    "dis",
-    "faulthandler",
-    "functools",
-    "gc",
-    "inspect",
-    "operator",
-    "os",
-    "sys",
-    "types",
-    "zlib",
+    *("ast", "base64", "contextlib", "dis", "faulthandler", "functools", "gc", "inspect", "operator", "os", "pathlib"),
+    *("sys", "types", "zlib"),
 )
 #: The names that the script itself uses. No argument's variable may have one of them.
 OWN_NAMES = (
