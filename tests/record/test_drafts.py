@@ -50,6 +50,8 @@ def labels(count, below, *more):
         ([call(x=noise(3, 50), k=8)], ['"B": (8, ']),
         ([call(x=noise(40, 11), target=labels(40, 11, -100))], ['kf.indices("A", below="B", extra=[-100])']),
         ([call(x=noise(9, 5), rows=torch.tensor([8, 0, 5]))], ['kf.distinct_indices("C", below="A"']),
+        ([call(ids=labels(40, 6), n=6), call(ids=labels(50, 9), n=9)], ['kf.indices("A", below=6']),
+        ([call(x=noise(8, 3), y=noise(7)), call(x=noise(90, 3), y=noise(99))], ['"A+D-1"']),
         ([call(x=noise(9, 7), cu=torch.tensor([0, 2, 9]), max_len=7)], ['total="A", min_length=1', 'kf.size("A")']),
         ([call(x=noise(3, 9), lengths=torch.tensor([9, 2, 4]))], ['below="B+1", min_value=1']),
         ([call(x=noise(5, 7), bias=torch.full((5, 7), -torch.inf).triu(1))], ["kf.attention_mask("]),

@@ -25,6 +25,8 @@ def affine_kernel(x_ptr, y_ptr, out_ptr, n, SQUARES: tl.constexpr):
 
 
 def launch(x, y=None):
+    if x.dtype is torch.bool:
+        raise RuntimeError("a bool has no negative")
     out = torch.empty(x.shape, dtype=x.dtype, device=x.device)
     affine_kernel[(triton.cdiv(x.numel(), 256),)](x, x if y is None else y, out, x.numel(), y is not None)
     return out
@@ -79,4 +81,5 @@ class Functional(torch.overrides.TorchFunctionMode):
 
 
 def patched():
-    return mock.patch("torch.neg", neg)
+    torchs = torch.neg
+    return mock.patch("torch.neg", lambda x, **out: torchs(x, **out) if out else neg(x))

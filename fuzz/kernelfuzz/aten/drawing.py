@@ -15,6 +15,7 @@ from kernelfuzz.model.case.case import Arguments, argument_of, leaves, map_leave
 from kernelfuzz.model.case.dtypes import DTYPES, dtype_name, family_of
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.result.kind import Kind
+from kernelfuzz.sanitizer.redzones import to_torch
 from kernelfuzz.strategies.byte_choices import BYTES
 from kernelfuzz.strategies.indices import indices
 from kernelfuzz.strategies.scope import SCOPE, provoke, tries
@@ -74,7 +75,23 @@ def arguments_of(draw: st.DrawFn, overload: Overload, known: Templates, *, has_o
         return as_number_of(scope.dtype, leaf) if argument_of(label) in scalars else leaf
 
     drawn: Arguments = map_leaves(convert, arguments)
+    if known.is_random and not _is_taken(overload, drawn):
+        reject()
     return drawn | {name: draw(each) for name, each in _outs(overload, drawn).items()}
+
+
+def _is_taken(overload: Overload, arguments: Arguments) -> bool:
+    """A random op has no reference that could rule out what torch rejects."""
+
+    def real(label: str, leaf: object) -> object:
+        is_small = isinstance(leaf, Tensor) and isinstance(leaf.data, bytes)
+        return to_torch(leaf.numpy()) if isinstance(leaf, Tensor) and is_small else _blank(label, leaf)
+
+    return _elements(arguments) <= _MAX_OUT_ELEMENTS and overload.accepts(map_leaves(real, arguments))
+
+
+def _elements(arguments: Arguments) -> int:
+    return sum(leaf.layout.size for _, leaf in leaves(arguments) if isinstance(leaf, Tensor))
 
 
 def as_sampled(template: Template) -> Arguments:
@@ -95,7 +112,8 @@ def _data(slot: Data, dtype: str, *, grad: bool, is_whole: bool) -> st.SearchStr
         high = min(max(low, high), int(np.iinfo(dtype).max))
     elif dtype == "bool":
         low = high = None
-    return tensors(slot.shape, dtypes=dtype, min_value=low, max_value=high, grad=grad and slot.is_differentiable)
+    layouts, grad = ("contiguous", "offset") if slot.is_dense else None, grad and slot.is_differentiable
+    return tensors(slot.shape, dtypes=dtype, layouts=layouts, min_value=low, max_value=high, grad=grad)
 
 
 def _limit(draw: st.DrawFn, slot: Index, arguments: Arguments) -> int:
@@ -121,7 +139,7 @@ def _indices(draw: st.DrawFn, slot: Index, limit: int) -> Tensor:
 def _outs(overload: Overload, arguments: Arguments) -> dict[str, Any]:
     if not (overload.outs and overload.without_out):
         return {}
-    if sum(leaf.layout.size for _, leaf in leaves(arguments) if isinstance(leaf, Tensor)) > _MAX_OUT_ELEMENTS:
+    if _elements(arguments) > _MAX_OUT_ELEMENTS:
         reject()
     result = overload.without_out.attempt(map_leaves(_blank, arguments))
     if isinstance(result, Exception):

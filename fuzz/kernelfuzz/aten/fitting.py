@@ -156,11 +156,22 @@ def _template(sample: Sample, bounds: Bounds, sorted_names: Collection[str], bac
         if not leaf.is_floating_point() and (dtype or low >= 0):
             return Data(shapes[label], dtype, low, high)
         limits = None if low <= -_UNBOUNDED else low, None if high >= _UNBOUNDED else high
-        return Data(shapes[label], dtype, *limits, label in differentiable)
+        return Data(shapes[label], dtype, *limits, label in differentiable, _needs_contiguous(sample, label))
 
     dtypes = tuple(name for name in sample.dtypes if overload.accepts(_in_dtype(sample, own, name)))
     choices = _choices(sample, [*named.values()])
     return Template(map_leaves(convert, arguments), dtypes if own else (sample.dtype,), choices, tuple(named))
+
+
+def _needs_contiguous(sample: Sample, label: str) -> bool:
+    def stepped(at: str, leaf: Any) -> object:
+        return torch.stack([leaf, leaf + 1], -1)[..., 0] if at == label else leaf
+
+    if not is_internal(sample.overload) or _outcome(sample)[1]:
+        return False
+    ours, theirs = (sample.overload.attempt(each) for each in (map_leaves(stepped, sample.arguments), sample.arguments))
+    pairs = zip(_tensors({"": ours}).values(), _tensors({"": theirs}).values(), strict=False)
+    return isinstance(ours, Exception) or not all(torch.allclose(*pair, atol=1e-3, equal_nan=True) for pair in pairs)
 
 
 def _index(

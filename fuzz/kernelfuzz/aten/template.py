@@ -29,6 +29,8 @@ class Data:
     low: float | None = None
     high: float | None = None
     is_differentiable: bool = False
+    #: Whether torch itself needs it to be contiguous, since its own callers see to that.
+    is_dense: bool = False
 
 
 @dataclass(frozen=True)

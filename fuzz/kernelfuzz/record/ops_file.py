@@ -46,5 +46,5 @@ def file_text(command: str, imports: str, declarations: list[str], left_out: Map
 
 def comment(words: str, bullet: str = "") -> str:
     """Python would read "coding: x" in a file's second line as its encoding."""
-    words = re.sub(r"coding(?=[:=])", "coding ", " ".join(words.split()).encode(errors="backslashreplace").decode())
+    words = re.sub(r"coding(?=[:=])", "coding ", "".join(c if c.isprintable() else " " for c in words))
     return textwrap.fill(words, 120, initial_indent=f"# {bullet}", subsequent_indent="# " + " " * len(bullet))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from kernelfuzz.model.case.case import UPSTREAM, argument_of
 from kernelfuzz.record.calls import Call, Callee, Sort
 from kernelfuzz.record.declare.forms import main_dtype
-from kernelfuzz.record.declare.scalars import freeze, tie_integers
+from kernelfuzz.record.declare.scalars import freeze, integers_of, tie_integers
 from kernelfuzz.record.declare.sizes import Size, relate, tied_sizes
 from kernelfuzz.record.declare.tensors import DENSE, Slot, Unexplained, elements_of, slot_for
 
@@ -106,13 +106,17 @@ def _frozen(call: Call, calls: list[Call], why: str) -> Draft:
 def _drafted(calls: list[Call], *, as_seen: bool) -> Draft:
     sizes, mutates = tied_sizes(calls), {name for call in calls for name in call.mutated}
     relate(sizes, calls)
-    labels = dict.fromkeys(label for call in calls for label in call.tensors)
-    slots = {at: slot_for(at, calls, sizes, is_written=argument_of(at) in mutates, as_seen=as_seen) for at in labels}
+    has_offsets = any(each.integers and each.integers.lengths for each in calls[0].tensors.values())
+    longest = [at for at in integers_of(calls) if has_offsets and _LONGEST.search(at)]
+    tied = {} if as_seen else tie_integers(calls, sizes, longest)
+    slots = {
+        at: slot_for(at, calls, sizes, tied, is_written=argument_of(at) in mutates, as_seen=as_seen)
+        for at in dict.fromkeys(label for call in calls for label in call.tensors)
+    }
     grads = {argument_of(label) for label, slot in slots.items() if slot.options.get("grad")}
     _check_independent(slots, bool(mutates - grads))
     total = next((slot.options["total"] for slot in slots.values() if slot.strategy == "offsets"), None)
-    longest = {at: total for at, leaf in calls[0].leaves.items() if total and type(leaf) is int and _LONGEST.search(at)}
-    tied = {} if as_seen else longest | tie_integers(calls, sizes, [*longest])
+    tied |= dict.fromkeys(longest, total) if total else {}
     names = (letter * count for count in itertools.count(1) for letter in string.ascii_uppercase)
     for size, name in zip(sizes, (name for name in names if name not in calls[0].arguments), strict=False):
         size.name = name

@@ -107,7 +107,11 @@ class SizeLearner:
             powers = [1 << power for power in range(max(size.seen).bit_length())] if wide.bit_count() == 1 else []
             tried = {n: self._at(size, n) for n in powers if n % size.step == 0 and size.low <= n <= wide}
             taken = {n for n, each in tried.items() if self._accepts(each) and each.numbers != before.numbers}
-            size.values = tuple(sorted(taken | {*size.seen}))
+            # If it refuses a size that it was seen with, another one has to change along.
+            is_alone = all(
+                self._accepts(tried.get(n) or self._at(size, n)) for n in {*size.seen} if n <= _PAST_ANY_BLOCK
+            )
+            size.values = tuple(sorted(taken | {*size.seen})) if is_alone else size.seen[:1]
             self._name(size, wide, before)
         return has_objected
 

@@ -58,7 +58,7 @@ class Size:
                 return str(self.values[0])
             return "*" * self.is_group + f"{self.step}*" * (self.step > 1 and not self.values) + self.name
         parts = (each.text() for each in self.operands)
-        text = self.formula.format(*(f"({part})" if re.search(r"[+/]", part) else part for part in parts))
+        text = self.formula.format(*(f"({part})" if re.search(r"[-+/]", part) else part for part in parts))
         if (whole := re.fullmatch(r"(\d+)\*(\w+)//(\d+)", text)) and int(whole[1]) % int(whole[3]) == 0:
             return f"{int(whole[1]) // int(whole[3])}*{whole[2]}".removeprefix("1*")
         return text if re.search(r"[A-Za-z]", text) else str(eval(text))
@@ -138,8 +138,24 @@ def relate(sizes: list[Size], calls: Sequence[Call]) -> None:
         elif all(big >= little for little, big in pairs):
             sizes.append(rest := Size(tuple(big - little for little, big in pairs)))
             large.follow("{}+{}", (small, rest))
+    for one, other in _near_ones(sizes):
+        for small, large in ((one, other), (other, one)):
+            gaps = tuple(big - little for little, big in zip(small.seen, large.seen, strict=True))
+            if min(gaps) >= -1 and large.is_free and large.step == 1 and not small.depends_on(large):
+                sizes.append(rest := Size(tuple(gap - min(*gaps, 0) for gap in gaps)))
+                large.follow("{}+{}" + "-1" * (min(gaps) < 0), (small, rest))
+                break
     for size in sizes:
         size.low = min(size.low, *size.seen)
+
+
+def _near_ones(sizes: Sequence[Size]) -> Iterator[tuple[Size, Size]]:
+    """Sizes of different tensors that are at most one apart in some calls, and never far apart."""
+    for one, other in itertools.combinations([size for size in sizes if size.places and size.is_free], 2):
+        pairs = {*zip(one.seen, other.seen, strict=True)}
+        is_near = any(abs(a - b) <= 1 < min(a, b) for a, b in pairs) and all(a <= 2 * b <= 4 * a for a, b in pairs)
+        if is_near and len(pairs) > 1 and not _share_a_tensor(one, other):
+            yield one, other
 
 
 def _counterparts(sizes: Sequence[Size], call: Call) -> Iterator[tuple[Size, Size]]:

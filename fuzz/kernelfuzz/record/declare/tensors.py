@@ -40,7 +40,9 @@ class Unexplained(Exception):
     """The values of the integer tensor with this label follow a rule that no strategy has."""
 
 
-def slot_for(label: str, calls: Sequence[Call], sizes: list[Size], *, is_written: bool, as_seen: bool) -> Slot:
+def slot_for(
+    label: str, calls: Sequence[Call], sizes: list[Size], tied: dict[str, Size], *, is_written: bool, as_seen: bool
+) -> Slot:
     """With `as_seen`, integers that are no mere data keep the values of the only call."""
     seen = [call.tensors[label] for call in calls if label in call.tensors]
     shape = [matches_of(sizes, calls, label, axis)[0] for axis in range(len(seen[0].shape))]
@@ -71,7 +73,7 @@ def slot_for(label: str, calls: Sequence[Call], sizes: list[Size], *, is_written
         if (values := _facts(seen[0]).values) is None:
             raise Unexplained(label)
         return Slot("views", shape, {"layouts": DENSE}, (values, dtypes[0]))
-    return _offsets(label, calls, sizes, shape, options) or _indices(label, calls, sizes, shape, options) or data
+    return _offsets(label, calls, sizes, shape, options) or _indices(label, calls, sizes, tied, shape, options) or data
 
 
 def _facts(tensor: Seen) -> Integers:
@@ -116,7 +118,12 @@ def _offsets(
 
 
 def _indices(
-    label: str, calls: Sequence[Call], sizes: list[Size], shape: list[Size], options: dict[str, Any]
+    label: str,
+    calls: Sequence[Call],
+    sizes: list[Size],
+    tied: dict[str, Size],
+    shape: list[Size],
+    options: dict[str, Any],
 ) -> Slot | None:
     facts = [_facts(call.tensors[label]) for call in calls]
     marks = [
@@ -132,7 +139,7 @@ def _indices(
     is_length = bool(_LENGTHS.search(label))
     if has_sum or is_sorted or (STARTS.search(label) and not is_length):
         raise Unexplained(label)
-    if not (below := _limits(tops, calls, sizes, shape, is_length=is_length)):
+    if not (below := _limits(tops, calls, sizes, tied, shape, is_length=is_length)):
         return None
     # A mark is valid only beside the argument that names it.
     extra = {value for some, own in zip(negatives, marks, strict=True) for value in some if value not in own}
@@ -149,7 +156,13 @@ def _indices(
 
 
 def _limits(
-    tops: list[int], calls: Sequence[Call], sizes: list[Size], own: list[Size], *, is_length: bool
+    tops: list[int],
+    calls: Sequence[Call],
+    sizes: list[Size],
+    tied: dict[str, Size],
+    own: list[Size],
+    *,
+    is_length: bool,
 ) -> list[Size]:
     """Each size that the values may have to stay below."""
 
@@ -162,9 +175,9 @@ def _limits(
 
     axes = [size for size in sizes if size.places and max(size.seen) > 1]
     small = [size for size in axes if not holds(size)]
-    numbers = {seen[0] for seen in integers_of(calls).values() if len({*seen}) == 1 and seen[0]}
-    constants = (Size((each,) * len(calls), values=(each,)) for each in numbers - {size.seen[0] for size in axes})
-    limits = [size for size in (*axes, *constants) if holds(size)]
+    columns = {at: tuple(filter(None, seen)) for at, seen in integers_of(calls).items() if all(seen)}
+    numbers = (tied.get(at) or Size(seen, values=(min(seen),)) for at, seen in columns.items())
+    limits = [size for size in dict.fromkeys((*axes, *numbers)) if holds(size)]
     pairs = (pair for pair in itertools.combinations(small, 2) if is_length or (not limits and _adjoin(*pair)))
     limits += filter(holds, (made("{}*{}", *pair) for pair in pairs))
     nearness = {size: max(top / max(value, 1) for top, value in zip(tops, size.seen, strict=True)) for size in limits}
@@ -173,7 +186,8 @@ def _limits(
     elif limits and max(tops) < _SMALL_CODE:
         limits.append(Size((max(tops) + 1,) * len(calls), values=(max(tops) + 1,)))
     if not is_length:
-        limits = [size for size in limits if size not in own or len(size.places) > 1] or limits
+        foreign = [size for size in limits if size not in own or len(size.places) > 1]
+        limits = foreign or (limits if best >= _TIGHT else [])
     reached = any(top == value for size in limits for top, value in zip(tops, size.seen, strict=True))
     return [made("{}+1", size) for size in limits] if reached or is_length else limits
 

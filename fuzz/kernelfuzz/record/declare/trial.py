@@ -14,11 +14,12 @@ import torch
 
 from kernelfuzz.declaration.case_strategy import cases, fixed_arguments
 from kernelfuzz.declaration.op import Op
-from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, realised
+from kernelfuzz.model.case.case import Arguments, Case, TorchDtype, leaves, realised
 from kernelfuzz.model.case.dtypes import family_of
 from kernelfuzz.model.case.tensor import Tensor
 from kernelfuzz.model.errors import Trap, Unmodelled
 from kernelfuzz.model.target import DEFAULT_TARGET
+from kernelfuzz.patches.triton.classify_error import is_compiler_error, is_own_assertion
 from kernelfuzz.patches.triton.compile_cache import forbid_own_interpreter
 from kernelfuzz.patches.triton.intercept import Launch, notice_launches
 from kernelfuzz.record.calls import Call
@@ -109,6 +110,8 @@ class Trials:
             made = realised(lambda label, leaf: self._real(label, leaf, main, change), inputs)
             outcome.arguments = made | fixed_arguments(op)["inputs"]
             outcome.result = op.function(**outcome.arguments)
+            if not interprets:
+                _compile_backward(outcome.result)
         except (Exception, Unmodelled, Trap) as error:
             outcome.error = error
         return outcome
@@ -131,6 +134,17 @@ class Trials:
             tensor = torch.empty(leaf.shape).uniform_(*ends).to(dtype)
         tensor = change(label, tensor) if change else tensor
         return tensor.requires_grad_(bool(slot.options.get("grad")) if slot else leaf.grad)
+
+
+def _compile_backward(result: object) -> None:
+    """Raises only what says that the op does not take these sizes. Its launches are not the outcome's."""
+    results = [each for _, each in leaves(result) if isinstance(each, torch.Tensor) and each.requires_grad]
+    _outcomes[0] = Outcome()
+    try:
+        torch.autograd.backward(results, [torch.ones_like(each) for each in results])
+    except (Exception, Unmodelled) as error:
+        if is_compiler_error(error) or (is_own_assertion(error) and not isinstance(error, NotImplementedError)):
+            raise
 
 
 def _drawn(op: Op) -> Case:
