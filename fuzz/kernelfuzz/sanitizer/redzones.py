@@ -77,7 +77,7 @@ def layout_of(tensor: torch.Tensor) -> Layout:
 def to_numpy(tensor: torch.Tensor) -> Array:
     """A contiguous copy with the same bits. A bool keeps a byte that is neither 0 nor 1."""
     dtype = DTYPES[dtype_name(tensor.dtype)]
-    return np.array(as_integers(tensor).cpu().numpy(), order="C").view(dtype)
+    return np.array(as_integers(tensor).numpy(force=True), order="C").view(dtype)
 
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:
