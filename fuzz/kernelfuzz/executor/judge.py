@@ -106,7 +106,7 @@ def _judge_by_reference(harness: Harness, op: Op, options: CaseOptions, case: Ca
         if Kind.ACCEPTED_INVALID in skip:
             return exempt(f"the input is invalid, and {Kind.ACCEPTED_INVALID} is skipped")
         call = yield CallRequest(case, Mode.CHECKED)
-        return judge_mishap(harness, call, skip) or judge_rejection(invalid, call)
+        return judge_mishap(harness, call, skip) or judge_rejection(op, invalid, call)
     stats.expect(expected.returned, expected.differentiable)
     call = yield CallRequest(case, Mode.CHECKED)
     case, expected = replace(case, upstream=call.upstream), completed(reference, expected, call, stats)

@@ -186,9 +186,13 @@ def _unsupported_reason(harness: Harness, error: BaseException) -> str | None:
     return harness.backend.unsupported_reason(error)
 
 
-def judge_rejection(invalid: Invalid, call: Call) -> Verdict:
-    """For an input that the reference calls invalid: the op must raise before it launches a kernel."""
-    if call.error is not None and call.launches == 0:
+def judge_rejection(op: Op, invalid: Invalid, call: Call) -> Verdict:
+    """For an input that the reference calls invalid: the op must raise before it launches a kernel.
+
+    An override of torch's may first launch others, as for a copy, if those do no harm.
+    """
+    is_harmless = bool(op.overrides) and not call.oob_accesses and all(each.is_intact for each in call.memories)
+    if call.error is not None and (call.launches == 0 or is_harmless):
         return Verdict(Status.PASSED, is_rejection=True)
     outcome = "returned a result" if call.error is None else f"raised only after a launch: {describe(call.error)}"
     if call.oob_accesses:
@@ -196,5 +200,5 @@ def judge_rejection(invalid: Invalid, call: Call) -> Verdict:
         outcome = f"went on to a {access.verb} out of bounds at {access.site}"
     site = user_site(raised_at(invalid))
     title = f"accepted an invalid input{f': {invalid}' if str(invalid) else ''}"
-    details = (f"the reference rejects it at {site}", f"the op {outcome}")
+    details = (*([f"the reference rejects it at {site}"] if site else []), f"the op {outcome}")
     return failed(Failure(Kind.ACCEPTED_INVALID, title, details, group=site or ""))
