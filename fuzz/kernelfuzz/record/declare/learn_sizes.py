@@ -26,7 +26,7 @@ _TRIAL_ELEMENTS = 1 << 21
 #: A size that only sets the grid goes up to twice what was seen, and at least to this.
 _LEAST_HIGH = 64
 _PAST_ANY_BLOCK = 8200
-_MAX_STEPS, _MAX_NAME = 10, 11
+_MAX_STEPS, _MAX_FORMULAS, _MAX_NAME = 10, 4, 11
 _PARTS = (8, 4, 3, 2)
 
 
@@ -48,10 +48,9 @@ class SizeLearner:
     def learn(self) -> None:
         draft = self.trials.draft
         for size in draft.free:
-            bold = next(formulas_for(size.seen, earlier(size, draft.sizes), is_bold=True), None)
+            bold = [*formulas_for(size.seen, earlier(size, draft.sizes), is_bold=True)][:_MAX_FORMULAS]
             if bold and not self._is_told(size):
-                size.follow(*bold)
-                self.base = _capped(draft.free, max(self.base.values()), self.base)
+                any(self._try_formula(size, *each) for each in bold)
         unread = [size for size in draft.free if not self._learn_values(size)]
         for size in unread:
             freeze(size)
@@ -59,6 +58,20 @@ class SizeLearner:
             self._keep_within(size)
         self.base = {size: size.nearest(self.base[size]) for size in draft.free}
         self._learn_group()
+
+    def _try_formula(self, size: Size, formula: str, operands: tuple[Size, ...]) -> bool:
+        """Keeps it if the op takes other sizes that follow it."""
+        steps = [each.step for each in operands]
+        size.follow(formula, operands)
+        base = _capped(self.trials.draft.free, max(self.base.values()), self.base)
+        grown = {each: 2 * value if size.depends_on(each) else value for each, value in base.items()}
+        if is_kept := all(self._accepts(self.trials.run(at, self.call)) for at in (base, grown)):
+            self.base = base
+        else:
+            size.follow("", ())
+            for each, step in zip(operands, steps, strict=True):
+                each.step = step
+        return is_kept
 
     def _keep_within(self, unread: Size) -> None:
         """The op works it out from other sizes, or takes it to be enough for them, as the length of a table is."""
@@ -94,10 +107,10 @@ class SizeLearner:
         size.step = math.lcm(size.step, self._divisor(size, wide, before))
         steps = [step for step in range(size.step, min(common, 4096) + 1, size.step) if common % step == 0]
         for step in [step for step in steps if step.bit_count() == 1 or step in (steps[0], steps[-1])][:_MAX_STEPS]:
-            after = self._at(size, wide + step)
+            after = self._at(size, near := wide + step)
             if not self._accepts(after) and wide > step:  # It may be at the op's limit.
-                after = self._at(size, wide - step)
-            if not (self._accepts(after) and (step == 1 or self._takes_odd_multiple(size, step))):
+                after = self._at(size, near := wide - step)
+            if not (self._accepts(after) and (near.bit_count() > 1 or self._takes_odd_multiple(size, step))):
                 has_objected = True
             elif after.numbers != before.numbers or after.elements == before.elements or self._is_indexed(size):
                 size.step = step
