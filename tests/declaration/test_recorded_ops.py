@@ -36,7 +36,7 @@ def test_only_the_ops_own_assertion_is_a_refusal(function, status):
 @pytest.mark.parametrize(("role", "is_found"), [("mutates", True), ("scratch", False)])
 def test_scratch_may_end_up_differently_in_each_layout(role, is_found):
     op = kf.op(inputs={"x": kf.tensors("N")}, **{role: "x"})(lambda x: x.contiguous().add_(1).clone())
-    assert bool(search(op, 60)) == is_found
+    assert bool(search(op, 60)[1]) == is_found
 
 
 def test_a_case_is_set_against_the_nearest_recorded_call():

@@ -134,3 +134,20 @@ def test_a_pass_says_whether_it_was_captured():
         DEVICE != "cpu",
         DEVICE == "cpu",
     )
+
+
+@pytest.mark.parametrize("overwrites", [True, False])
+def test_a_wrong_second_backward_pass_shows_in_a_first_call_without_a_reference(overwrites):
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.twice = 2 * x
+            return x * x
+
+        @staticmethod
+        def backward(ctx, upstream):
+            return (ctx.twice.mul_(upstream) if overwrites else ctx.twice * upstream).clone()
+
+    op = kf.op(inputs={"x": kf.tensors("2", grad=True)})(lambda x: Square.apply(x))
+    case = Case({"x": replace(X, grad=True)}, upstream={"result": tensor([3, 3])}, retains_graph=True, before=())
+    assert (verdict(op, case).failure is not None) == overwrites
