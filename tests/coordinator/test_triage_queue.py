@@ -26,7 +26,7 @@ MANY = """
 import kernelfuzz as kf
 
 def declared(number):
-    wrong = lambda x: x + (number < 2 and len(x) > 2)
+    wrong = lambda x: x + (number < 2 and len(x) > 8)
     return kf.op(inputs={"x": kf.tensors("N")}, reference=lambda x: x, exact=True, name=f"op{number}")(wrong)
 
 ops = [declared(number) for number in range(22)]
@@ -35,8 +35,8 @@ ops = [declared(number) for number in range(22)]
 
 def test_in_a_crowded_run_each_op_gets_cases_and_a_shared_trigger_is_one_cause(tmp_path):
     (tmp_path / "ops.py").write_text(MANY)
-    run = fuzz(tmp_path, "--op", "ops.py", *NO_BINARIES, "--seconds", 30)
+    run = fuzz(tmp_path, "--op", "ops.py", *NO_BINARIES, "--seconds", 40)
     assert all(op["cases"] for op in run.report["ops"])
     assert [sorted(cause["ops"]) for cause in run.report["causes"]] == [["op0", "op1"]]
-    assert [run.saved(number).case.input_elements for number in range(2)] == [3, 3]
+    assert [run.saved(number).case.input_elements for number in range(2)] == [9, 9]
     assert "22 ops had" in run.out

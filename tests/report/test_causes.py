@@ -9,7 +9,7 @@ from support import finding
 
 
 def settled(name, kind, title="result differs from the reference", site=None):
-    return FindingSettled(Path(name), replace(finding(name=name), failure=Failure(kind, title, site=site)))
+    return FindingSettled(Path(name), replace(finding(name=name), failure=Failure(kind, title, site=site)), 0, 0)
 
 
 def test_silent_faults_come_first_and_only_a_shared_line_or_diagnosis_joins_findings():

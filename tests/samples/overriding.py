@@ -75,11 +75,18 @@ class Dispatching(TorchDispatchMode):
         return neg(*args) if func is aten.neg.default else func(*args, **(kwargs or {}))
 
 
+class Neg(torch.autograd.Function):
+    """A function mode or a patch is above autograd, so it brings its own backward pass."""
+
+    forward = staticmethod(lambda ctx, x: neg(x))
+    backward = staticmethod(lambda ctx, upstream: -upstream)
+
+
 class Functional(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        return neg(*args) if func is torch.neg and not kwargs else func(*args, **(kwargs or {}))
+        return Neg.apply(*args) if func is torch.neg and not kwargs else func(*args, **(kwargs or {}))
 
 
 def patched():
     torchs = torch.neg
-    return mock.patch("torch.neg", lambda x, **out: torchs(x, **out) if out else neg(x))
+    return mock.patch("torch.neg", lambda x, **out: torchs(x, **out) if out else Neg.apply(x))

@@ -39,6 +39,15 @@ _RUNNER_STUBS: dict[Any, tuple[str, ...]] = {
         ")",
     ),
 }
+#: Torch's dispatcher would pass over an override for CUDA, and the script would test torch's own kernel.
+_WITHOUT_A_GPU = """\
+if device == "cpu":  # Kernels that are registered for CUDA then get the CPU's tensors.
+
+    def impl(library, name, kernel, dispatch_key="", register=torch.library.Library.impl, **options):
+        key = (dispatch_key or library.dispatch_key).replace("CUDA", "CPU")
+        register(library, name, kernel, key, **options | {"allow_override": True})
+
+    torch.library.Library.impl = impl"""
 
 
 def repro_imports_of(ref: OpRef) -> ReproImports:
@@ -80,7 +89,8 @@ def _stubs() -> tuple[str, ...]:
 def _of_overload(op: Op, home: ModuleType) -> ReproImports:
     """Imports the context manager from its library, or else takes it from the op's file."""
     overrides, *bound = op.function.args  # type: ignore[attr-defined]
-    source = inspect.getsource(standalone_aten).partition("import _pytree as pytree\n\n\n")[2].strip()
+    source = inspect.getsource(standalone_aten).partition("import _pytree as pytree\n\n\n")[2]
+    source = f"{source}\n\n{_WITHOUT_A_GPU}"
     definition = f"overridden = functools.partial(run_aten, overrides, {', '.join(map(ascii, bound))})"
     entry = ReproImports((), "overridden", definition, _search_path(_users_modules()), runner=source)
     if line := _import_of("overrides", overrides):

@@ -147,7 +147,7 @@ OWN_NAMES = (
     *(*_HELPERS, *_MODULES, "np", "torch", "triton", "mock", "stub", "device", "pin"),
     *("result", "expected", "leaves", "upstream", "gradients", "second", "negated", "attempt", "given", "holds"),
     *("run_module", "run_steps", "later", "shared", "fused", "others", "pytree"),
-    *("run_aten", "overrides", "overridden", "entered", "declared", "runpy", "definitions"),
+    *("run_aten", "overrides", "overridden", "entered", "impl", "declared", "runpy", "definitions"),
 )
 
 
