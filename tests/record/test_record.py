@@ -66,6 +66,44 @@ def test_a_test_suite_is_recorded_through_its_workers_and_an_edited_file_is_kept
     assert (tmp_path / "ops.py").read_text() == edited
 
 
+DISTURBED = """
+import cProfile, sys, torch
+import overriding
+
+def outer(x, other):
+    return overriding.launch(x)
+
+def loses_the_hook(x):
+    overriding.launch(x)
+    sys.setprofile(None)
+
+def ones(dtype):
+    return torch.ones(8, device="cuda", dtype=dtype)
+
+freed = ones(torch.float32)
+freed.untyped_storage().resize_(0)
+outer(ones(torch.float32), [torch.ones(2, device="meta"), freed])
+torch.vmap(lambda row: outer(ones(torch.float32), row) + row)(ones(torch.float32)[None])
+loses_the_hook(ones(torch.float32))
+overriding.launch(ones(torch.float32))
+overriding.launch(ones(torch.float16))
+with cProfile.Profile() as profile:
+    overriding.launch(ones(torch.float32))
+print(any(getattr(entry.code, "co_name", "") == "launch" for entry in profile.getstats()))
+overriding.launch(ones(torch.float32))
+overriding.launch(ones(torch.float64))
+"""
+
+
+def test_recording_goes_on_after_tensors_without_data_a_lost_hook_and_a_profiler(tmp_path):
+    shutil.copy(ROOT / "tests/samples/overriding.py", tmp_path)
+    (tmp_path / "train.py").write_text(DISTURBED)
+    run = record(tmp_path, "train.py")
+    assert (run.status, run.out) == (0, "True\n"), run.err
+    assert "in a call that was missed" in run.err
+    assert 'dtypes=["float32", "float16", "float64"]' in (tmp_path / "ops.py").read_text()
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

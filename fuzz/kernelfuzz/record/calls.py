@@ -147,6 +147,13 @@ class BareLaunch:
 
     kernel: str
     site: str | None
+    #: Whether calls had gone unseen before it, so that it may have been within one.
+    follows_gap: bool
+
+    @property
+    def lack(self) -> str:
+        gap = ", or in a call that was missed because a profiler or a timeout took away Python's profile hook"
+        return f"it is launched at {self.site}, outside of any function that takes a tensor{gap * self.follows_gap}"
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def choose(recording: Recording) -> Choice:
     for callee in choice.calls:
         choice.left_out.pop(str(callee), None)
     for bare in recording.bare:
-        choice.left_out[bare.kernel] = f"it is launched at {bare.site}, outside of any function that takes a tensor"
+        choice.left_out[bare.kernel] = bare.lack
     return choice
 
 

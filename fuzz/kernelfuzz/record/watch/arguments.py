@@ -60,7 +60,7 @@ def described(value: Any, label: str, labels: dict[int, str], *, is_simulated: b
         return _constant(value)
     dtype = str(value.dtype).removeprefix("torch.")
     if not _is_dense(value) or dtype not in DTYPES:
-        return Opaque(f"a {dtype} tensor" if _is_dense(value) else "a sparse tensor, or one of a subclass")
+        return Opaque(f"a {dtype} tensor" if _is_dense(value) else "a sparse tensor, a subclass or one without data")
     if labels.setdefault(id(value), label) != label:
         return SameAs(labels[id(value)])
     is_on_host = isinstance(value, HostTensor) if is_simulated else value.is_cpu
@@ -74,7 +74,11 @@ def described(value: Any, label: str, labels: dict[int, str], *, is_simulated: b
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
-    return type(tensor) in _PLAIN_TENSORS and tensor.layout == torch.strided and not tensor.is_nested
+    """Whether its values can be read, as they cannot under `vmap`, or once FSDP has freed its storage."""
+    is_plain = type(tensor) in _PLAIN_TENSORS and tensor.layout == torch.strided and not tensor.is_nested
+    if not is_plain or tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return False
+    return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
 
 def _constant(value: Any) -> object:

@@ -66,6 +66,9 @@ class _Thread(threading.local):
         self.open: list[_Open] = []
         #: Our own reading of a tensor launches kernels too, if a library overrides torch's functions.
         self.is_reading = False
+        self.is_launching = False
+        #: Whether the hook has been found gone. Python removes it when an exception, as from a timeout, lands in it.
+        self.had_gap = False
 
 
 @cache
@@ -100,14 +103,39 @@ class Tracer:
         elif any(issubclass(type(each), torch.Tensor) for each in values):
             self._thread.open.append(_Open(frame, arguments, positional))
 
+    def unfollowed(self, launch: Callable[[], Any]) -> Any:
+        """Compiling and interpreting make millions of calls."""
+        if self._thread.is_launching:
+            return launch()
+        self._check_hook()
+        is_hooked = sys.getprofile() == self.follow
+        try:
+            self._thread.is_launching = True
+            if is_hooked:
+                sys.setprofile(None)
+            return launch()
+        finally:
+            self._thread.is_launching = False
+            if is_hooked:
+                sys.setprofile(self.follow)
+
+    def _check_hook(self) -> None:
+        """A profiler of the program's own keeps its place. Autograd's threads have no hook."""
+        if sys.getprofile() != self.follow and not _is_backward():
+            self._thread.open.clear()
+            self._thread.had_gap = True
+            if sys.getprofile() is None:
+                sys.setprofile(self.follow)
+
     def launched(self, launch: Launch) -> None:
         if self._gpu:
             self._gpu.seconds = _LAUNCH_SECONDS
-        is_backward = torch._C._current_graph_task_id() != -1
-        if self._thread.is_reading or is_backward or (not self._gpu and torch.cuda.is_current_stream_capturing()):
+        if self._thread.is_reading or _is_backward() or (not self._gpu and torch.cuda.is_current_stream_capturing()):
             return
+        if not self._thread.is_launching:  # A compiled kernel that a library has kept.
+            self._check_hook()
         if not (calls := self._thread.open):
-            bare = BareLaunch(launch.kernel, user_site(map(place_of, outward(sys._getframe()))))
+            bare = BareLaunch(launch.kernel, user_site(map(place_of, outward(sys._getframe()))), self._thread.had_gap)
             self._write(bare) if self._is_news(bare, 1) else None
             return
         calls[-1].is_launcher = True
@@ -156,8 +184,8 @@ class Tracer:
         self._write(replace(call, returns_tensors=returns, has_raised=has_raised))
 
     def _reading(self, function: Callable[..., Any], *given: object) -> Any:
-        self._thread.is_reading = True
         try:
+            self._thread.is_reading = True
             with torch._C.DisableTorchFunction():
                 return function(*given)
         finally:
@@ -182,20 +210,14 @@ def _mutated(opened: _Open) -> frozenset[str]:
     return frozenset(argument_of(at) for at, (tensor, old) in opened.tensors.items() if fingerprint(tensor) != old)
 
 
-def _unfollowed(launch: Callable[[], Any]) -> Any:
-    """Compiling and interpreting make millions of calls."""
-    follow = sys.getprofile()
-    sys.setprofile(None)
-    try:
-        return launch()
-    finally:
-        sys.setprofile(follow)
+def _is_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
 
 
 def start() -> None:
     forbid_own_interpreter()
     tracer = Tracer(Path(os.environ[FOLDER_VARIABLE]), os.environ.get(TARGET_VARIABLE))
     notice_launches(tracer.launched)
-    intercept_launches(_unfollowed)
+    intercept_launches(tracer.unfollowed)
     threading.setprofile(tracer.follow)
     sys.setprofile(tracer.follow)
