@@ -26,7 +26,7 @@ def test_each_form_of_override_is_found_at_fault_replays_and_is_clean_once_fixed
     kinds = {op["op"]: {found["kind"] for found in op["findings"]} for op in run.report["ops"]}
     assert kinds.pop("neg") & {"wrong-value", "out-of-bounds-read"}
     assert kinds == {"neg_": set(), "neg.out": {"wrong-value"}, "tanh": {"wrong-gradient"}, "dot": {"accepted-invalid"}}
-    assert "neg needs input" in run.out
+    assert "neg needs input" in run.out and "this is rounding" not in run.out
     assert [cause["harm"] for cause in run.report["causes"]][-2:] == ["silent", "rare"]
     assert [row["overload"] for row in run.report["overrides"] if not row["checked"]] == ["_is_all_true"]
 

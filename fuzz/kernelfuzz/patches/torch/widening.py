@@ -27,6 +27,9 @@ class Widened(StepMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if f"{func.name().replace('::', '/')}/CPU" in torch.library._impls and func.namespace == "aten":
+            with self:  # An override is part of the op. With float64 copies it would take another path.
+                return func._op_dk(torch._C.DispatchKey.CPU, *args, **kwargs)
         if not _computes(func) or not any(map(self._has_shadow, tree_leaves((args, kwargs)))):
             return func(*args, **kwargs)
         wide_args, wide_kwargs = tree_map(self._widened, (args, kwargs))

@@ -94,6 +94,10 @@ def filled(dtype, shape, strides, offset, low, high, seed=0, whole=False, densit
     for start, stop, value in overlays:
         storage[start:stop] = value
     return storage.as_strided(shape, strides, offset)''',
+    "leave_junk": '''\
+def leave_junk():
+    """Fills the blocks that the allocator hands out next, in case a library has replaced torch's `fill_`."""
+    [torch.full((2**n,), 255, dtype=torch.uint8, device=device) for n in range(9, 21) for _ in range(32)]''',
     "unpack": """\
 def unpack(dtype, text):
     return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype).tolist()""",

@@ -158,6 +158,8 @@ class _Body:
             yield f"given = on_host({{{', '.join(f'{name!a}: {source}' for name, source in inputs.items())}}})"
             yield "torch.manual_seed(0)"
         yield ""
+        if self._kind is Kind.UNWRITTEN_OUTPUT:
+            yield "leave_junk()"
         yield from self._forward(is_plain=is_plain)
         if not self._answers.is_labelled and (count := len(self._results)):
             yield f"assert len(flat(result)) == {count}"

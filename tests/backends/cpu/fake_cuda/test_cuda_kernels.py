@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import kernelfuzz as kf
-from support import outcome, tensor
+from kernelfuzz.model.result.cause import Cause
+from support import DEVICE, outcome, tensor, verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Overriding a previously|autograd kernel was not)")
 X = tensor([1, 2, 3])
@@ -47,6 +48,31 @@ def test_the_op_runs_the_cuda_kernel_and_the_reference_does_not(name, kernel, ca
     with overriding(name, lambda *args, **kwargs: kernel(*args, **kwargs) * factor):
         assert judged(lambda x: call(x), call) == expected
     assert judged(lambda x: call(x), call) == "passed"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected"), [(lambda x: x * x, "passed"), (lambda x: (x * x).detach(), "wrong-gradient")]
+)
+def test_a_composite_functions_result_requires_grad_whatever_its_cuda_kernel_does(kernel, expected):
+    def square(x):
+        assert (result := x.square()).requires_grad == x.requires_grad
+        return result
+
+    with overriding("square", kernel):
+        assert judged(square, torch.square, replace(X, grad=True)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause"),
+    [
+        (lambda x: 0.5 * (x.dtype == torch.float32) - x, Cause.LOGIC),
+        (lambda x: 1e9 - x - 1e9, Cause.ROUNDING),
+    ],
+)
+def test_an_override_is_widened_inside_and_not_given_other_tensors(kernel, cause):
+    with overriding("neg", kernel):
+        found = verdict(kf.op(inputs={}, torch_reference=torch.neg, name="op")(lambda x: -x), x=X)
+    assert (cause in found.failure.details) == (DEVICE == "cpu")
 
 
 def test_a_host_tensor_gets_torchs_own_kernel():

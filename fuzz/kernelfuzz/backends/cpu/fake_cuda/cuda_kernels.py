@@ -45,9 +45,10 @@ def _preferring_cuda(register: Function) -> Function:
         if key == "CUDA":
             for_cuda[name] = weakref.ref(library), kernel
         if key in _HOST_KEYS:
-            # Autograd passes over a composite kernel once the device has a kernel of its own.
-            for host_key in {_HOST_KEYS[key], *(["AutogradCPU"] if _is_composite(name) else [])}:
-                choices[host_key] = kernel, _present_kernel(name, host_key) or kernel
+            choices[_HOST_KEYS[key]] = kernel, _present_kernel(name, _HOST_KEYS[key]) or kernel
+            if key == "CUDA" and _is_composite(name):  # Autograd then passes over the composite kernel on a GPU.
+                on_gpu, on_host = _looked_up(name, "AutogradCUDA"), _present_kernel(name, "AutogradCPU")
+                choices["AutogradCPU"] = on_gpu or kernel, on_host or kernel
         elif key in _SERVING_THE_HOST and has_cuda_kernel:
             choices["CPU"] = for_cuda[name][1], kernel
         for host_key, kernels in choices.items():
