@@ -1,4 +1,4 @@
-"""A small library of overrides of torch's functions. Its bugs go away once a file named `fixed` is in the working folder."""
+"""Overrides of torch's functions. Their bugs go away once a file named `fixed` is in the working folder."""
 
 import contextlib
 from pathlib import Path

@@ -55,7 +55,8 @@ def test_the_op_runs_the_cuda_kernel_and_the_reference_does_not(name, kernel, ca
 )
 def test_a_composite_functions_result_requires_grad_whatever_its_cuda_kernel_does(kernel, expected):
     def square(x):
-        assert (result := x.square()).requires_grad == x.requires_grad
+        result = x.square()
+        assert result.requires_grad == x.requires_grad
         return result
 
     with overriding("square", kernel):
