@@ -47,6 +47,7 @@ def labels(count, below, *more):
         ([call(q=noise(5, 12, 7), k=noise(5, 4, 7))], ['"A D*E C"', '"A D C"']),
         ([call(x=noise(5, 7), width=7, dim=1)], ['"width": kf.size("B")', '"dim": 1']),
         ([call(x=noise(5, 12), num_groups=4)], ['"A 4*B"']),
+        ([call(w=noise(5, 32), bits=4), call(w=noise(5, 64), bits=8)], ['kf.size("B//8")', '"B": [32, 64]']),
         ([call(x=noise(3, 50), k=8)], ['"B": (8, ']),
         ([call(x=noise(40, 11), target=labels(40, 11, -100))], ['kf.indices("A", below="B", extra=[-100])']),
         ([call(x=noise(9, 5), rows=torch.tensor([8, 0, 5]))], ['kf.distinct_indices("C", below="A"']),

@@ -66,6 +66,33 @@ def test_a_test_suite_is_recorded_through_its_workers_and_an_edited_file_is_kept
     assert (tmp_path / "ops.py").read_text() == edited
 
 
+SWITCHES = """
+import torch
+import overriding
+
+def guarded(x, strict=False):
+    assert x.is_contiguous() or not strict
+    overriding.affine_kernel[(1,)](x, x, out := x.new_empty(8), 8, False)
+    return out
+
+def other_meaning(x, strict=False):
+    overriding.affine_kernel[(1,)](x, x, out := x.new_empty(8), 8, strict)
+    return out
+
+guarded(torch.randn(8, device="cuda"))
+other_meaning(torch.randn(8, device="cuda"))
+"""
+
+
+def test_assertions_behind_a_switch_are_turned_on_unless_it_changes_the_launches(tmp_path):
+    shutil.copy(ROOT / "tests/samples/overriding.py", tmp_path)
+    (tmp_path / "train.py").write_text(SWITCHES)
+    assert record(tmp_path, "train.py").status == 0
+    assert (tmp_path / "ops.py").read_text().count('"strict": True') == 1
+    run = fuzz(tmp_path, "--op", "ops.py", *NO_BINARIES, "--cases", 30)
+    assert {op["op"]: bool(op["findings"]) for op in run.report["ops"]} == {"guarded": False, "other_meaning": True}
+
+
 DISTURBED = """
 import cProfile, sys, torch
 import overriding

@@ -14,6 +14,7 @@ from kernelfuzz.model.errors import Unmodelled, describe
 from kernelfuzz.record.declare.draft import Draft
 from kernelfuzz.record.declare.learn_effects import effects, learn_layouts
 from kernelfuzz.record.declare.learn_sizes import size_learner
+from kernelfuzz.record.declare.own_checks import turn_on_checks
 from kernelfuzz.record.declare.references import reference_for
 from kernelfuzz.record.declare.trial import Trials, prepare_process
 from kernelfuzz.util.cgroups import usable_cores
@@ -58,6 +59,7 @@ def _learnt(trials: Trials, ran_on_gpu: bool) -> Draft | str:
                 ran_on_gpu and not isinstance(learner, TypeError)
             )
             return _untried(draft, f"a trial on the CPU failed with {describe(learner)}", is_trusted=is_trusted)
+        learner.call = turn_on_checks(trials, learner.base, learner.call)
         learner.learn()
         learn_layouts(trials, learner.base, learner.call)
         signal.alarm(0)

@@ -15,7 +15,7 @@ from kernelfuzz.record.declare.tensors import DENSE
 from kernelfuzz.record.declare.trial import Sizes, Trials
 from kernelfuzz.record.watch.arguments import fingerprint
 
-_MAX_ROWS = 16
+MAX_ROWS = 16
 
 
 def _stepped(tensor: torch.Tensor) -> torch.Tensor:
@@ -53,7 +53,7 @@ def option_rows(draft: Draft) -> list[Call]:
 def effects(trials: Trials, at: Sizes) -> tuple[set[str], bool]:
     """What it writes to under the recorded options, backward included, and whether it returns more than tensors."""
     written, returns_more = set[str](), False
-    rows, least = option_rows(trials.draft)[:_MAX_ROWS], {size: size.nearest(1) for size in at}
+    rows, least = option_rows(trials.draft)[:MAX_ROWS], {size: size.nearest(1) for size in at}
     for call, sizes in [*((call, at) for call in rows), (rows[0], least)]:
         # Only at some sizes does `contiguous` return its argument. That is no news of an op that works in place anyway.
         if sizes is least and not (written | trials.draft.mutates) - {UPSTREAM}:

@@ -12,6 +12,8 @@ _AXIS = re.compile(r"(^|[._])(dims?\d?|ax[ie]s)(\[\d\])?$", re.IGNORECASE)
 _UNRELATED = re.compile(r"seed|ignore|pad(ding)?_?(id|idx|index|value)|warps|stages|mode|version", re.IGNORECASE)
 _TILE = re.compile(r"block|chunk|tile", re.IGNORECASE)
 _DIVISOR = re.compile(r"group|head|page|factor", re.IGNORECASE)
+#: An integer that is only in proportion to an axis may be an option, as the bits of a packed weight are.
+_SCALED = re.compile(r"\{\}//(?!2$)\d+|(?!2\*)\d+\*\{\}")
 #: Where a part of an axis begins. Its length has to fit behind it.
 STARTS = re.compile(r"start|begin|offset|(^|_)pos$", re.IGNORECASE)
 #: An integer up to this that is named like an axis is one, and no size.
@@ -71,6 +73,8 @@ def _size_of(label: str, given: dict[int, int], sizes: list[Size], count: int) -
         formula = "*".join(["{}"] * len(axes)), tuple(axes)
     if formula:
         own.follow(*formula)
+        if _SCALED.fullmatch(own.formula) and (axis := own.operands[0]).is_free:
+            axis.values = tuple(sorted({*axis.seen}))
         return own
     if not (_DIVISOR.search(label) and (divided := _divided(own, sizes))):
         return None
