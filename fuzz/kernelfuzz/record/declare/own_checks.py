@@ -11,7 +11,7 @@ _SWITCH = re.compile(r"strict|(check|validate|verify)(_(arg|input|shape|size|str
 
 
 def turn_on_checks(trials: Trials, at: Sizes, call: Call) -> Call:
-    """Only if each recorded combination of options then passes, with the same launches. Returns `call` as it then is."""
+    """Only if each recorded combination of options then makes the same launches. Returns `call` as it then is."""
     draft, calls = trials.draft, trials.draft.calls
     off = {name for name in call.arguments if all(each.arguments[name] is False for each in calls)}
     if not (switches := dict.fromkeys(filter(_SWITCH.fullmatch, off), True)):
