@@ -108,13 +108,13 @@ class Scheduler:
         """
         if len(self._shares) <= self._workers or left == math.inf:
             return left
-        if self.is_crowded:  # Its rounds hold no triage, and only a slow case makes one overrun.
-            return min(left, max(least, _LAST_SECONDS, self._even_split / 2))
+        # A crowded run's rounds hold no triage, and only a slow case makes one overrun.
+        most = max(least, _LAST_SECONDS, self._even_split / 2) if self.is_crowded else left
         due = _OWED_SHARE * self._even_split
         owed = sum(
             max(due - other.seconds, 0) for each, other in self._shares.items() if each != op and other.cases > 0
         )
-        return min(left, max(least if owed else _LAST_SECONDS, least, (left - owed / self._workers) / 2))
+        return min(left, most, max(least if owed else _LAST_SECONDS, least, (left - owed / self._workers) / 2))
 
     def note(self, event: CaseJudged | CoverageReported | LargeStepTaken) -> None:
         """Raises the op's weight if the event shows new coverage, and follows its plan of large cases."""

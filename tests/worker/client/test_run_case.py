@@ -15,7 +15,7 @@ from kernelfuzz.model.result.verdict import IN_DOUBT as DOUBT
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.worker.client.run_case import CaseRunner
 
-OP = OpRef(OpId("op"), Source("ops.py"))
+OP = OpRef(OpId("pad", builtin=True), Source("pad", builtin=True))
 
 
 def judged(on_gpu, on_cpu, options):
