@@ -15,7 +15,12 @@ from kernelfuzz.model.result.verdict import IN_DOUBT as DOUBT
 from kernelfuzz.protocol.executor_messages import CaseOptions
 from kernelfuzz.worker.client.run_case import CaseRunner
 
-OP = OpRef(OpId("pad", builtin=True), Source("pad", builtin=True))
+OP = OpRef(OpId("op"), Source("ops.py"))
+
+
+@pytest.fixture(autouse=True)
+def _op_without_recorded_calls(monkeypatch):
+    monkeypatch.setattr("kernelfuzz.worker.client.run_case.load_op", lambda ref: SimpleNamespace(recorded=()))
 
 
 def judged(on_gpu, on_cpu, options):
