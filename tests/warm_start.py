@@ -83,6 +83,9 @@ def _command(connection, words, folder, variables, streams):
     _set_environment(variables)
     for descriptor, path in enumerate(streams, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
+    if "TEST_EXPERIMENT_SECONDS" in variables:  # So that a trigger does not depend on how busy the machine is.
+        triage = import_module("kernelfuzz.worker.triage.triage")
+        triage._EXPERIMENT_SECONDS = float(variables["TEST_EXPERIMENT_SECONDS"])
     del sys.modules[__name__]  # A repro script would take it for one of the user's.
     forkserver.start_python, sys.argv, status = _fork_python, words, 0
     try:

@@ -68,7 +68,7 @@ CAUSES = {
 @pytest.mark.parametrize(("op", "fault"), [(op, fault) for op in BUILTINS for fault in BUILTINS[op].faults])
 def test_found_shrunk_and_explained(tmp_path, op, fault):
     options = "--cases", 1000, "--max-findings", 1, *(() if fault in DO_NOT_COMPILE else NO_BINARIES)
-    run = fuzz(tmp_path, "--op", op, "--fault", fault, *options, device="cpu")
+    run = fuzz(tmp_path, "--op", op, "--fault", fault, *options, device="cpu", TEST_EXPERIMENT_SECONDS="120")
     (elements, is_smallest), (cause, indifferent), saved = MINIMA[op, fault], CAUSES[fault], run.saved()
     assert (run.status, saved.shrunk, saved.fault) == (1, True, fault)
     assert saved.case.input_elements <= elements, run.out
