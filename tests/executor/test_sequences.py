@@ -9,7 +9,7 @@ import torch
 import kernelfuzz as kf
 from kernelfuzz.model.case.case import Case, SameAs, SecondCall
 from kernelfuzz.model.result.verdict import Check
-from samples import stateful
+from samples import stateful, switched
 from support import DEVICE, outcome, saved_and_read, search, tensor, verdict
 
 X = tensor([1, 2])
@@ -137,17 +137,8 @@ def test_a_pass_says_whether_it_was_captured():
 
 
 @pytest.mark.parametrize("overwrites", [True, False])
-def test_a_wrong_second_backward_pass_shows_in_a_first_call_without_a_reference(overwrites):
-    class Square(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            ctx.twice = 2 * x
-            return x * x
-
-        @staticmethod
-        def backward(ctx, upstream):
-            return (ctx.twice.mul_(upstream) if overwrites else ctx.twice * upstream).clone()
-
-    op = kf.op(inputs={"x": kf.tensors("2", grad=True)})(lambda x: Square.apply(x))
+def test_a_wrong_second_backward_pass_shows_in_a_first_call_without_a_reference(monkeypatch, overwrites):
+    monkeypatch.setattr(switched, "FAULT", overwrites)
+    op = kf.op(inputs={"x": kf.tensors("2", grad=True)})(lambda x: switched.Square.apply(x))
     case = Case({"x": replace(X, grad=True)}, upstream={"result": tensor([3, 3])}, retains_graph=True, before=())
     assert (verdict(op, case).failure is not None) == overwrites
